@@ -1,0 +1,102 @@
+// Package kafkadist obtains Apache Kafka and runs its broker and tools, as the reference for tests and benchmarks.
+package kafkadist
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"syscall"
+)
+
+// Options says which Kafka to obtain.
+type Options struct {
+	Home     string    // an unpacked Kafka; empty means from Maven
+	Version  string    // empty means the newest 4.x release
+	Progress io.Writer // told of downloads; may be nil
+}
+
+// Dist is a set of Kafka's jars and a JVM to run them.
+type Dist struct {
+	Version     string
+	JavaVersion string
+
+	java      string
+	libs      string
+	logConfig string
+}
+
+// Obtain finds a JDK and Kafka's jars. It downloads through the user's mvn, once, into the user's cache folder.
+func Obtain(ctx context.Context, options Options) (*Dist, error) {
+	if options.Progress == nil {
+		options.Progress = io.Discard
+	}
+	jdk, err := newestJDK(ctx, javaCandidates())
+	if err != nil {
+		return nil, err
+	}
+	cacheDir, err := os.UserCacheDir()
+	if err != nil {
+		return nil, fmt.Errorf("no cache folder for Kafka: %w", err)
+	}
+	jars := cache{dir: filepath.Join(cacheDir, "millrace", "kafka"), jdk: jdk, progress: options.Progress}
+	dist := &Dist{JavaVersion: jdk.version, java: jdk.java}
+	if dist.logConfig, err = jars.logConfig(); err != nil {
+		return nil, err
+	}
+	if options.Home == "" {
+		dist.libs, err = jars.libs(ctx, options.Version)
+	} else {
+		dist.libs, err = filepath.Abs(filepath.Join(options.Home, "libs"))
+	}
+	if err != nil {
+		return nil, err
+	}
+	if dist.Version, err = versionIn(dist.libs); err != nil {
+		return nil, err
+	}
+	if options.Version != "" && options.Version != dist.Version {
+		return nil, fmt.Errorf("%s holds Kafka %s, not %s; name only the folder or only the version",
+			dist.libs, dist.Version, options.Version)
+	}
+	return dist, nil
+}
+
+var brokerJar = regexp.MustCompile(`^kafka_2\.\d+-(\d.*?)(-sources|-javadoc|-test|-test-sources)?\.jar$`)
+
+func versionIn(libs string) (string, error) {
+	entries, _ := os.ReadDir(libs) // an unreadable folder has the same remedy as an empty one
+	for _, entry := range entries {
+		if match := brokerJar.FindStringSubmatch(entry.Name()); match != nil {
+			return match[1], nil
+		}
+	}
+	return "", fmt.Errorf("no kafka_2.13 jar in %s; name the folder of an unpacked binary release of Kafka", libs)
+}
+
+// performanceFlags are those of Kafka's kafka-run-class.sh.
+var performanceFlags = []string{
+	"-server", "-XX:+UseG1GC", "-XX:MaxGCPauseMillis=20", "-XX:InitiatingHeapOccupancyPercent=35",
+	"-XX:+ExplicitGCInvokesConcurrent", "-XX:MaxInlineLevel=15", "-Djava.awt.headless=true",
+}
+
+// Command prepares a client or tool class. It logs at WARN to stderr, and is killed if this process dies.
+func (d *Dist) Command(ctx context.Context, class string, args ...string) *exec.Cmd {
+	argv := d.argv([]string{"-Xmx512M"}, "WARN", class, args...)
+	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
+	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
+	return cmd
+}
+
+func (d *Dist) argv(jvmFlags []string, logLevel, class string, args ...string) []string {
+	return slices.Concat([]string{d.java}, jvmFlags, performanceFlags, []string{
+		"-Dlog4j2.configurationFile=" + d.logConfig,
+		"-Dkafka.log.level=" + logLevel,
+		"-cp", filepath.Join(d.libs, "*"),
+		class,
+	}, args)
+}
