@@ -1,0 +1,144 @@
+// Package config reads a broker's settings from a properties file, the environment and overrides.
+//
+// Settings have Kafka's names and units. The table in settings.go declares each one that is honoured;
+// parsing, the description of a topic and the reference in docs/configuration.md all come from it.
+// No message holds the value of a setting outside that table, since it may be a secret.
+package config
+
+import (
+	"fmt"
+	"log/slog"
+	"time"
+)
+
+// Sources says where settings come from. Each source beats those before it.
+type Sources struct {
+	File        string            // path of a properties file; empty for none
+	Environment []string          // KEY=value, as from os.Environ; MILLRACE_LOG_DIRS sets log.dirs
+	Overrides   map[string]string // by setting name
+}
+
+// Notice is something that the operator should hear of, but that does not stop the start.
+type Notice struct {
+	Level   slog.Level
+	Message string
+}
+
+// Broker holds a broker's settings, checked and with defaults filled in.
+type Broker struct {
+	NodeID      int32
+	Rack        string
+	Listeners   []Listener // for clients; never empty
+	LogDir      string
+	MetadataDir string // the same string as LogDir when both name one folder
+
+	NetworkBackend         string // auto, io_uring or epoll
+	EngineCPUs             []int  // ascending; nil for every CPU that the process may use
+	AdminListener          string // host:port; empty for off
+	AdminListenerIsDefault bool
+
+	SocketRequestMaxBytes    int
+	SocketSendBufferBytes    int // -1 for the operating system's default
+	SocketReceiveBufferBytes int // -1 for the operating system's default
+	SocketListenBacklog      int
+	QueuedMaxRequestBytes    int64         // at least SocketRequestMaxBytes
+	ConnectionsMaxIdle       time.Duration // 0 for never
+	FetchMaxBytes            int32
+	FetchSessionSlots        int
+
+	NumPartitions            int32
+	DefaultReplicationFactor int16
+	AutoCreateTopics         bool
+	DeleteTopicEnable        bool
+	ProducerIDExpiration     time.Duration
+	CheckpointInterval       time.Duration // above 0
+
+	values map[string]value // of every setting in the table, by its main name
+}
+
+// Load reads and checks the settings. Its error is one line, with the cause and the remedy.
+func Load(sources Sources) (*Broker, []Notice, error) {
+	l := &loader{given: map[string]assignment{}, broker: &Broker{values: map[string]value{}}}
+	if err := l.gather(sources); err != nil {
+		return nil, nil, err
+	}
+	for _, step := range []func() error{
+		l.refuseSafeguards,
+		l.parseTable,
+		l.resolveNode,
+		l.resolveFolders,
+		l.resolveNetwork,
+		l.resolveMemoryBudget,
+	} {
+		if err := step(); err != nil {
+			return nil, nil, err
+		}
+	}
+	l.reportUnused()
+	return l.broker, l.notices, nil
+}
+
+// loader is the state of one Load.
+type loader struct {
+	given   map[string]assignment // the last one for each name
+	broker  *Broker
+	notices []Notice
+}
+
+func (l *loader) notify(level slog.Level, format string, args ...any) {
+	l.notices = append(l.notices, Notice{Level: level, Message: fmt.Sprintf(format, args...)})
+}
+
+// value returns the value in force of a setting in the table.
+func (l *loader) value(name string) value {
+	v, ok := l.broker.values[name]
+	if !ok {
+		panic("config: " + name + " is not in the table")
+	}
+	return v
+}
+
+func (l *loader) parseTable() error {
+	for _, s := range settings {
+		v, err := l.parseSetting(s)
+		if err != nil {
+			return err
+		}
+		l.broker.values[s.name] = v
+		if s.store != nil {
+			s.store(l.broker, v)
+		}
+	}
+	return nil
+}
+
+// parseSetting takes the value under the setting's main name, or else its first given synonym, or else its default.
+func (l *loader) parseSetting(s setting) (value, error) {
+	var chosen value
+	for _, name := range s.names() {
+		given, ok := l.given[name.name]
+		if !ok {
+			continue
+		}
+		if l.needsProvider(given) {
+			return value{}, given.refuse("config.providers is not supported; write the value itself")
+		}
+		v, err := s.kind.parse(given.text)
+		if err != nil {
+			return value{}, given.refuse("%v", err)
+		}
+		v = v.times(name.factor)
+		v.from = given
+		if !chosen.isGiven() {
+			chosen = v
+		} else if chosen.text != v.text {
+			l.notify(slog.LevelWarn, "%s: %s has no effect, because %s is set too", given.origin, given.name, chosen.from.name)
+		}
+	}
+	if chosen.isGiven() {
+		return chosen, nil
+	}
+	v, err := s.kind.parse(s.byDefault)
+	v.from = assignment{name: s.name, text: s.byDefault}
+	return v, err
+}

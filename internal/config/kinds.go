@@ -1,0 +1,130 @@
+package config
+
+import (
+	"fmt"
+	"math"
+	"slices"
+	"strconv"
+	"strings"
+	"time"
+)
+
+// value is a parsed setting.
+type value struct {
+	text   string // in its canonical spelling
+	number int64  // of an integer
+	from   assignment
+}
+
+func numberValue(number int64) value {
+	return value{text: strconv.FormatInt(number, 10), number: number}
+}
+
+func (v value) isGiven() bool { return v.from.origin != "" }
+func (v value) isTrue() bool  { return v.text == "true" }
+
+// times converts an integer from a synonym's coarser unit, stopping at the largest one.
+func (v value) times(factor int64) value {
+	if factor <= 1 {
+		return v
+	}
+	if v.number > math.MaxInt64/factor {
+		return numberValue(math.MaxInt64)
+	}
+	return numberValue(v.number * factor)
+}
+
+// duration reads milliseconds. The cap leaves room to add the result to a clock reading.
+func (v value) duration() time.Duration {
+	const century = 100 * 365 * 24 * time.Hour
+	return time.Duration(min(max(v.number, 0), century.Milliseconds())) * time.Millisecond
+}
+
+func (v value) items() []string { return splitList(v.text) }
+
+func splitList(text string) []string {
+	var items []string
+	for item := range strings.SplitSeq(text, ",") {
+		if item = trim(item); item != "" {
+			items = append(items, item)
+		}
+	}
+	return items
+}
+
+// kind is the type and range of a setting.
+type kind interface {
+	parse(text string) (value, error)
+	// String says which values parse, for messages and the reference.
+	String() string
+}
+
+type integer struct {
+	min, max int64
+	unit     string // empty for a plain count
+}
+
+func int32From(least int64, unit string) integer { return integer{least, math.MaxInt32, unit} }
+func int64From(least int64, unit string) integer { return integer{least, math.MaxInt64, unit} }
+
+func (k integer) parse(text string) (value, error) {
+	number, err := strconv.ParseInt(text, 10, 64)
+	if err != nil || number < k.min || number > k.max {
+		return value{}, fmt.Errorf("%s is not valid; write a whole number from %d to %d, in digits alone", quote(text), k.min, k.max)
+	}
+	return numberValue(number), nil
+}
+
+func (k integer) String() string {
+	bounds := fmt.Sprintf("%d to %d", k.min, k.max)
+	if k.max == math.MaxInt64 {
+		bounds = fmt.Sprintf("%d or more", k.min)
+	}
+	return strings.TrimSpace(bounds + " " + k.unit)
+}
+
+// choice is one of a few words, in any case.
+type choice []string
+
+var boolean = choice{"true", "false"}
+
+func (k choice) parse(text string) (value, error) {
+	i := slices.IndexFunc(k, func(word string) bool { return strings.EqualFold(word, text) })
+	if i < 0 {
+		return value{}, fmt.Errorf("%s is not valid; write %s", quote(text), k)
+	}
+	return value{text: k[i]}, nil
+}
+
+func (k choice) String() string {
+	words := slices.Clone(k)
+	if i := slices.Index(words, ""); i >= 0 {
+		words[i] = "an empty value"
+	}
+	last := len(words) - 1
+	if last == 0 {
+		return words[0]
+	}
+	return strings.Join(words[:last], ", ") + " or " + words[last]
+}
+
+// freeText is text of the form that it describes. Whoever uses the value checks that form.
+type freeText string
+
+// parse refuses habits from other formats, which would otherwise end up in a folder's or a rack's name.
+func (k freeText) parse(text string) (value, error) {
+	switch {
+	case strings.IndexAny(text, "\"'“‘") == 0:
+		return value{}, fmt.Errorf("%s starts with a quotation mark, which would be part of the value; remove the marks", quote(text))
+	case strings.Contains(text, " #") || strings.Contains(text, "\t#"):
+		return value{}, fmt.Errorf("%s ends in a comment, which would be part of the value; give the comment its own line", quote(text))
+	case strings.ContainsFunc(text, func(r rune) bool { return r < ' ' }):
+		return value{}, fmt.Errorf(`%s holds a control character; remove it, or write \\ for a backslash`, quote(text))
+	}
+	return value{text: text}, nil
+}
+
+func (k freeText) String() string { return string(k) }
+
+// quote keeps foreign text short and on one line.
+func quote(text string) string { return fmt.Sprintf("%.100q", text) }

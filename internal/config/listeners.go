@@ -1,0 +1,200 @@
+package config
+
+import (
+	"fmt"
+	"log/slog"
+	"net"
+	"net/netip"
+	"os"
+	"slices"
+	"strconv"
+	"strings"
+)
+
+// Listener is a socket for clients, and the address under which they are told to find it.
+type Listener struct {
+	Name           string // in upper case
+	Host           string // empty for every interface
+	Port           int    // 0 for any free port
+	AdvertisedHost string // never empty
+	AdvertisedPort int    // 0 for the port that was bound
+}
+
+type address struct {
+	host string
+	port int
+}
+
+// endpoint is one item of listeners or advertised.listeners.
+type endpoint struct {
+	name string
+	address
+}
+
+func (l *loader) resolveNetwork() error {
+	bound, err := parseEndpoints(l.value("listeners"))
+	if err != nil {
+		return err
+	}
+	advertised, err := parseEndpoints(l.value("advertised.listeners"))
+	if err != nil {
+		return err
+	}
+	controllerNames := splitList(strings.ToUpper(l.value("controller.listener.names").text))
+	var controllers []endpoint
+	splitOffController := func(e endpoint) bool {
+		isController := slices.Contains(controllerNames, e.name)
+		if isController {
+			controllers = append(controllers, e)
+		}
+		return isController
+	}
+	bound = slices.DeleteFunc(bound, splitOffController)
+	advertised = slices.DeleteFunc(advertised, splitOffController)
+
+	if err := l.checkClientEndpoints(bound); err != nil {
+		return err
+	}
+	if err := l.resolveListeners(bound, advertised); err != nil {
+		return err
+	}
+	if err := l.checkQuorum(controllers); err != nil {
+		return err
+	}
+	return l.resolveAdminListener()
+}
+
+func (l *loader) checkClientEndpoints(bound []endpoint) error {
+	listeners := l.value("listeners").from
+	if len(bound) == 0 {
+		return listeners.refuse("there is no listener for clients; add one, such as PLAINTEXT://127.0.0.1:9092")
+	}
+	protocols, err := parseProtocolMap(l.value("listener.security.protocol.map"))
+	if err != nil {
+		return err
+	}
+	for i, e := range bound {
+		switch protocol, mapped := protocols[e.name]; {
+		case !mapped:
+			return listeners.refuse("%s has no protocol; add %[1]s:PLAINTEXT to listener.security.protocol.map, "+
+				"or name it in controller.listener.names", e.name)
+		case protocol != "PLAINTEXT":
+			return listeners.refuse("%s uses %s, but there is neither TLS nor SASL; remove the listener, or make it PLAINTEXT", e.name, protocol)
+		}
+		if j := slices.IndexFunc(bound[:i], e.clashesWith); j >= 0 {
+			return listeners.refuse("%s and %s both use port %d; give each its own", bound[j].name, e.name, e.port)
+		}
+	}
+	return nil
+}
+
+// clashesWith lets only an IPv4 and an IPv6 address share a port, as Kafka does.
+func (e endpoint) clashesWith(other endpoint) bool {
+	if e.port == 0 || e.port != other.port {
+		return false
+	}
+	ip, err := netip.ParseAddr(e.host)
+	otherIP, otherErr := netip.ParseAddr(other.host)
+	return err != nil || otherErr != nil || ip.Is4() == otherIP.Is4()
+}
+
+func (l *loader) resolveListeners(bound, advertised []endpoint) error {
+	listeners, advertisements := l.value("listeners"), l.value("advertised.listeners")
+	for _, e := range advertised {
+		if indexOfEndpoint(bound, e.name) < 0 {
+			return advertisements.from.refuse("%s is not in listeners; add it there, or remove it here", e.name)
+		}
+		if !listeners.isGiven() && !isLoopback(e.host) {
+			l.notify(slog.LevelWarn, "%s: advertised.listeners is set but listeners is not, so only 127.0.0.1 is served; "+
+				"set listeners=PLAINTEXT://:9092 for every interface", advertisements.from.origin)
+		}
+	}
+	for _, e := range bound {
+		public, from := e.address, listeners.from
+		if i := indexOfEndpoint(advertised, e.name); i >= 0 {
+			public, from = advertised[i].address, advertisements.from
+		}
+		switch public.host {
+		case "0.0.0.0":
+			return from.refuse("clients cannot connect to 0.0.0.0; give %s a reachable host in advertised.listeners", e.name)
+		case "", "::":
+			var err error
+			if public.host, err = os.Hostname(); err != nil || public.host == "" {
+				return from.refuse("this machine has no name to advertise; give %s a host in advertised.listeners", e.name)
+			}
+		}
+		l.broker.Listeners = append(l.broker.Listeners, Listener{
+			Name: e.name, Host: e.host, Port: e.port, AdvertisedHost: public.host, AdvertisedPort: public.port,
+		})
+	}
+	return nil
+}
+
+func (l *loader) resolveAdminListener() error {
+	admin := l.value("admin.listener")
+	if _, ok := parseAddress(admin.text); !ok && admin.text != "" {
+		return admin.from.refuse("%s is not valid; write host:port, or an empty value for none", quote(admin.text))
+	}
+	l.broker.AdminListener, l.broker.AdminListenerIsDefault = admin.text, !admin.isGiven()
+	return nil
+}
+
+func indexOfEndpoint(endpoints []endpoint, name string) int {
+	return slices.IndexFunc(endpoints, func(e endpoint) bool { return e.name == name })
+}
+
+func parseEndpoints(list value) ([]endpoint, error) {
+	var endpoints []endpoint
+	for _, item := range list.items() {
+		name, rest, _ := strings.Cut(item, "://")
+		name = strings.ToUpper(name)
+		at, ok := parseAddress(rest)
+		if !ok || name == "" {
+			return nil, list.from.refuse("%s is not valid; write NAME://host:port with a port up to 65535, and commas between listeners", quote(item))
+		}
+		if indexOfEndpoint(endpoints, name) >= 0 {
+			return nil, list.from.refuse("%s appears twice; give each listener its own name", name)
+		}
+		endpoints = append(endpoints, endpoint{name, at})
+	}
+	return endpoints, nil
+}
+
+func parseAddress(text string) (address, bool) {
+	const (
+		hostCharacters = "abcdefghijklmnopqrstuvwxyzABCDEFGHIJKLMNOPQRSTUVWXYZ0123456789-._:%"
+		longestHost    = 255
+	)
+	host, portText, err := net.SplitHostPort(text)
+	if err != nil || len(host) > longestHost || strings.Trim(host, hostCharacters) != "" {
+		return address{}, false
+	}
+	port, err := strconv.ParseUint(portText, 10, 16)
+	return address{host, int(port)}, err == nil
+}
+
+func parseProtocolMap(list value) (map[string]string, error) {
+	known := choice{"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"}
+	protocols := map[string]string{}
+	for _, item := range list.items() {
+		name, protocol, _ := strings.Cut(strings.ToUpper(item), ":")
+		name, protocol = trim(name), trim(protocol)
+		var problem string
+		switch earlier, repeated := protocols[name]; {
+		case !slices.Contains(known, protocol):
+			problem = fmt.Sprintf("is not valid; write NAME:PROTOCOL with %s", known)
+		case repeated && earlier != protocol:
+			problem = "gives its listener a second protocol; remove one"
+		default:
+			protocols[name] = protocol
+			continue
+		}
+		return nil, list.from.refuse("%s %s", quote(item), problem)
+	}
+	return protocols, nil
+}
+
+func isLoopback(host string) bool {
+	ip, err := netip.ParseAddr(host)
+	return strings.EqualFold(host, "localhost") || err == nil && ip.IsLoopback()
+}

@@ -1,0 +1,232 @@
+package config
+
+import "math"
+
+// setting declares a broker setting that is honoured.
+type setting struct {
+	name      string
+	synonyms  []synonym // consulted in order when name is not given
+	kind      kind
+	byDefault string
+	doc       string
+	store     func(*Broker, value) // nil if the value is only used together with others
+
+	// A default for topics also has the name under which a topic overrides it.
+	topicName  string
+	storeTopic func(*Topic, value)
+}
+
+// synonym is another name for a setting. Its values are multiplied by factor, if it has one.
+type synonym struct {
+	name   string
+	factor int64
+}
+
+func (s setting) names() []synonym { return append([]synonym{{name: s.name}}, s.synonyms...) }
+
+const (
+	unlimited = "9223372036854775807"
+	hourMs    = 60 * 60 * 1000
+)
+
+var settings = []setting{
+	// The node.
+	{
+		name: "node.id", synonyms: []synonym{{name: "broker.id"}}, kind: int32From(0, ""), byDefault: "1",
+		doc:   "The id of this node. A data folder belongs to one id for good.",
+		store: func(b *Broker, v value) { b.NodeID = int32(v.number) },
+	},
+	{
+		name: "process.roles", kind: freeText("list of roles"), byDefault: "broker,controller",
+		doc: "Must name both roles.",
+	},
+	{
+		name: "broker.rack", kind: freeText("text"),
+		doc:   "The rack that Metadata replies report.",
+		store: func(b *Broker, v value) { b.Rack = v.text },
+	},
+	{
+		name: "controller.quorum.voters", kind: freeText("list of id@host:port"),
+		doc: "If set, must name this node alone.",
+	},
+	{
+		name: "controller.quorum.bootstrap.servers", kind: freeText("list of host:port"),
+		doc: "If set without `controller.quorum.voters`, must name this node's controller listener alone.",
+	},
+	{
+		name: "engine.cpus", kind: freeText("CPU list, such as 0,2-3"),
+		doc: "The CPUs that get a pinned thread. Empty means all that the process may use. Not a Kafka setting.",
+	},
+
+	// Storage.
+	{
+		name: "log.dirs", synonyms: []synonym{{name: "log.dir"}}, kind: freeText("one folder"), byDefault: "./millrace-data",
+		doc: "Where partitions are stored. Created if missing.",
+	},
+	{
+		name: "metadata.log.dir", kind: freeText("folder"),
+		doc: "Where the metadata log is stored. Empty means in `log.dirs`.",
+	},
+	{
+		name: "log.flush.offset.checkpoint.interval.ms", kind: int32From(1, "ms"), byDefault: "60000",
+		doc:   "How often logs are synced in the background. Recovery starts at the last sync.",
+		store: func(b *Broker, v value) { b.CheckpointInterval = v.duration() },
+	},
+	{
+		name: "producer.id.expiration.ms", kind: int32From(1, "ms"), byDefault: "86400000",
+		doc:   "How long a partition remembers an idempotent producer that has stopped writing.",
+		store: func(b *Broker, v value) { b.ProducerIDExpiration = v.duration() },
+	},
+
+	// The network.
+	{
+		name: "listeners", kind: freeText("list of NAME://host:port"), byDefault: "PLAINTEXT://127.0.0.1:9092",
+		doc: "Where to listen. An empty host means every interface, and port 0 any free port.",
+	},
+	{
+		name: "advertised.listeners", kind: freeText("list of NAME://host:port"),
+		doc: "The addresses given to clients. A listener not named here advertises its own. An empty host means the machine's name.",
+	},
+	{
+		name: "listener.security.protocol.map", kind: freeText("list of NAME:PROTOCOL"),
+		byDefault: "PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL",
+		doc:       "The protocol of each listener. Client listeners must be PLAINTEXT.",
+	},
+	{
+		name: "controller.listener.names", kind: freeText("list of names"),
+		doc: "The listeners that are not for clients. A quorum of one does not open them.",
+	},
+	{
+		name: "admin.listener", kind: freeText("host:port"), byDefault: "127.0.0.1:9644",
+		doc: "Where to serve the admin HTTP endpoints. Empty turns them off. Not a Kafka setting.",
+	},
+	{
+		name: "network.backend", kind: choice{"auto", "io_uring", "epoll"}, byDefault: "auto",
+		doc:   "`auto` takes io_uring where the kernel allows it, and epoll elsewhere. Not a Kafka setting.",
+		store: func(b *Broker, v value) { b.NetworkBackend = v.text },
+	},
+	{
+		name: "socket.request.max.bytes", kind: int32From(1, "bytes"), byDefault: "104857600",
+		doc:   "The largest request. A larger one closes its connection.",
+		store: func(b *Broker, v value) { b.SocketRequestMaxBytes = int(v.number) },
+	},
+	{
+		name: "socket.send.buffer.bytes", kind: int32From(-1, "bytes"), byDefault: "102400",
+		doc:   "SO_SNDBUF of client sockets. -1 leaves it to the kernel.",
+		store: func(b *Broker, v value) { b.SocketSendBufferBytes = int(v.number) },
+	},
+	{
+		name: "socket.receive.buffer.bytes", kind: int32From(-1, "bytes"), byDefault: "102400",
+		doc:   "SO_RCVBUF of client sockets. -1 leaves it to the kernel.",
+		store: func(b *Broker, v value) { b.SocketReceiveBufferBytes = int(v.number) },
+	},
+	{
+		name: "socket.listen.backlog.size", kind: int32From(1, ""), byDefault: "50",
+		doc:   "How many connections may wait to be accepted on each listener.",
+		store: func(b *Broker, v value) { b.SocketListenBacklog = int(v.number) },
+	},
+	{
+		name: "queued.max.request.bytes", kind: int64From(-1, "bytes"), byDefault: "-1",
+		doc: "The memory for requests in progress; when it is spent, reading pauses. " +
+			"-1 or 0 means 256 MiB, or `socket.request.max.bytes` if that is more.",
+	},
+	{
+		name: "connections.max.idle.ms", kind: int64From(-1, "ms"), byDefault: "600000",
+		doc:   "How long a silent connection stays open. -1 or 0 means for ever.",
+		store: func(b *Broker, v value) { b.ConnectionsMaxIdle = v.duration() },
+	},
+	{
+		name: "fetch.max.bytes", kind: int32From(1024, "bytes"), byDefault: "57671680",
+		doc:   "The most record data in one Fetch reply. A larger first batch is still sent whole.",
+		store: func(b *Broker, v value) { b.FetchMaxBytes = int32(v.number) },
+	},
+	{
+		name: "max.incremental.fetch.session.cache.slots", kind: int32From(0, ""), byDefault: "1000",
+		doc:   "How many fetch sessions are kept.",
+		store: func(b *Broker, v value) { b.FetchSessionSlots = int(v.number) },
+	},
+
+	// Creating and deleting topics.
+	{
+		name: "auto.create.topics.enable", kind: boolean, byDefault: "true",
+		doc:   "Whether a Metadata request may create the topics that it names.",
+		store: func(b *Broker, v value) { b.AutoCreateTopics = v.isTrue() },
+	},
+	{
+		name: "delete.topic.enable", kind: boolean, byDefault: "true",
+		doc:   "Whether topics can be deleted.",
+		store: func(b *Broker, v value) { b.DeleteTopicEnable = v.isTrue() },
+	},
+	{
+		name: "num.partitions", kind: int32From(1, ""), byDefault: "1",
+		doc:   "The partition count of a topic created without one.",
+		store: func(b *Broker, v value) { b.NumPartitions = int32(v.number) },
+	},
+	{
+		name: "default.replication.factor", kind: integer{min: 1, max: math.MaxInt16}, byDefault: "1",
+		doc:   "The replica count of a topic created without one.",
+		store: func(b *Broker, v value) { b.DefaultReplicationFactor = int16(v.number) },
+	},
+
+	// Defaults for topics.
+	{
+		name: "log.segment.bytes", topicName: "segment.bytes", kind: int32From(1<<20, "bytes"), byDefault: "1073741824",
+		doc:        "The size at which a segment rolls.",
+		storeTopic: func(t *Topic, v value) { t.SegmentBytes = int(v.number) },
+	},
+	{
+		name: "log.roll.ms", synonyms: []synonym{{"log.roll.hours", hourMs}}, topicName: "segment.ms",
+		kind: int64From(1, "ms"), byDefault: "604800000",
+		doc:        "The age at which an append rolls a segment.",
+		storeTopic: func(t *Topic, v value) { t.SegmentMs = v.number },
+	},
+	{
+		name: "log.index.size.max.bytes", topicName: "segment.index.bytes", kind: int32From(4, "bytes"), byDefault: "10485760",
+		doc:        "The largest index file. A full index rolls its segment.",
+		storeTopic: func(t *Topic, v value) { t.SegmentIndexBytes = int(v.number) },
+	},
+	{
+		name: "log.index.interval.bytes", topicName: "index.interval.bytes", kind: int32From(0, "bytes"), byDefault: "4096",
+		doc:        "How much log lies between two index entries.",
+		storeTopic: func(t *Topic, v value) { t.IndexIntervalBytes = int(v.number) },
+	},
+	{
+		name: "message.max.bytes", topicName: "max.message.bytes", kind: int32From(0, "bytes"), byDefault: "1048588",
+		doc:        "The largest record batch, as sent.",
+		storeTopic: func(t *Topic, v value) { t.MaxMessageBytes = int(v.number) },
+	},
+	{
+		name: "log.flush.interval.messages", topicName: "flush.messages", kind: int64From(1, "records"), byDefault: unlimited,
+		doc:        "How many unsynced records force a sync. 1 syncs before every acknowledgement.",
+		storeTopic: func(t *Topic, v value) { t.FlushMessages = v.number },
+	},
+	{
+		name: "log.flush.interval.ms", synonyms: []synonym{{name: "log.flush.scheduler.interval.ms"}}, topicName: "flush.ms",
+		kind: int64From(0, "ms"), byDefault: unlimited,
+		doc:        "How long a record may stay unsynced.",
+		storeTopic: func(t *Topic, v value) { t.FlushMs = v.number },
+	},
+	{
+		name: "log.message.timestamp.type", topicName: "message.timestamp.type",
+		kind: choice{"CreateTime", "LogAppendTime"}, byDefault: "CreateTime",
+		doc:        "Whether records carry the producer's time or the broker's.",
+		storeTopic: func(t *Topic, v value) { t.LogAppendTime = v.text == "LogAppendTime" },
+	},
+	{
+		name: "log.message.timestamp.before.max.ms", topicName: "message.timestamp.before.max.ms",
+		kind: int64From(0, "ms"), byDefault: unlimited,
+		doc:        "How far a producer's timestamp may lie behind the broker's clock.",
+		storeTopic: func(t *Topic, v value) { t.TimestampBeforeMaxMs = v.number },
+	},
+	{
+		name: "log.message.timestamp.after.max.ms", topicName: "message.timestamp.after.max.ms",
+		kind: int64From(0, "ms"), byDefault: "3600000",
+		doc:        "How far a producer's timestamp may lie ahead of the broker's clock.",
+		storeTopic: func(t *Topic, v value) { t.TimestampAfterMaxMs = v.number },
+	},
+	{
+		name: "min.insync.replicas", topicName: "min.insync.replicas", kind: int32From(1, ""), byDefault: "1",
+		doc:        "The in-sync replicas that acks=all needs. As in Kafka, never more than the partition's replica count.",
+		storeTopic: func(t *Topic, v value) { t.MinInsyncReplicas = int(v.number) },
+	},
+}

@@ -1,0 +1,67 @@
+package config
+
+import (
+	"fmt"
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"unicode"
+)
+
+const environmentPrefix = "MILLRACE_"
+
+// environmentSpelling follows the convention of Kafka's container images.
+var environmentSpelling = strings.NewReplacer("___", "-", "__", "_", "_", ".")
+
+// assignment is one name=value as the operator gave it.
+type assignment struct {
+	name   string
+	text   string
+	origin string // such as "server.properties:12"; empty for a default
+}
+
+func newAssignment(name, text, origin string) assignment {
+	return assignment{name: trim(name), text: trim(text), origin: origin}
+}
+
+// trim also drops the invisible characters that come along with text copied from a web page.
+func trim(text string) string {
+	return strings.TrimFunc(text, func(r rune) bool { return unicode.IsSpace(r) || unicode.Is(unicode.Cf, r) })
+}
+
+// refuse returns an error that says where the assignment was made.
+func (a assignment) refuse(format string, args ...any) error {
+	cause := fmt.Sprintf(format, args...)
+	if a.origin == "" {
+		return fmt.Errorf("%s (by default %s): %s", a.name, a.text, cause)
+	}
+	return fmt.Errorf("%s: %s: %s", a.origin, a.name, cause)
+}
+
+func (l *loader) gather(sources Sources) error {
+	if sources.File != "" {
+		assignments, err := readProperties(sources.File)
+		if err != nil {
+			return err
+		}
+		for _, a := range assignments {
+			if earlier, ok := l.given[a.name]; ok && earlier.text != a.text && isKnown(a.name) {
+				l.notify(slog.LevelWarn, "%s: %s is set again and replaces the value at %s", a.origin, a.name, earlier.origin)
+			}
+			l.given[a.name] = a
+		}
+	}
+	for _, variable := range sources.Environment {
+		key, text, _ := strings.Cut(variable, "=")
+		if rest, ok := strings.CutPrefix(key, environmentPrefix); ok {
+			a := newAssignment(environmentSpelling.Replace(strings.ToLower(rest)), text, key)
+			l.given[a.name] = a
+		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(sources.Overrides)) {
+		a := newAssignment(name, sources.Overrides[name], "override")
+		l.given[a.name] = a
+	}
+	return nil
+}

@@ -1,0 +1,156 @@
+package config
+
+import (
+	_ "embed" // for the list of names
+	"log/slog"
+	"maps"
+	"slices"
+	"strings"
+	"sync"
+)
+
+// kafkaNameList has the name of every broker setting of Kafka 4.4, one on each line.
+//
+//go:embed kafka_names.txt
+var kafkaNameList string
+
+// kafkaPrefixes start the names that Kafka hands on to a listener or a plug-in.
+var kafkaPrefixes = []string{"listener.name.", "config.providers.", "rlmm.config.", "rsm.config.", "remote.log.metadata."}
+
+// safeguard is a Kafka setting that guards data or access and that is not honoured. It stops the start.
+type safeguard struct {
+	name     string
+	harmless choice // values that ask for nothing
+	reason   string
+}
+
+var safeguards = []safeguard{
+	{"authorizer.class.name", choice{""}, "there are no ACLs, so every client could do everything"},
+	{"security.inter.broker.protocol", choice{"PLAINTEXT"}, "there is neither TLS nor SASL"},
+	{"max.connections.per.ip.overrides", choice{""}, "clients are not told apart by address"},
+	{"create.topic.policy.class.name", choice{""}, "Java plug-ins cannot run, so the policy would not be enforced"},
+	{"alter.config.policy.class.name", choice{""}, "Java plug-ins cannot run, so the policy would not be enforced"},
+	{"cordoned.log.dirs", choice{""}, "new partitions would still go into the cordoned folder"},
+	{"remote.log.storage.system.enable", choice{"false"}, noTiering},
+	{"controller.quorum.auto.join.enable", choice{"false"}, "this node cannot join a quorum"},
+	{"zookeeper.connect", choice{""}, "this node keeps its own metadata and cannot join a ZooKeeper cluster"},
+}
+
+// shortfall is a group of Kafka settings whose effect an operator would miss. Together they get one warning.
+type shortfall struct {
+	names    []string
+	harmless choice // values that ask for what happens anyway
+	reason   string
+}
+
+var shortfalls = []shortfall{
+	{
+		[]string{
+			"log.retention.ms", "log.retention.minutes", "log.retention.hours", "log.retention.bytes",
+			"log.retention.check.interval.ms", "log.cleanup.policy",
+		},
+		choice{"-1", "delete", ""}, "there is no retention or compaction, so " + noRetention,
+	},
+	{[]string{"compression.type"}, choice{"producer"}, noRecompression},
+	{
+		[]string{"max.connections", "max.connections.per.ip", "max.connection.creation.rate"},
+		choice{"2147483647"}, "connections are limited only by the limit on open files",
+	},
+	{[]string{"max.decompressed.message.bytes"}, choice{"2147483639"}, "the limit cannot be set"},
+}
+
+func (k choice) has(text string) bool {
+	_, err := k.parse(text)
+	return err == nil
+}
+
+// knownNames lists the settings that are honoured first, so that they win a tie between suggestions.
+var knownNames = sync.OnceValue(func() []string {
+	var names []string
+	for _, s := range settings {
+		for _, name := range s.names() {
+			names = append(names, name.name)
+		}
+	}
+	for _, s := range safeguards {
+		names = append(names, s.name)
+	}
+	return append(names, strings.Fields(kafkaNameList)...)
+})
+
+func isKnown(name string) bool {
+	return slices.Contains(knownNames(), name) ||
+		slices.ContainsFunc(kafkaPrefixes, func(prefix string) bool { return strings.HasPrefix(name, prefix) }) && isWellFormed(name)
+}
+
+func isHonoured(name string) bool {
+	return slices.ContainsFunc(settings, func(s setting) bool {
+		return slices.ContainsFunc(s.names(), func(other synonym) bool { return other.name == name })
+	})
+}
+
+// isWellFormed tells a setting's name from a stray line, such as a piece of a private key.
+func isWellFormed(name string) bool {
+	return strings.Contains(name, ".") && strings.Trim(name, "abcdefghijklmnopqrstuvwxyz0123456789._-") == ""
+}
+
+func (l *loader) refuseSafeguards() error {
+	for _, s := range safeguards {
+		if given, ok := l.given[s.name]; ok && !s.harmless.has(given.text) {
+			return given.refuse("not supported: %s; remove the setting to run without it", s.reason)
+		}
+	}
+	// Zero is no limit but a closed door: Kafka then admits only the addresses in the overrides.
+	if given := l.given["max.connections.per.ip"]; given.text == "0" {
+		return given.refuse("not supported: every address could still connect; remove the setting to run without it")
+	}
+	return nil
+}
+
+// needsProvider reports whether Kafka would have a config provider fill in part of the value.
+func (l *loader) needsProvider(a assignment) bool {
+	return l.given["config.providers"].text != "" && strings.Contains(a.text, "${")
+}
+
+// reportUnused tells the operator of every given setting that has no effect.
+func (l *loader) reportUnused() {
+	unused := maps.Clone(l.given)
+	maps.DeleteFunc(unused, func(name string, _ assignment) bool { return isHonoured(name) })
+	for _, s := range shortfalls {
+		var missed []string
+		for _, name := range s.names {
+			if given, ok := unused[name]; ok && !s.harmless.has(given.text) {
+				missed = append(missed, name)
+				delete(unused, name)
+			}
+		}
+		if len(missed) > 0 {
+			l.notify(slog.LevelWarn, "ignoring %s: %s", strings.Join(missed, ", "), s.reason)
+		}
+	}
+	var meaningless []string
+	for _, name := range slices.Sorted(maps.Keys(unused)) {
+		if isKnown(name) {
+			meaningless = append(meaningless, name)
+		} else {
+			l.reportUnknown(unused[name])
+		}
+	}
+	if len(meaningless) > 0 {
+		l.notify(slog.LevelInfo, "these Kafka settings have no meaning here: %s", strings.Join(meaningless, ", "))
+	}
+}
+
+func (l *loader) reportUnknown(a assignment) {
+	hint := suggestion(a.name, knownNames())
+	for _, s := range settings {
+		if s.topicName != "" && s.topicName == a.name {
+			hint = "; as a default for topics it is called " + s.name
+		}
+	}
+	if hint == "" && !isWellFormed(a.name) {
+		l.notify(slog.LevelWarn, "%s: ignoring text that is not a setting; write name=value, or start a comment with #", a.origin)
+		return
+	}
+	l.notify(slog.LevelWarn, "%s: ignoring the unknown setting %s%s", a.origin, quote(a.name), hint)
+}

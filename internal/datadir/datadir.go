@@ -1,0 +1,92 @@
+// Package datadir claims a data folder for one process of one node of one cluster.
+//
+// The folder holds identity.json, written once:
+//
+//	{"format_version": 1, "cluster_id": "…", "node_id": 1}
+//
+// The lock is an flock on the folder itself, so a folder that is refused is left exactly as it was.
+package datadir
+
+import (
+	"errors"
+	"fmt"
+	"io/fs"
+	"os"
+	"path/filepath"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"millrace/internal/durable"
+)
+
+const (
+	// lockPatience covers a killed broker, whose files io_uring holds open for a moment more.
+	lockPatience      = time.Second
+	lockRetryInterval = 5 * time.Millisecond
+)
+
+// Dir is a data folder that this process has locked.
+type Dir struct {
+	Path      string
+	ClusterID string
+	lock      *os.File
+}
+
+// Open locks the folder at path, creating it and its identity if need be.
+// An empty clusterID accepts the folder's own, or makes a new one for a new folder.
+func Open(path string, nodeID int32, clusterID string) (*Dir, error) {
+	if err := create(filepath.Clean(path)); err != nil {
+		return nil, unusable(path, err)
+	}
+	folder, err := os.OpenFile(path, os.O_RDONLY|unix.O_DIRECTORY, 0)
+	if err != nil {
+		return nil, unusable(path, err)
+	}
+	if err = lock(folder); err == nil {
+		clusterID, err = claim(path, nodeID, clusterID)
+	}
+	if err != nil {
+		_ = folder.Close() // Nothing was written through it.
+		return nil, err
+	}
+	return &Dir{Path: path, ClusterID: clusterID, lock: folder}, nil
+}
+
+// Close releases the lock.
+func (d *Dir) Close() error { return d.lock.Close() }
+
+// create is os.MkdirAll with each new name synced, or a power cut could take the whole folder with it.
+func create(path string) error {
+	_, err := os.Stat(path)
+	parent := filepath.Dir(path)
+	if !errors.Is(err, fs.ErrNotExist) || parent == path {
+		return err
+	}
+	if err := create(parent); err != nil {
+		return err
+	}
+	if err := os.Mkdir(path, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return durable.Sync(parent)
+}
+
+func lock(folder *os.File) error {
+	deadline := time.Now().Add(lockPatience)
+	for {
+		switch err := unix.Flock(int(folder.Fd()), unix.LOCK_EX|unix.LOCK_NB); {
+		case err == nil:
+			return nil
+		case !errors.Is(err, unix.EWOULDBLOCK):
+			return unusable(folder.Name(), os.NewSyscallError("flock", err))
+		case time.Now().After(deadline):
+			return fmt.Errorf("data folder %s is in use by another broker; stop that one, or set log.dirs to another folder", folder.Name())
+		}
+		time.Sleep(lockRetryInterval)
+	}
+}
+
+func unusable(path string, cause error) error {
+	return fmt.Errorf("cannot use data folder %s: %w; set log.dirs to a folder that this user can write to", path, cause)
+}
