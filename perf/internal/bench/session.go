@@ -1,0 +1,181 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"io/fs"
+	"path/filepath"
+	"strings"
+	"time"
+
+	"millrace/perf/internal/host"
+	"millrace/perf/internal/load"
+	"millrace/perf/internal/report"
+)
+
+const (
+	warmupRound     = 2 * time.Second
+	deletionTimeout = 2 * time.Minute
+)
+
+// Plan is what every broker is put through.
+type Plan struct {
+	Workloads []Workload
+	Runs      int
+	Duration  time.Duration // measured, for each workload in each run
+	Warmup    time.Duration // the most wall time to spend before that
+	MaxBytes  int64         // in a topic
+	Progress  io.Writer
+}
+
+func (p Plan) progress(label, format string, args ...any) {
+	_, _ = fmt.Fprintf(p.Progress, "%s: %s\n", label, fmt.Sprintf(format, args...))
+}
+
+func (p Plan) label(name string, run int) string {
+	if p.Runs == 1 {
+		return name
+	}
+	return fmt.Sprintf("run %d/%d, %s", run+1, p.Runs, name)
+}
+
+// Target is a running broker.
+type Target struct {
+	Addr    string
+	PID     int    // zero if not on this machine
+	DataDir string // empty if not known
+}
+
+// Load puts a broker that is already running through the plan.
+func (p Plan) Load(ctx context.Context, target Target) (report.Column, error) {
+	column := report.Column{Name: target.Addr}
+	for run := range p.Runs {
+		figures, err := p.runOnce(ctx, target, p.label(target.Addr, run))
+		if err != nil {
+			return column, err
+		}
+		column.Figures = append(column.Figures, figures...)
+	}
+	return column, nil
+}
+
+func (p Plan) runOnce(ctx context.Context, target Target, label string) ([]report.Figure, error) {
+	cluster, err := load.Connect(ctx, target.Addr)
+	if err != nil {
+		return nil, err
+	}
+	defer cluster.Close()
+	var all []report.Figure
+	for _, workload := range p.Workloads {
+		s := &session{plan: p, target: target, cluster: cluster, workload: workload, label: label + ", " + workload.Name}
+		err := workload.stage(ctx, s, func(run round) error {
+			figures, err := s.warmUpAndMeasure(run)
+			all = append(all, figures...)
+			return err
+		})
+		if err != nil {
+			return nil, fmt.Errorf("workload %s: %w", workload.Name, err)
+		}
+	}
+	return all, nil
+}
+
+// session is one workload on one broker.
+type session struct {
+	plan     Plan
+	target   Target
+	cluster  *load.Cluster
+	workload Workload
+	label    string
+}
+
+func (s *session) warmUpAndMeasure(run round) ([]report.Figure, error) {
+	var warmth trend
+	for start := time.Now(); !warmth.flat() && time.Since(start) < s.plan.Warmup; {
+		sample, err := run(min(warmupRound, s.plan.Duration, s.plan.Warmup))
+		if err != nil {
+			return nil, err
+		}
+		warmth.add(sample)
+		s.show("warming up", sample)
+	}
+	// A round that meets the byte limit ends early. A remainder too short for a steady state is not worth another.
+	var total load.Sample
+	for total.Elapsed < s.plan.Duration*9/10 {
+		sample, err := run(s.plan.Duration - total.Elapsed)
+		if err != nil {
+			return nil, err
+		}
+		total.Add(sample)
+		s.show("measuring", sample)
+	}
+	figures := s.workload.figures(total)
+	for i := range figures {
+		figures[i].Workload = s.workload.title
+		if figures[i].Better != report.Neutral && !warmth.flat() {
+			figures[i].Caveats = append(figures[i].Caveats, stillWarming)
+		}
+	}
+	return figures, nil
+}
+
+func (s *session) show(phase string, sample load.Sample) {
+	var parts []string
+	for _, figure := range s.workload.figures(sample) {
+		if figure.Better != report.Neutral {
+			parts = append(parts, figure.Measure+" "+report.Number(figure.Value))
+		}
+	}
+	s.plan.progress(s.label, "%s: %s", phase, strings.Join(parts, "; "))
+}
+
+func (s *session) window(duration time.Duration) load.Window {
+	return load.Window{Duration: duration, MaxBytes: s.plan.MaxBytes, BrokerPID: s.target.PID}
+}
+
+// withTopic runs work on a new topic with nothing dirty on the disk, and returns once the topic's files are gone.
+func (s *session) withTopic(ctx context.Context, partitions int, work func(*load.Topic) error) error {
+	topic, err := s.cluster.CreateTopic(ctx, partitions)
+	if err != nil {
+		return err
+	}
+	if err = s.writeBack(); err == nil {
+		err = work(topic)
+	}
+	if err := errors.Join(err, topic.Delete(ctx)); err != nil {
+		return err
+	}
+	return s.awaitRemoval(ctx, topic.Name)
+}
+
+func (s *session) writeBack() error {
+	if s.target.DataDir == "" {
+		return nil
+	}
+	return host.WriteBack(s.target.DataDir)
+}
+
+func (s *session) awaitRemoval(ctx context.Context, topic string) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, deletionTimeout,
+		fmt.Errorf("the files of %s are still there %v after its deletion", topic, deletionTimeout))
+	defer cancel()
+	for s.target.DataDir != "" && holdsTopic(s.target.DataDir, topic) {
+		select {
+		case <-ctx.Done():
+			return context.Cause(ctx)
+		case <-time.After(20 * time.Millisecond):
+		}
+	}
+	return nil
+}
+
+func holdsTopic(dir, topic string) (found bool) {
+	// Entries vanish under the walk, so its errors mean nothing.
+	_ = filepath.WalkDir(dir, func(path string, _ fs.DirEntry, _ error) error {
+		found = found || strings.Contains(filepath.Base(path), topic)
+		return nil
+	})
+	return found
+}

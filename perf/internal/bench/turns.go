@@ -1,0 +1,80 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"time"
+
+	"millrace/internal/brokerproc"
+	"millrace/perf/internal/host"
+	"millrace/perf/internal/report"
+)
+
+// idleTime lets a broker finish what it starts after its first reply, before its memory is read.
+var idleTime = 3 * time.Second
+
+// Contender is a broker that can be started.
+type Contender interface {
+	// Start runs a new broker with all its files in dir.
+	Start(ctx context.Context, dir string) (*brokerproc.Process, error)
+	// Name may be more exact after a start than before.
+	Name() string
+}
+
+// TakeTurns puts the contenders through the plan, one at a time, each run on a new broker with its files under dir.
+// They alternate, so that a drift in the machine's speed falls on all alike.
+func (p Plan) TakeTurns(ctx context.Context, dir string, contenders []Contender) ([]report.Column, error) {
+	columns := make([]report.Column, len(contenders))
+	for run := range p.Runs {
+		for i, contender := range contenders {
+			figures, err := p.takeTurn(ctx, dir, contender, run)
+			if err != nil {
+				return nil, fmt.Errorf("%s: %w", contender.Name(), err)
+			}
+			columns[i] = report.Column{Name: contender.Name(), Figures: append(columns[i].Figures, figures...)}
+		}
+	}
+	return columns, nil
+}
+
+func (p Plan) takeTurn(ctx context.Context, parent string, contender Contender, run int) (figures []report.Figure, err error) {
+	dir, err := os.MkdirTemp(parent, "broker-")
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
+	if err := host.WriteBack(dir); err != nil { // or the start's own syncs would wait for the last turn's pages
+		return nil, err
+	}
+	p.progress(p.label(contender.Name(), run), "starting")
+	broker, err := contender.Start(ctx, dir)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, broker.Stop()) }()
+
+	idle, err := idleFigures(ctx, broker)
+	if err != nil {
+		return nil, err
+	}
+	figures, err = p.runOnce(ctx, Target{Addr: broker.Addr, PID: broker.PID, DataDir: dir}, p.label(contender.Name(), run))
+	return append(figures, idle...), err
+}
+
+func idleFigures(ctx context.Context, broker *brokerproc.Process) ([]report.Figure, error) {
+	select {
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	case <-time.After(idleTime):
+	}
+	resident, err := host.ResidentBytes(broker.PID)
+	row := func(measure string) report.Row {
+		return report.Row{Workload: "Empty broker", Measure: measure, Better: report.Lower}
+	}
+	return []report.Figure{
+		{Row: row("idle resident memory, MiB"), Value: float64(resident) / (1 << 20)},
+		{Row: row("exec to first Metadata reply, ms"), Value: broker.Startup.Seconds() * 1000},
+	}, err
+}

@@ -1,0 +1,84 @@
+package host
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"slices"
+	"strconv"
+
+	"golang.org/x/sys/unix"
+)
+
+// AllowedCPUs lists the CPUs that this process may run on, in order.
+func AllowedCPUs() ([]int, error) {
+	var set unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &set); err != nil {
+		return nil, os.NewSyscallError("sched_getaffinity", err)
+	}
+	var cpus []int
+	for cpu := 0; len(cpus) < set.Count(); cpu++ {
+		if set.IsSet(cpu) {
+			cpus = append(cpus, cpu)
+		}
+	}
+	return cpus, nil
+}
+
+// CheckCPUs refuses a CPU that this process may not run on, which the kernel would drop in silence.
+func CheckCPUs(cpus []int) error {
+	allowed, err := AllowedCPUs()
+	if err != nil {
+		return err
+	}
+	for _, cpu := range cpus {
+		if !slices.Contains(allowed, cpu) {
+			return fmt.Errorf("CPU %d is not available; choose among %v", cpu, allowed)
+		}
+	}
+	return nil
+}
+
+// Pinned runs work with every thread of this process confined to cpus. With none given it just runs it.
+func Pinned(cpus []int, work func() error) error {
+	if len(cpus) == 0 {
+		return work()
+	}
+	before, err := AllowedCPUs()
+	if err != nil {
+		return err
+	}
+	if err = confine(cpus); err == nil {
+		err = work()
+	}
+	return errors.Join(err, confine(before))
+}
+
+// confine goes round until it meets no new thread, as one born meanwhile may have inherited the old affinity.
+func confine(cpus []int) error {
+	var set unix.CPUSet
+	for _, cpu := range cpus {
+		set.Set(cpu)
+	}
+	confined := map[int]bool{}
+	for {
+		threads, err := os.ReadDir("/proc/self/task")
+		if err != nil {
+			return err
+		}
+		known := len(confined)
+		for _, thread := range threads {
+			id, err := strconv.Atoi(thread.Name())
+			if err != nil {
+				return err
+			}
+			if err := unix.SchedSetaffinity(id, &set); err != nil && !errors.Is(err, unix.ESRCH) {
+				return fmt.Errorf("move to CPUs %v: %w", cpus, err)
+			}
+			confined[id] = true
+		}
+		if len(confined) == known {
+			return nil
+		}
+	}
+}

@@ -1,0 +1,77 @@
+package load
+
+import (
+	"runtime"
+	"time"
+
+	"github.com/HdrHistogram/hdrhistogram-go"
+
+	"millrace/perf/internal/host"
+)
+
+// Sample is what happened in one or more measured windows.
+type Sample struct {
+	Batches      int64
+	Bytes        int64 // of whole record batches, without the protocol around them
+	Elapsed      time.Duration
+	BrokerCPU    time.Duration // zero if the broker's process is not known
+	GeneratorCPU time.Duration
+
+	// Only a paced load has these, in nanoseconds from the intended send.
+	Latency *hdrhistogram.Histogram // until the consumer has the record
+	SendLag *hdrhistogram.Histogram // until the generator got round to it
+}
+
+// Add merges another window of the same load.
+func (s *Sample) Add(other Sample) {
+	s.Batches += other.Batches
+	s.Bytes += other.Bytes
+	s.Elapsed += other.Elapsed
+	s.BrokerCPU += other.BrokerCPU
+	s.GeneratorCPU += other.GeneratorCPU
+	if s.Latency == nil {
+		s.Latency, s.SendLag = other.Latency, other.SendLag
+		return
+	}
+	s.Latency.Merge(other.Latency)
+	s.SendLag.Merge(other.SendLag)
+}
+
+// Window bounds a measurement. Whichever limit comes first ends the sending; replies still due are waited for.
+type Window struct {
+	Duration  time.Duration
+	MaxBytes  int64 // of batches produced
+	BrokerPID int   // whose CPU time to count; zero for none
+}
+
+// measure times work, which is given the moment that it starts.
+func (w Window) measure(work func(start time.Time) error) (Sample, error) {
+	runtime.GC() // the loads do not allocate, so no collection falls into the window
+	before, err := w.cpuTimes()
+	if err != nil {
+		return Sample{}, err
+	}
+	start := time.Now()
+	if err := work(start); err != nil {
+		return Sample{}, err
+	}
+	elapsed := time.Since(start)
+	after, err := w.cpuTimes()
+	return Sample{
+		Elapsed:      elapsed,
+		BrokerCPU:    after.broker - before.broker,
+		GeneratorCPU: after.generator - before.generator,
+	}, err
+}
+
+type cpuTimes struct{ broker, generator time.Duration }
+
+func (w Window) cpuTimes() (times cpuTimes, err error) {
+	if w.BrokerPID != 0 {
+		if times.broker, err = host.CPUTime(w.BrokerPID); err != nil {
+			return times, err
+		}
+	}
+	times.generator, err = host.CPUTime(host.Self)
+	return times, err
+}

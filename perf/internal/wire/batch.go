@@ -1,0 +1,89 @@
+// Package wire encodes the generator's requests once and checks replies without allocating.
+//
+// It speaks Produce v7 and Fetch v11, whose fields have fixed widths and which every broker since
+// Kafka 2.3 serves.
+package wire
+
+import (
+	"bytes"
+	"crypto/rand"
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// BatchHeaderSize is the size of a record batch without its records.
+const BatchHeaderSize = 61
+
+// Positions in a batch header.
+const (
+	lengthAt      = 8
+	leaderEpochAt = 12
+	magicAt       = 16
+	crcAt         = 17
+	attributesAt  = 21
+)
+
+// Batch is an encoded record batch of random, and so incompressible, values. It has no keys and no producer id.
+type Batch struct {
+	Bytes   []byte
+	Records int64
+}
+
+// SingleRecord returns a batch of one record with a value of the given size.
+func SingleRecord(valueSize int) Batch {
+	return seal(encodeRecord(0, valueSize), 1)
+}
+
+// FullBatch returns a batch of exactly kibibytes KiB, with that many records.
+func FullBatch(kibibytes int) Batch {
+	var records []byte
+	for i := range kibibytes {
+		share := (kibibytes<<10 - BatchHeaderSize - len(records)) / (kibibytes - i)
+		overhead := len(encodeRecord(i, share)) - share
+		records = append(records, encodeRecord(i, share-overhead)...)
+	}
+	return seal(records, kibibytes)
+}
+
+func encodeRecord(offsetDelta, valueSize int) []byte {
+	record := kmsg.Record{OffsetDelta: int32(offsetDelta), Value: make([]byte, valueSize)}
+	_, _ = rand.Read(record.Value)                       // never fails
+	record.Length = int32(len(record.AppendTo(nil)) - 1) // less the one byte that a zero length takes
+	return record.AppendTo(nil)
+}
+
+func seal(records []byte, count int) Batch {
+	now := time.Now().UnixMilli()
+	batch := kmsg.RecordBatch{
+		Length:               int32(BatchHeaderSize - leaderEpochAt + len(records)),
+		PartitionLeaderEpoch: -1,
+		Magic:                2,
+		LastOffsetDelta:      int32(count - 1),
+		FirstTimestamp:       now,
+		MaxTimestamp:         now,
+		ProducerID:           -1,
+		ProducerEpoch:        -1,
+		FirstSequence:        -1,
+		NumRecords:           int32(count),
+		Records:              records,
+	}
+	encoded := batch.AppendTo(nil)
+	binary.BigEndian.PutUint32(encoded[crcAt:], crc32.Checksum(encoded[attributesAt:], crc32.MakeTable(crc32.Castagnoli)))
+	return Batch{Bytes: encoded, Records: int64(count)}
+}
+
+// CheckStored verifies that stored is this batch at the given offset. It may be cut short after the header.
+func (b Batch) CheckStored(stored []byte, offset int64) error {
+	if base := int64(binary.BigEndian.Uint64(stored)); base != offset {
+		return fmt.Errorf("fetched a batch at offset %d where %d was due", base, offset)
+	}
+	if !bytes.Equal(stored[lengthAt:leaderEpochAt], b.Bytes[lengthAt:leaderEpochAt]) ||
+		!bytes.Equal(stored[magicAt:], b.Bytes[magicAt:len(stored)]) {
+		return fmt.Errorf("the batch fetched at offset %d differs from the one produced", offset)
+	}
+	return nil
+}
