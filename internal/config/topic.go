@@ -3,6 +3,7 @@ package config
 import (
 	"cmp"
 	"maps"
+	"math"
 	"slices"
 
 	"millrace/internal/errcode"
@@ -138,6 +139,10 @@ func (b *Broker) DescribeTopic(overrides map[string]string) []Entry {
 }
 
 func parseOverride(name, text string) (value, error) {
+	// Overrides are stored as given, padding and all.
+	if len(text) > math.MaxInt16 {
+		return value{}, errcode.Errorf(errcode.InvalidConfig, "the value of %s is longer than %d bytes", quote(name), math.MaxInt16)
+	}
 	text = trim(text)
 	for _, s := range settings {
 		if s.topicName == "" || s.topicName != name {

@@ -31,6 +31,7 @@ const (
 	InvalidReplicationFactor           Code = 38
 	InvalidReplicaAssignment           Code = 39
 	InvalidConfig                      Code = 40
+	NotController                      Code = 41
 	InvalidRequest                     Code = 42
 	PolicyViolation                    Code = 44
 	OutOfOrderSequenceNumber           Code = 45

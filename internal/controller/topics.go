@@ -1,0 +1,176 @@
+package controller
+
+import (
+	"context"
+	"crypto/rand"
+	"maps"
+
+	"millrace/internal/errcode"
+	"millrace/internal/metadata"
+)
+
+const (
+	maxPartitionsPerRequest = 10_000
+	// useDefault stands for a partition count or a replication factor that the request leaves open.
+	useDefault = -1
+	// kafkaMetadataTopic is the name under which Kafka's tools expect its own metadata log.
+	kafkaMetadataTopic = "__cluster_metadata"
+)
+
+// TopicSpec is one topic of a CreateTopics request.
+type TopicSpec struct {
+	Name              string
+	Partitions        int32 // -1 for the default, and with Assignments
+	ReplicationFactor int16 // -1 for the default, and with Assignments
+	Assignments       []Assignment
+	Config            map[string]string
+}
+
+// Assignment places one partition by hand. The first replica leads.
+type Assignment struct {
+	Partition int32
+	Replicas  []int32
+}
+
+// TopicResult holds the new topic, or else an *errcode.Error.
+type TopicResult struct {
+	Topic *metadata.Topic
+	Err   error
+}
+
+// CreateTopics creates the acceptable topics in one log entry, and returns a result for each spec.
+// With validateOnly it returns the same results and changes nothing.
+func (c *Controller) CreateTopics(ctx context.Context, specs []TopicSpec, validateOnly bool) []TopicResult {
+	results := make([]TopicResult, len(specs))
+	if err := c.checkRequestSize(specs); err != nil {
+		for i := range results {
+			results[i].Err = err
+		}
+		return results
+	}
+
+	image := c.Image()
+	placer := newPlacer(image)
+	var command metadata.CreateTopics
+	var planned []*TopicResult
+	for i, spec := range specs {
+		topic, err := c.planTopic(image, placer, spec)
+		if err != nil {
+			results[i].Err = err
+			continue
+		}
+		command.Topics, planned = append(command.Topics, topic), append(planned, &results[i])
+	}
+	if len(planned) == 0 {
+		return results
+	}
+
+	var done applied
+	var err error
+	if validateOnly {
+		done.image, done.Outcome = image.Apply(0, command)
+	} else {
+		done, err = c.propose(ctx, command)
+	}
+	for i, result := range planned {
+		if err != nil {
+			result.Err = err
+		} else if result.Err = done.Errors[i]; result.Err == nil {
+			result.Topic = done.image.TopicByID(command.Topics[i].ID)
+		}
+	}
+	return results
+}
+
+// checkRequestSize runs before anything is placed, so that a count alone cannot use up memory.
+func (c *Controller) checkRequestSize(specs []TopicSpec) error {
+	var total int64
+	for _, spec := range specs {
+		if len(spec.Assignments) > 0 {
+			total += int64(len(spec.Assignments))
+		} else {
+			total += int64(max(orDefault(spec.Partitions, c.options.DefaultPartitions), 0))
+		}
+	}
+	if total > maxPartitionsPerRequest {
+		return errcode.Errorf(errcode.PolicyViolation, "the request asks for %d partitions, but one request creates at most %d",
+			total, maxPartitionsPerRequest)
+	}
+	return nil
+}
+
+func orDefault[T int16 | int32](requested, byDefault T) T {
+	if requested == useDefault {
+		return byDefault
+	}
+	return requested
+}
+
+// planTopic checks in Kafka's order, which decides the code when a spec has several faults.
+func (c *Controller) planTopic(image *metadata.Image, placer *placer, spec TopicSpec) (*metadata.Topic, error) {
+	if spec.Name == kafkaMetadataTopic {
+		return nil, errcode.Errorf(errcode.InvalidRequest, "the topic name %s is reserved", kafkaMetadataTopic)
+	}
+	if err := image.CheckNewTopicName(spec.Name); err != nil {
+		return nil, err
+	}
+	if c.options.ValidateConfig != nil {
+		if err := c.options.ValidateConfig(spec.Config); errcode.Of(err) == errcode.UnknownServerError {
+			return nil, errcode.Errorf(errcode.InvalidConfig, "%v", err)
+		} else if err != nil {
+			return nil, err
+		}
+	}
+	var partitions []metadata.Partition
+	var err error
+	if len(spec.Assignments) > 0 {
+		partitions, err = placeByHand(image, spec)
+	} else {
+		partitions, err = placer.place(
+			orDefault(spec.Partitions, c.options.DefaultPartitions),
+			orDefault(spec.ReplicationFactor, c.options.DefaultReplicationFactor))
+	}
+	if err != nil {
+		return nil, err
+	}
+	return &metadata.Topic{Name: spec.Name, ID: newTopicID(), Partitions: partitions, Config: maps.Clone(spec.Config)}, nil
+}
+
+// newTopicID avoids Kafka's reserved ids, whose first half is zero, and ids that read like a command-line option.
+func newTopicID() metadata.TopicID {
+	for {
+		var id metadata.TopicID
+		rand.Read(id[:])
+		if [8]byte(id[:8]) != [8]byte{} && id.String()[0] != '-' {
+			return id
+		}
+	}
+}
+
+// DeleteTopics deletes the topics in one log entry, and returns nil or an *errcode.Error for each id.
+func (c *Controller) DeleteTopics(ctx context.Context, ids []metadata.TopicID) []error {
+	errs := make([]error, len(ids))
+	image := c.Image()
+	var command metadata.DeleteTopics
+	var planned []int
+	for i, id := range ids {
+		switch {
+		case id == metadata.TopicID{}:
+			errs[i] = errcode.Errorf(errcode.InvalidRequest, "the topic id is all zeros, which means none")
+		case image.TopicByID(id) == nil:
+			errs[i] = metadata.UnknownTopicID(id)
+		default:
+			command.IDs, planned = append(command.IDs, id), append(planned, i)
+		}
+	}
+	if len(planned) == 0 {
+		return errs
+	}
+	done, err := c.propose(ctx, command)
+	for j, i := range planned {
+		if errs[i] = err; err == nil {
+			errs[i] = done.Errors[j]
+		}
+	}
+	return errs
+}

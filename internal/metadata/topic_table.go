@@ -1,0 +1,99 @@
+package metadata
+
+import (
+	"cmp"
+	"maps"
+	"slices"
+
+	"millrace/internal/errcode"
+)
+
+// topicTable indexes the topics of an Image. To change one: clone it, put and remove, then seal.
+type topicTable struct {
+	byName         map[string]*Topic
+	byID           map[TopicID]*Topic
+	byFoldedName   map[string]*Topic // only names with a '.' or a '_'
+	partitionCount int
+	sorted         []*Topic // by name; stale until seal
+	added          []*Topic // under names that sorted lacks
+}
+
+func (t topicTable) clone() topicTable {
+	t.byName, t.byID, t.byFoldedName = cloneMap(t.byName), cloneMap(t.byID), cloneMap(t.byFoldedName)
+	return t
+}
+
+func cloneMap[K comparable](m map[K]*Topic) map[K]*Topic {
+	if m == nil {
+		return map[K]*Topic{}
+	}
+	return maps.Clone(m)
+}
+
+// put adds a topic, or replaces an earlier state of it.
+func (t *topicTable) put(topic *Topic) {
+	if earlier := t.byName[topic.Name]; earlier != nil {
+		t.partitionCount -= len(earlier.Partitions)
+	} else {
+		t.added = append(t.added, topic)
+	}
+	t.byName[topic.Name], t.byID[topic.ID] = topic, topic
+	if folded, ok := foldName(topic.Name); ok {
+		t.byFoldedName[folded] = topic
+	}
+	t.partitionCount += len(topic.Partitions)
+}
+
+func (t *topicTable) remove(topic *Topic) {
+	delete(t.byName, topic.Name)
+	delete(t.byID, topic.ID)
+	if folded, ok := foldName(topic.Name); ok {
+		delete(t.byFoldedName, folded)
+	}
+	t.partitionCount -= len(topic.Partitions)
+}
+
+// seal merges the changes into a new sorted list, which spares each command a sort of all topics.
+func (t *topicTable) seal() {
+	added := t.added
+	slices.SortFunc(added, func(a, b *Topic) int { return cmp.Compare(a.Name, b.Name) })
+	merged := make([]*Topic, 0, len(t.byName))
+	for _, earlier := range t.sorted {
+		for len(added) > 0 && added[0].Name < earlier.Name {
+			merged, added = append(merged, added[0]), added[1:]
+		}
+		if current := t.byName[earlier.Name]; current != nil {
+			merged = append(merged, current)
+		}
+	}
+	merged = append(merged, added...)
+	t.sorted, t.added = merged, nil
+}
+
+func (t *topicTable) checkNewName(name string) error {
+	if t.byName[name] != nil {
+		return errcode.Errorf(errcode.TopicAlreadyExists, "topic %q already exists", name)
+	}
+	if err := ValidateTopicName(name); err != nil {
+		return err
+	}
+	if folded, ok := foldName(name); ok && t.byFoldedName[folded] != nil {
+		return errcode.Errorf(errcode.InvalidTopic, "topic %q collides with topic %q: names must differ in more than '.' and '_'",
+			name, t.byFoldedName[folded].Name)
+	}
+	return nil
+}
+
+func (t *topicTable) checkNew(topic *Topic) error {
+	if err := t.checkNewName(topic.Name); err != nil {
+		return err
+	}
+	if topic.ID == (TopicID{}) || t.byID[topic.ID] != nil {
+		return errcode.Errorf(errcode.InvalidRequest, "topic id %s is reserved or in use", topic.ID)
+	}
+	if t.partitionCount+len(topic.Partitions) > MaxPartitions {
+		return errcode.Errorf(errcode.PolicyViolation, "the cluster has %d partitions, and %d more would pass its limit of %d",
+			t.partitionCount, len(topic.Partitions), MaxPartitions)
+	}
+	return nil
+}
