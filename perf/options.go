@@ -39,7 +39,7 @@ func DefaultOptions() Options {
 		Workloads: bench.Names(),
 		Runs:      1,
 		Duration:  5 * time.Second,
-		Warmup:    90 * time.Second,
+		Warmup:    2 * time.Minute,
 		MaxBytes:  1 << 30,
 		Rate:      5000,
 	}

@@ -128,6 +128,9 @@ func (s *session) show(phase string, sample load.Sample) {
 			parts = append(parts, figure.Measure+" "+report.Number(figure.Value))
 		}
 	}
+	if sample.CompilerCPU > 0 {
+		parts = append(parts, fmt.Sprintf("JIT compiler %.0f%%", 100*compilerShare(sample)))
+	}
 	s.plan.progress(s.label, "%s: %s", phase, strings.Join(parts, "; "))
 }
 

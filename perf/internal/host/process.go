@@ -4,6 +4,7 @@ package host
 import (
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"time"
@@ -23,6 +24,22 @@ func CPUTime(pid int) (time.Duration, error) {
 		return 0, fmt.Errorf("read the CPU clock of process %d, which must run on this machine: %w", pid, err)
 	}
 	return time.Duration(used.Nano()), nil
+}
+
+// CompilerTime returns the CPU time of the JIT compiler threads that a JVM has now. For other programs it is zero.
+func CompilerTime(pid int) time.Duration {
+	var total time.Duration
+	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", pid)) // fails only on a malformed pattern
+	for _, thread := range threads {
+		// A thread that ends meanwhile reads as empty.
+		if name, _ := os.ReadFile(thread + "/comm"); strings.Contains(string(name), "CompilerThre") {
+			stats, _ := os.ReadFile(thread + "/schedstat")
+			var onCPU time.Duration
+			_, _ = fmt.Sscan(string(stats), &onCPU)
+			total += onCPU
+		}
+	}
+	return total
 }
 
 // ResidentBytes returns a process's resident set, mapped files included.

@@ -15,6 +15,7 @@ type Sample struct {
 	Bytes        int64 // of whole record batches, without the protocol around them
 	Elapsed      time.Duration
 	BrokerCPU    time.Duration // zero if the broker's process is not known
+	CompilerCPU  time.Duration // the part of it that a JVM spent compiling
 	GeneratorCPU time.Duration
 
 	// Only a paced load has these, in nanoseconds from the intended send.
@@ -28,6 +29,7 @@ func (s *Sample) Add(other Sample) {
 	s.Bytes += other.Bytes
 	s.Elapsed += other.Elapsed
 	s.BrokerCPU += other.BrokerCPU
+	s.CompilerCPU += other.CompilerCPU
 	s.GeneratorCPU += other.GeneratorCPU
 	if s.Latency == nil {
 		s.Latency, s.SendLag = other.Latency, other.SendLag
@@ -47,6 +49,7 @@ type Window struct {
 // measure times work, which is given the moment that it starts.
 func (w Window) measure(work func(start time.Time) error) (Sample, error) {
 	runtime.GC() // the loads do not allocate, so no collection falls into the window
+	compiledBefore := host.CompilerTime(w.BrokerPID)
 	before, err := w.cpuTimes()
 	if err != nil {
 		return Sample{}, err
@@ -60,6 +63,7 @@ func (w Window) measure(work func(start time.Time) error) (Sample, error) {
 	return Sample{
 		Elapsed:      elapsed,
 		BrokerCPU:    after.broker - before.broker,
+		CompilerCPU:  max(0, host.CompilerTime(w.BrokerPID)-compiledBefore),
 		GeneratorCPU: after.generator - before.generator,
 	}, err
 }
