@@ -37,6 +37,10 @@ func dialProducer(ctx context.Context, topic string, p *partition, batch wire.Ba
 	if err != nil {
 		return nil, err
 	}
+	return newProducer(socket, topic, p, batch, depth), nil
+}
+
+func newProducer(socket socket, topic string, p *partition, batch wire.Batch, depth int) *producer {
 	request := wire.NewProduce(topic, p.index, batch)
 	return &producer{
 		socket:    socket,
@@ -48,7 +52,7 @@ func dialProducer(ctx context.Context, topic string, p *partition, batch wire.Ba
 		parts:     make([]unix.Iovec, 0, 2*depth),
 		// With room for more than can be due, one read always drains the socket.
 		replies: make([]byte, 0, (depth+1)*request.ReplySize()),
-	}, nil
+	}
 }
 
 func (p *producer) inFlight() int64 { return p.queued - p.acknowledged }

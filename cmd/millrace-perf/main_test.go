@@ -1,0 +1,32 @@
+package main
+
+import (
+	"maps"
+	"strings"
+	"testing"
+)
+
+func TestSettingsKeepCommasAndEqualsSigns(t *testing.T) {
+	got, err := parseSettings([]string{"a=1,2", "b=x=y", "c="})
+	if want := map[string]string{"a": "1,2", "b": "x=y", "c": ""}; err != nil || !maps.Equal(got, want) {
+		t.Errorf("got %v, %v", got, err)
+	}
+}
+
+func TestFlagsReachTheOptions(t *testing.T) {
+	for args, want := range map[string]string{
+		"run":                          `"bootstrap" not set`,
+		"run --bootstrap=":             "no broker to load",
+		"run --bootstrap= --max-mib 0": "at least 1 MiB",
+		"compare --set oops":           "not key=value",
+		"compare --set log.dirs=x":     "log.dirs",
+		"compare --workloads small,x":  `no workload "x"`,
+		"compare --backends epoll,x":   `no back end "x"`,
+	} {
+		root := newRootCommand()
+		root.SetArgs(strings.Fields(args))
+		if err := root.ExecuteContext(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("%s: got %v, want an error with %q", args, err, want)
+		}
+	}
+}

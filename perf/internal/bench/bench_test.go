@@ -1,0 +1,177 @@
+package bench
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"io"
+	"os"
+	"os/signal"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+	"time"
+
+	"github.com/magiconair/properties"
+
+	"millrace/internal/brokerproc"
+	"millrace/perf/internal/load"
+	"millrace/perf/internal/mockbroker"
+	"millrace/perf/internal/report"
+)
+
+// TestMain lets the test binary stand in for millrace.
+func TestMain(m *testing.M) {
+	if len(os.Args) < 3 || os.Args[1] != "serve" {
+		idleTime = 0
+		os.Exit(m.Run())
+	}
+	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
+	defer stop()
+	listener, _, _ := strings.Cut(properties.MustLoadFile(os.Args[2], properties.UTF8).MustGetString("listeners"), ",")
+	fmt.Fprintf(os.Stderr, "level=INFO msg=ready listeners=%s backend=epoll\n", listener)
+	if _, err := mockbroker.Listen(strings.TrimPrefix(listener, "PLAINTEXT://"), nil); err != nil {
+		panic(err)
+	}
+	<-ctx.Done()
+}
+
+// watched is a contender that reports each of its starts.
+type watched struct {
+	Millrace
+	started func(*brokerproc.Process)
+}
+
+func (w *watched) Start(ctx context.Context, dir string) (*brokerproc.Process, error) {
+	broker, err := w.Millrace.Start(ctx, dir)
+	if err == nil {
+		w.started(broker)
+	}
+	return broker, err
+}
+
+func mockContender(started func(*brokerproc.Process)) Contender {
+	return &watched{Millrace{Binary: os.Args[0], Backend: "auto"}, started}
+}
+
+func briefPlan(runs int) Plan {
+	return Plan{Workloads: []Workload{bulkProduce(16)}, Runs: runs, Duration: time.Millisecond, MaxBytes: 1 << 20, Progress: io.Discard}
+}
+
+func alive(pid int) bool { return syscall.Kill(pid, 0) == nil }
+
+func wantEmpty(t *testing.T, dir string) {
+	t.Helper()
+	if left, err := os.ReadDir(dir); err != nil || len(left) > 0 {
+		t.Errorf("left behind %v: %v", left, err)
+	}
+}
+
+func TestContendersAlternateAndNeverOverlap(t *testing.T) {
+	var order string
+	var pids []int
+	contender := func(mark string) Contender {
+		return mockContender(func(broker *brokerproc.Process) {
+			if slices.ContainsFunc(pids, alive) {
+				t.Error("an earlier broker still runs")
+			}
+			order, pids = order+mark, append(pids, broker.PID)
+		})
+	}
+	dir := t.TempDir()
+	columns, err := briefPlan(2).TakeTurns(t.Context(), dir, []Contender{contender("a"), contender("b")})
+	if err != nil || order != "abab" {
+		t.Fatalf("started %q: %v", order, err)
+	}
+	wantEmpty(t, dir)
+	for _, column := range columns {
+		counts := map[string]int{}
+		for _, figure := range column.Figures {
+			if figure.Value > 0 {
+				counts[figure.Measure]++
+			}
+		}
+		for _, measure := range []string{"MiB/s", "broker CPU, s/GiB", "idle resident memory, MiB", "exec to first Metadata reply, ms"} {
+			if column.Name != "millrace (epoll)" || counts[measure] != 2 {
+				t.Errorf("%s has %d figures for %s", column.Name, counts[measure], measure)
+			}
+		}
+	}
+}
+
+func TestAnInterruptionLeavesNoBrokerAndNoFiles(t *testing.T) {
+	ctx, cancel := context.WithCancel(t.Context())
+	defer cancel()
+	var pid int
+	dir := t.TempDir()
+	_, err := briefPlan(1).TakeTurns(ctx, dir, []Contender{mockContender(func(broker *brokerproc.Process) {
+		pid = broker.PID
+		cancel()
+	})})
+	if !errors.Is(err, context.Canceled) || alive(pid) {
+		t.Errorf("got %v; broker alive: %v", err, alive(pid))
+	}
+	wantEmpty(t, dir)
+}
+
+func TestWarmUpRoundsStayOutOfTheFigures(t *testing.T) {
+	// Three rounds of gains and five flat ones, then two that meet the byte limit at half of the duration.
+	rates := []int64{100, 200, 400, 400, 390, 405, 400, 400, 1000, 3000}
+	s := session{plan: Plan{Duration: 2 * time.Second, Warmup: time.Hour, Progress: io.Discard}, workload: smallRequests("small", 1)}
+	figures, err := s.warmUpAndMeasure(func(time.Duration) (load.Sample, error) {
+		sample := load.Sample{Batches: rates[0], Elapsed: time.Second}
+		rates = rates[1:]
+		return sample, nil
+	})
+	if err != nil || len(rates) > 0 || figures[0].Value != 2000 || len(figures[0].Caveats) > 0 {
+		t.Errorf("got %+v, %v, with rounds %v not run", figures, err, rates)
+	}
+}
+
+func TestFallingCostAtAFixedRateIsNotFlat(t *testing.T) {
+	var warmth trend
+	for cpu := time.Second; cpu > 100*time.Millisecond; cpu -= 100 * time.Millisecond {
+		if warmth.add(load.Sample{Batches: 1000, Elapsed: time.Second, BrokerCPU: cpu}); warmth.flat() {
+			t.Fatalf("flat at %v", cpu)
+		}
+	}
+}
+
+func TestALevelRateIsNotFlatWhileTheCompilerWorks(t *testing.T) {
+	var warmth trend
+	sample := load.Sample{Batches: 1000, Elapsed: time.Second, BrokerCPU: time.Second, CompilerCPU: time.Second / 3}
+	for round := range 3 * flatRounds {
+		if warmth.add(sample); warmth.flat() {
+			t.Fatalf("flat in round %d", round)
+		}
+	}
+	sample.CompilerCPU = time.Millisecond
+	if warmth.add(sample); !warmth.flat() {
+		t.Error("not flat with the compiler quiet")
+	}
+}
+
+func TestFiguresHaveTheirUnitsAndCaveats(t *testing.T) {
+	s := session{plan: Plan{Duration: time.Second, Progress: io.Discard}, workload: bulkProduce(16)}
+	sample := load.Sample{Batches: 4000, Bytes: 4 << 30, Elapsed: 2 * time.Second, BrokerCPU: time.Second, GeneratorCPU: 1900 * time.Millisecond}
+	bulk, err := s.warmUpAndMeasure(func(time.Duration) (load.Sample, error) { return sample, nil })
+	if err != nil {
+		t.Fatal(err)
+	}
+	values := func(figures []report.Figure) (all []float64) {
+		for _, figure := range figures {
+			all = append(all, figure.Value)
+		}
+		return all
+	}
+	if got := values(bulk); !slices.Equal(got, []float64{2048, 0.25, 50, 95}) {
+		t.Errorf("bytes: got %v", got)
+	}
+	if got := values(requestFigures(sample)); !slices.Equal(got, []float64{2000, 250, 50, 95}) {
+		t.Errorf("requests: got %v", got)
+	}
+	if !slices.Equal(bulk[0].Caveats, []string{generatorBound, stillWarming}) {
+		t.Errorf("caveats: got %q", bulk[0].Caveats)
+	}
+}

@@ -1,0 +1,118 @@
+package mockbroker
+
+import (
+	"encoding/binary"
+	"hash/crc32"
+	"net"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+var maxVersions = map[kmsg.Key]int16{
+	kmsg.ApiVersions: 3, kmsg.Metadata: 8, kmsg.CreateTopics: 4, kmsg.DeleteTopics: 3,
+	kmsg.Produce: 7, kmsg.Fetch: 11, kmsg.ListOffsets: 5,
+}
+
+// log holds batches that all have the same number of records.
+type log struct {
+	batches [][]byte
+	end     int64
+}
+
+func (b *Broker) handle(request kmsg.Request) Reply {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	response := request.ResponseKind()
+	switch request := request.(type) {
+	case *kmsg.ApiVersionsRequest:
+		versions := response.(*kmsg.ApiVersionsResponse)
+		for key, version := range maxVersions {
+			versions.ApiKeys = append(versions.ApiKeys, kmsg.ApiVersionsResponseApiKey{ApiKey: key.Int16(), MaxVersion: version})
+		}
+	case *kmsg.MetadataRequest:
+		b.metadata(request, response.(*kmsg.MetadataResponse))
+	case *kmsg.CreateTopicsRequest:
+		topic := request.Topics[0]
+		b.topics[topic.Topic] = make([]log, topic.NumPartitions)
+		response.(*kmsg.CreateTopicsResponse).Topics = []kmsg.CreateTopicsResponseTopic{{Topic: topic.Topic}}
+	case *kmsg.DeleteTopicsRequest:
+		delete(b.topics, request.TopicNames[0])
+		response.(*kmsg.DeleteTopicsResponse).Topics = []kmsg.DeleteTopicsResponseTopic{{Topic: &request.TopicNames[0]}}
+	case *kmsg.ProduceRequest:
+		response.(*kmsg.ProduceResponse).Topics = []kmsg.ProduceResponseTopic{b.produce(request.Topics[0])}
+	case *kmsg.FetchRequest:
+		response.(*kmsg.FetchResponse).Topics = []kmsg.FetchResponseTopic{b.fetch(request.Topics[0], request.MaxWaitMillis)}
+	case *kmsg.ListOffsetsRequest:
+		topic, partition := request.Topics[0].Topic, request.Topics[0].Partitions[0].Partition
+		response.(*kmsg.ListOffsetsResponse).Topics = []kmsg.ListOffsetsResponseTopic{{
+			Topic:      topic,
+			Partitions: []kmsg.ListOffsetsResponseTopicPartition{{Partition: partition, Offset: b.log(topic, partition).end}},
+		}}
+	}
+	b.replies[request.Key()]++
+	return Reply{Body: response, Number: b.replies[request.Key()]}
+}
+
+// log returns an empty one for a deleted topic, whose clients have gone.
+func (b *Broker) log(topic string, partition int32) *log {
+	if logs, exists := b.topics[topic]; exists {
+		return &logs[partition]
+	}
+	return new(log)
+}
+
+func (b *Broker) metadata(request *kmsg.MetadataRequest, response *kmsg.MetadataResponse) {
+	addr := b.listener.Addr().(*net.TCPAddr)
+	response.Brokers = []kmsg.MetadataResponseBroker{{NodeID: 1, Host: addr.IP.String(), Port: int32(addr.Port)}}
+	response.ControllerID = 1
+	for _, wanted := range request.Topics {
+		topic := kmsg.MetadataResponseTopic{Topic: wanted.Topic}
+		for i := range b.topics[*wanted.Topic] {
+			topic.Partitions = append(topic.Partitions, kmsg.MetadataResponseTopicPartition{Partition: int32(i), Leader: 1})
+		}
+		response.Topics = append(response.Topics, topic)
+	}
+}
+
+func (b *Broker) produce(topic kmsg.ProduceRequestTopic) kmsg.ProduceResponseTopic {
+	encoded := topic.Partitions[0].Records
+	log := b.log(topic.Topic, topic.Partitions[0].Partition)
+	result := kmsg.ProduceResponseTopicPartition{Partition: topic.Partitions[0].Partition, BaseOffset: log.end}
+	var batch kmsg.RecordBatch
+	if batch.ReadFrom(encoded) != nil || uint32(batch.CRC) != crc32.Checksum(encoded[21:], crc32.MakeTable(crc32.Castagnoli)) {
+		result.ErrorCode = kerr.CorruptMessage.Code
+	} else {
+		binary.BigEndian.PutUint64(encoded, uint64(log.end))
+		log.batches = append(log.batches, encoded)
+		log.end += int64(batch.NumRecords)
+		close(b.appended)
+		b.appended = make(chan struct{})
+	}
+	return kmsg.ProduceResponseTopic{Topic: topic.Topic, Partitions: []kmsg.ProduceResponseTopicPartition{result}}
+}
+
+// fetch cuts the last batch short at the byte limit, as Kafka does.
+func (b *Broker) fetch(topic kmsg.FetchRequestTopic, maxWaitMillis int32) kmsg.FetchResponseTopic {
+	wanted := topic.Partitions[0]
+	log := b.log(topic.Topic, wanted.Partition)
+	if appended := b.appended; wanted.FetchOffset >= log.end {
+		b.mu.Unlock()
+		select {
+		case <-appended:
+		case <-time.After(time.Duration(maxWaitMillis) * time.Millisecond):
+		}
+		b.mu.Lock()
+	}
+	records := []byte{}
+	if wanted.FetchOffset < log.end {
+		for _, batch := range log.batches[wanted.FetchOffset*int64(len(log.batches))/log.end:] {
+			records = append(records, batch[:min(len(batch), int(wanted.PartitionMaxBytes)-len(records))]...)
+		}
+	}
+	return kmsg.FetchResponseTopic{
+		Topic:      topic.Topic,
+		Partitions: []kmsg.FetchResponseTopicPartition{{Partition: wanted.Partition, HighWatermark: log.end, RecordBatches: records}},
+	}
+}

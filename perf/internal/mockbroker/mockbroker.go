@@ -1,0 +1,137 @@
+// Package mockbroker is an in-memory broker for testing the generator. It decodes with kmsg, so it shares no
+// mistakes with the generator's own codecs, and it can be made to answer wrongly.
+package mockbroker
+
+import (
+	"encoding/binary"
+	"io"
+	"net"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Reply is about to be sent. A Tamper function may change it.
+type Reply struct {
+	CorrelationID int32
+	Body          kmsg.Response
+	Number        int  // among the replies to this API, from 1
+	Hang          bool // send nothing
+	Close         bool // close the connection instead
+	Dribble       bool // send a few bytes at a time
+}
+
+// Tamper sees every reply, on the goroutine of its connection.
+type Tamper func(*Reply)
+
+// Broker is a running mock.
+type Broker struct {
+	listener net.Listener
+	tamper   Tamper
+
+	mu       sync.Mutex
+	topics   map[string][]log
+	replies  map[int16]int
+	appended chan struct{} // closed and replaced at each append
+}
+
+// Listen serves addr until Close. tamper may be nil.
+func Listen(addr string, tamper Tamper) (*Broker, error) {
+	listener, err := net.Listen("tcp", addr)
+	if err != nil {
+		return nil, err
+	}
+	b := &Broker{
+		listener: listener,
+		tamper:   tamper,
+		topics:   map[string][]log{},
+		replies:  map[int16]int{},
+		appended: make(chan struct{}),
+	}
+	go func() {
+		for {
+			conn, err := listener.Accept()
+			if err != nil {
+				return
+			}
+			go b.serve(conn)
+		}
+	}()
+	return b, nil
+}
+
+// Addr returns the address that it listens on.
+func (b *Broker) Addr() string { return b.listener.Addr().String() }
+
+// Close stops accepting. Connections end when their clients close them.
+func (b *Broker) Close() { _ = b.listener.Close() }
+
+// Topics returns how many exist.
+func (b *Broker) Topics() int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return len(b.topics)
+}
+
+// Replies returns how many requests of an API it has handled.
+func (b *Broker) Replies(key kmsg.Key) int {
+	b.mu.Lock()
+	defer b.mu.Unlock()
+	return b.replies[key.Int16()]
+}
+
+func (b *Broker) serve(conn net.Conn) {
+	defer conn.Close() //nolint:errcheck // the client sees any failure
+	for {
+		request, correlationID, err := readRequest(conn)
+		if err != nil {
+			return
+		}
+		reply := b.handle(request)
+		reply.CorrelationID = correlationID
+		if b.tamper != nil {
+			b.tamper(&reply)
+		}
+		if reply.Close || !reply.Hang && reply.write(conn) != nil {
+			return
+		}
+	}
+}
+
+func readRequest(conn net.Conn) (kmsg.Request, int32, error) {
+	var header struct {
+		Length        int32
+		Key, Version  int16
+		CorrelationID int32
+		ClientIDSize  int16
+	}
+	if err := binary.Read(conn, binary.BigEndian, &header); err != nil {
+		return nil, 0, err
+	}
+	rest := make([]byte, int(header.Length)+4-binary.Size(header))
+	if _, err := io.ReadFull(conn, rest); err != nil {
+		return nil, 0, err
+	}
+	request := kmsg.RequestForKey(header.Key)
+	request.SetVersion(header.Version)
+	body := rest[max(0, header.ClientIDSize):]
+	if request.IsFlexible() {
+		body = body[1:] // no tagged fields
+	}
+	return request, header.CorrelationID, request.ReadFrom(body)
+}
+
+// write needs no flexible header: only ApiVersions is served in a flexible version, and it never has one.
+func (r Reply) write(conn net.Conn) error {
+	frame := r.Body.AppendTo(make([]byte, 8))
+	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
+	binary.BigEndian.PutUint32(frame[4:], uint32(r.CorrelationID))
+	for r.Dribble && len(frame) > 3 {
+		if _, err := conn.Write(frame[:3]); err != nil {
+			return err
+		}
+		frame = frame[3:]
+	}
+	_, err := conn.Write(frame)
+	return err
+}

@@ -1,0 +1,118 @@
+package perf
+
+import (
+	"context"
+	"errors"
+	"io"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/perf/internal/mockbroker"
+)
+
+func briefOptions(addr string) RunOptions {
+	options := DefaultOptions()
+	options.Duration, options.Warmup, options.MaxBytes = 20*time.Millisecond, 0, 4<<20
+	return RunOptions{Options: options, Bootstrap: addr, BrokerPID: os.Getpid()}
+}
+
+func startMock(t *testing.T, tamper mockbroker.Tamper) *mockbroker.Broker {
+	t.Helper()
+	broker, err := mockbroker.Listen("127.0.0.1:0", tamper)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(broker.Close)
+	return broker
+}
+
+// runEachWorkload wants a table with a headline and a CPU figure from each.
+func runEachWorkload(t *testing.T, addr string) {
+	t.Helper()
+	headline := regexp.MustCompile(`\| (requests/s|MiB/s|p99, µs) \| [\d.,]*[1-9]`)
+	for _, name := range DefaultOptions().Workloads {
+		t.Run(name, func(t *testing.T) {
+			options := briefOptions(addr)
+			options.Workloads = []string{name}
+			var table strings.Builder
+			err := Run(t.Context(), &table, options)
+			if err != nil || len(headline.FindAllString(table.String(), -1)) != 1 || !strings.Contains(table.String(), "broker CPU") {
+				t.Errorf("got %v and\n%s", err, table.String())
+			}
+		})
+	}
+}
+
+func TestRunReportsEachWorkloadAndDeletesItsTopics(t *testing.T) {
+	broker := startMock(t, nil)
+	runEachWorkload(t, broker.Addr())
+	if broker.Topics() > 0 {
+		t.Errorf("%d topics are left", broker.Topics())
+	}
+}
+
+func TestAWrongReplyGivesAnErrorAndNoTable(t *testing.T) {
+	broker := startMock(t, func(reply *mockbroker.Reply) {
+		if reply.Body.Key() == kmsg.Fetch.Int16() {
+			reply.CorrelationID++
+		}
+	})
+	var table strings.Builder
+	err := Run(t.Context(), &table, briefOptions(broker.Addr()))
+	if err == nil || !strings.Contains(err.Error(), "workload fetch") || table.Len() > 0 || broker.Topics() > 0 {
+		t.Errorf("got %v, %d topics left, and\n%s", err, broker.Topics(), table.String())
+	}
+}
+
+func TestAnInterruptedRunDeletesItsTopic(t *testing.T) {
+	for _, key := range []kmsg.Key{kmsg.CreateTopics, kmsg.Produce} {
+		ctx, cancel := context.WithCancel(t.Context())
+		broker := startMock(t, func(reply *mockbroker.Reply) {
+			if reply.Body.Key() == key.Int16() {
+				cancel()
+			}
+		})
+		if err := Run(ctx, io.Discard, briefOptions(broker.Addr())); !errors.Is(err, context.Canceled) || broker.Topics() > 0 {
+			t.Errorf("during %s: got %v with %d topics left", key.Name(), err, broker.Topics())
+		}
+	}
+}
+
+func TestCompareRefusesBadOptionsBeforeItStarts(t *testing.T) {
+	missing := filepath.Join(t.TempDir(), "missing")
+	for want, spoil := range map[string]func(*CompareOptions){
+		`no workload "tiny"`:     func(o *CompareOptions) { o.Workloads = []string{"tiny"} },
+		"number of runs":         func(o *CompareOptions) { o.Runs = 0 },
+		"duration":               func(o *CompareOptions) { o.Duration = 0 },
+		"warm-up":                func(o *CompareOptions) { o.Warmup = -1 },
+		"at least 1 MiB":         func(o *CompareOptions) { o.MaxBytes = 1 },
+		"rate":                   func(o *CompareOptions) { o.Rate = 0 },
+		"CPU -1":                 func(o *CompareOptions) { o.GeneratorCPUs = []int{-1} },
+		"CPU 99999":              func(o *CompareOptions) { o.BrokerCPUs = []int{99999} },
+		`no back end "kqueue"`:   func(o *CompareOptions) { o.Backends = []string{"kqueue"} },
+		"listeners is chosen":    func(o *CompareOptions) { o.Settings = map[string]string{"listeners": "x"} },
+		"name a millrace binary": func(o *CompareOptions) { o.Millrace = missing },
+		"make a folder":          func(o *CompareOptions) { o.Dir = missing },
+	} {
+		options := CompareOptions{Options: DefaultOptions(), KafkaHome: missing}
+		spoil(&options)
+		if err := Compare(t.Context(), io.Discard, options); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want an error with %q", err, want)
+		}
+	}
+}
+
+func TestDefaultCPUsAvoidThoseChosen(t *testing.T) {
+	if got := firstOutside([]int{0, 1, 2}, []int{0, 1}); got != 2 {
+		t.Errorf("got CPU %d, want the free one", got)
+	}
+	if got := firstOutside([]int{3}, []int{3}); got != 3 {
+		t.Errorf("got CPU %d, want the only one", got)
+	}
+}
