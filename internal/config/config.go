@@ -123,6 +123,9 @@ func (l *loader) parseSetting(s setting) (value, error) {
 		if l.needsProvider(given) {
 			return value{}, given.refuse("config.providers is not supported; write the value itself")
 		}
+		if err := given.checkSpelling(); err != nil {
+			return value{}, err
+		}
 		v, err := s.kind.parse(given.text)
 		if err != nil {
 			return value{}, given.refuse("%v", err)

@@ -111,20 +111,8 @@ func (k choice) String() string {
 // freeText is text of the form that it describes. Whoever uses the value checks that form.
 type freeText string
 
-// parse refuses habits from other formats, which would otherwise end up in a folder's or a rack's name.
-func (k freeText) parse(text string) (value, error) {
-	switch {
-	case strings.IndexAny(text, "\"'“‘") == 0:
-		return value{}, fmt.Errorf("%s starts with a quotation mark, which would be part of the value; remove the marks", quote(text))
-	case strings.Contains(text, " #") || strings.Contains(text, "\t#"):
-		return value{}, fmt.Errorf("%s ends in a comment, which would be part of the value; give the comment its own line", quote(text))
-	case strings.ContainsFunc(text, func(r rune) bool { return r < ' ' }):
-		return value{}, fmt.Errorf(`%s holds a control character; remove it, or write \\ for a backslash`, quote(text))
-	}
-	return value{text: text}, nil
-}
-
-func (k freeText) String() string { return string(k) }
+func (k freeText) parse(text string) (value, error) { return value{text: text}, nil }
+func (k freeText) String() string                   { return string(k) }
 
 // quote keeps foreign text short and on one line.
 func quote(text string) string { return fmt.Sprintf("%.100q", text) }

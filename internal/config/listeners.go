@@ -75,6 +75,8 @@ func (l *loader) checkClientEndpoints(bound []endpoint) error {
 	}
 	for i, e := range bound {
 		switch protocol, mapped := protocols[e.name]; {
+		case e.name == "CONTROLLER":
+			return listeners.refuse("CONTROLLER would be opened to clients; add it to controller.listener.names, or rename it")
 		case !mapped:
 			return listeners.refuse("%s has no protocol; add %[1]s:PLAINTEXT to listener.security.protocol.map, "+
 				"or name it in controller.listener.names", e.name)

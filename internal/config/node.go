@@ -17,6 +17,11 @@ const (
 )
 
 func (l *loader) resolveNode() error {
+	if other, ok := l.given["broker.id"]; ok {
+		if id, _ := strconv.Atoi(other.text); id != int(l.broker.NodeID) {
+			return other.refuse("differs from node.id; remove one of them")
+		}
+	}
 	roles := l.value("process.roles")
 	if names := slices.Sorted(slices.Values(splitList(strings.ToLower(roles.text)))); !slices.Equal(names, []string{"broker", "controller"}) {
 		return roles.from.refuse("%s is not supported, as a node runs alone; write broker,controller", quote(roles.text))

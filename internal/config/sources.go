@@ -45,6 +45,9 @@ func (l *loader) gather(sources Sources) error {
 		if err != nil {
 			return err
 		}
+		if len(assignments) == 0 {
+			l.notify(slog.LevelWarn, "%s holds no settings", sources.File)
+		}
 		for _, a := range assignments {
 			if earlier, ok := l.given[a.name]; ok && earlier.text != a.text && isKnown(a.name) {
 				l.notify(slog.LevelWarn, "%s: %s is set again and replaces the value at %s", a.origin, a.name, earlier.origin)
@@ -62,6 +65,19 @@ func (l *loader) gather(sources Sources) error {
 	for _, name := range slices.Sorted(maps.Keys(sources.Overrides)) {
 		a := newAssignment(name, sources.Overrides[name], "override")
 		l.given[a.name] = a
+	}
+	return nil
+}
+
+// checkSpelling refuses habits from other formats, which would otherwise end up in a folder's or a rack's name.
+func (a assignment) checkSpelling() error {
+	switch {
+	case strings.IndexAny(a.text, "\"'“‘") == 0:
+		return a.refuse("the quotation marks would be part of the value; remove them")
+	case strings.Contains(a.text, " #") || strings.Contains(a.text, "\t#"):
+		return a.refuse("the comment would be part of the value; give it its own line")
+	case strings.ContainsFunc(a.text, func(r rune) bool { return r < ' ' }):
+		return a.refuse(`%s holds a control character; remove it, or write \\ for a backslash`, quote(a.text))
 	}
 	return nil
 }

@@ -1,0 +1,79 @@
+package config
+
+import (
+	"encoding/binary"
+	"reflect"
+	"strings"
+	"testing"
+	"unicode/utf16"
+)
+
+const cleanFile = `# A comment does not go on \
+node.id=3
+log.dirs=/données/${literal}
+delete.topic.enable=false
+listeners=A://h:1,\
+  B://h:2
+` + twoPlaintextNames + "\n"
+
+func inUTF16(text string, order binary.AppendByteOrder) string {
+	var encoded []byte
+	for _, unit := range utf16.Encode([]rune(text)) {
+		encoded = order.AppendUint16(encoded, unit)
+	}
+	return string(encoded)
+}
+
+func fileVariants() map[string]string {
+	replace := func(pairs ...string) string { return strings.NewReplacer(pairs...).Replace(cleanFile) }
+	return map[string]string{
+		"CRLF":                replace("\n", "\r\n"),
+		"CR":                  replace("\n", "\r"),
+		"no final newline":    strings.TrimSpace(cleanFile),
+		"UTF-8 BOM":           "\ufeff" + cleanFile,
+		"UTF-16LE":            inUTF16("\ufeff"+replace("\n", "\r\n"), binary.LittleEndian),
+		"UTF-16BE":            inUTF16("\ufeff"+cleanFile, binary.BigEndian),
+		"UTF-16 without BOM":  inUTF16(cleanFile, binary.LittleEndian),
+		"ISO 8859-1":          replace("é", "\xe9"),
+		"escaped":             replace("é", `\u00e9`),
+		"stray spaces":        replace("=", " \t= ", "\n", " \t\n  "),
+		"no-break spaces":     replace("=", "\u00a0=\u00a0", "\n", "\u200b\n"),
+		"no-break and spaces": replace("=", "\u00a0 =\u00a0"),
+		"colons":              replace("=", ": "),
+		"upper-case value":    replace("false", "FALSE"),
+	}
+}
+
+func TestVariantsReadLikeTheCleanFile(t *testing.T) {
+	want, _ := loadText(t, cleanFile)
+	if want.NodeID != 3 || want.LogDir != "/données/${literal}" || want.DeleteTopicEnable || len(want.Listeners) != 2 {
+		t.Fatalf("the clean file gave %+v", exported(want))
+	}
+	for name, content := range fileVariants() {
+		t.Run(name, func(t *testing.T) {
+			if got, notices := loadText(t, content); !reflect.DeepEqual(exported(got), exported(want)) || len(notices) > 0 {
+				t.Errorf("got %+v with notices %v", exported(got), notices)
+			}
+		})
+	}
+}
+
+func FuzzLoad(f *testing.F) {
+	for _, content := range fileVariants() {
+		f.Add([]byte(content))
+	}
+	f.Add([]byte("engine.cpus=0,2-3\ncontroller.quorum.voters=1@h:1\nlog.roll.hours=9\nadvertised.listeners=PLAINTEXT://[::1]:1"))
+	f.Fuzz(func(t *testing.T, content []byte) {
+		b, notices, err := Load(Sources{File: writeFile(t, string(content))})
+		if err != nil {
+			notices = []Notice{{Message: err.Error()}}
+		} else if topic, err := b.Topic(nil); err != nil || topic.SegmentMs < 1 || b.LogDir == "" || b.Listeners[0].AdvertisedHost == "" {
+			t.Errorf("accepted %+v, with topic defaults %+v, %v", exported(b), topic, err)
+		}
+		for _, notice := range notices {
+			if strings.ContainsAny(notice.Message, "\r\n") {
+				t.Errorf("%q is not one line", notice.Message)
+			}
+		}
+	})
+}

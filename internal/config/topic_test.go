@@ -1,0 +1,86 @@
+package config
+
+import (
+	"math"
+	"slices"
+	"strings"
+	"testing"
+
+	"millrace/internal/errcode"
+)
+
+func TestTopicDefaults(t *testing.T) {
+	b, _ := mustLoad(t, Sources{})
+	want := Topic{
+		SegmentBytes: 1 << 30, SegmentIndexBytes: 10 << 20, IndexIntervalBytes: 4096, MaxMessageBytes: 1048588,
+		SegmentMs: 7 * 24 * hourMs, FlushMessages: math.MaxInt64, FlushMs: math.MaxInt64,
+		TimestampBeforeMaxMs: math.MaxInt64, TimestampAfterMaxMs: hourMs, MinInsyncReplicas: 1,
+	}
+	if got, err := b.Topic(nil); got != want || err != nil {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestOverridesBeatBrokerSettings(t *testing.T) {
+	b, _ := loadText(t, "log.roll.hours=2\nlog.flush.scheduler.interval.ms=3\nmessage.max.bytes=4\nlog.segment.bytes=5000000")
+	got, err := b.Topic(map[string]string{
+		"segment.bytes": "2000000", "segment.index.bytes": "80", "index.interval.bytes": "0", "flush.messages": " 1",
+		"message.timestamp.type": "LogAppendTime", "message.timestamp.before.max.ms": "6", "message.timestamp.after.max.ms": "7",
+		"min.insync.replicas": "2", "retention.ms": "-1", "cleanup.policy": "delete", "compression.type": "producer",
+	})
+	want := Topic{
+		SegmentBytes: 2000000, SegmentIndexBytes: 80, MaxMessageBytes: 4, SegmentMs: 2 * hourMs, FlushMessages: 1, FlushMs: 3,
+		TimestampBeforeMaxMs: 6, TimestampAfterMaxMs: 7, LogAppendTime: true, MinInsyncReplicas: 2,
+	}
+	if got != want || err != nil {
+		t.Errorf("got %+v, %v", got, err)
+	}
+}
+
+func TestRefusedOverrides(t *testing.T) {
+	b, _ := mustLoad(t, Sources{})
+	for _, c := range []struct{ name, text, want string }{
+		{"segment.bytes", "1024", "from 1048576"},
+		{"flush.ms", "soon", `flush.ms: "soon"`},
+		{"flush.ms", strings.Repeat("0", 40000), "longer than"},
+		{"retention.ms", "1000", "records are kept"},
+		{"cleanup.policy", "compact,delete", "not compacted"},
+		{"compression.type", "zstd", "write producer"},
+		{"delete.retention.ms", "1", "not compacted"},
+		{"segment.byte", "1", "did you mean segment.bytes?"},
+		{"message.max.bytes", "1", "called max.message.bytes"},
+		{"", "1", "not a topic setting"},
+	} {
+		_, err := b.Topic(map[string]string{c.name: c.text})
+		if errcode.Of(err) != errcode.InvalidConfig || !strings.Contains(err.Error(), c.want) {
+			t.Errorf("%s: got %v, want InvalidConfig with %q", c.name, err, c.want)
+		}
+	}
+}
+
+func TestDescribeTopic(t *testing.T) {
+	b, _ := loadText(t, "log.roll.hours=1\nlog.retention.ms=5")
+	overrides := map[string]string{"flush.messages": "+1", "cleanup.policy": "delete"}
+	entries := b.DescribeTopic(overrides)
+	for _, want := range []Entry{
+		{"flush.messages", "1", SourceTopic},
+		{"cleanup.policy", "delete", SourceTopic},
+		{"segment.ms", "3600000", SourceBroker},
+		{"segment.bytes", "1073741824", SourceDefault},
+		{"retention.ms", "-1", SourceDefault},
+	} {
+		if !slices.Contains(entries, want) {
+			t.Errorf("%v is not in %v", want, entries)
+		}
+	}
+
+	// Tools copy a topic by sending its description back as overrides.
+	described := map[string]string{}
+	for _, entry := range entries {
+		described[entry.Name] = entry.Value
+	}
+	original, _ := b.Topic(overrides)
+	if copied, err := b.Topic(described); copied != original || err != nil {
+		t.Errorf("the description gives %+v, %v; want %+v", copied, err, original)
+	}
+}
