@@ -1,0 +1,244 @@
+package controller
+
+import (
+	"bytes"
+	"context"
+	"encoding/binary"
+	"fmt"
+	"hash/crc32"
+	"log/slog"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"sync"
+	"testing"
+
+	"millrace/internal/errcode"
+	"millrace/internal/metadata"
+)
+
+func testOptions(dir string) Options {
+	return Options{Dir: dir, NodeID: 1, DefaultPartitions: 3, DefaultReplicationFactor: 1}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
+		t.Fatal(err)
+	}
+}
+
+// tryStart does what a broker does at its start.
+func tryStart(t *testing.T, options Options) (*Controller, error) {
+	c, err := Open(options)
+	if err != nil {
+		return nil, err
+	}
+	t.Cleanup(func() { must(t, c.Close()) })
+	return c, c.Register(t.Context(), metadata.Broker{ID: options.NodeID})
+}
+
+func start(t *testing.T, options Options) *Controller {
+	t.Helper()
+	c, err := tryStart(t, options)
+	must(t, err)
+	return c
+}
+
+func spec(name string) TopicSpec { return TopicSpec{Name: name, Partitions: -1, ReplicationFactor: -1} }
+
+func create(t *testing.T, c *Controller, name string) *metadata.Topic {
+	t.Helper()
+	result := c.CreateTopics(t.Context(), []TopicSpec{spec(name)}, false)[0]
+	must(t, result.Err)
+	return result.Topic
+}
+
+// createMany makes one log entry for each topic, concurrently so that they share syncs.
+func createMany(t *testing.T, c *Controller, prefix string, count int) {
+	var group sync.WaitGroup
+	for i := range count {
+		group.Go(func() {
+			name := fmt.Sprint(prefix, i)
+			if err := c.CreateTopics(t.Context(), []TopicSpec{spec(name)}, false)[0].Err; err != nil || c.Image().Topic(name) == nil {
+				t.Errorf("%s is not in the image: %v", name, err)
+			}
+		})
+	}
+	group.Wait()
+}
+
+// crashCopy returns the files as a kill at this moment would leave them.
+func crashCopy(t *testing.T, c *Controller) string {
+	dir := t.TempDir()
+	must(t, os.CopyFS(dir, os.DirFS(c.options.Dir)))
+	return dir
+}
+
+func snapshotFiles(t *testing.T, dir string) []string {
+	files, err := filepath.Glob(filepath.Join(dir, folderName, "snapshots", "*", "state.bin"))
+	must(t, err)
+	return files
+}
+
+func TestStateSurvivesACrash(t *testing.T) {
+	first := start(t, testOptions(t.TempDir()))
+	kept, deleted := create(t, first, "kept"), create(t, first, "deleted")
+	must(t, first.DeleteTopics(t.Context(), []metadata.TopicID{deleted.ID})[0])
+
+	image := start(t, testOptions(crashCopy(t, first))).Image()
+	if got := image.Topics(); len(got) != 1 || got[0].ID != kept.ID || !image.WasDeleted(deleted.ID) {
+		t.Fatalf("topics are %v", got)
+	}
+	if before, after := kept.Partitions[2].LeaderEpoch, image.Topic("kept").Partitions[2].LeaderEpoch; before != 0 || after != 1 {
+		t.Errorf("the leader epoch went from %d to %d", before, after)
+	}
+	if image.Broker(1).Epoch <= first.Image().Broker(1).Epoch {
+		t.Error("the broker epoch did not rise")
+	}
+}
+
+func TestProducerIDsNeverRepeat(t *testing.T) {
+	const takers, each = 4, 300
+	dir := t.TempDir()
+	var seen sync.Map
+	for range 3 {
+		c := start(t, testOptions(dir))
+		var group sync.WaitGroup
+		for range takers {
+			group.Go(func() {
+				for range each {
+					id, err := c.NextProducerID(t.Context())
+					if _, repeated := seen.LoadOrStore(id, true); err != nil || repeated || id < 0 {
+						t.Errorf("got id %d, %v", id, err)
+					}
+				}
+			})
+		}
+		group.Wait()
+		dir = crashCopy(t, c)
+	}
+}
+
+func TestSnapshotsReplaceTheLog(t *testing.T) {
+	const rounds = trailingEntries/entriesPerSnapshot + 1
+	var log bytes.Buffer
+	options := testOptions(t.TempDir())
+	options.Logger = slog.New(slog.NewTextHandler(&log, nil))
+	for round := range rounds {
+		c := start(t, options)
+		createMany(t, c, fmt.Sprint("t", round, "-"), entriesPerSnapshot)
+		must(t, c.Close())
+	}
+	if log.Len() > 0 {
+		t.Errorf("healthy runs logged:\n%s", &log)
+	}
+	files := snapshotFiles(t, options.Dir)
+	if len(files) != retainedSnapshots {
+		t.Fatalf("snapshots are %v", files)
+	}
+	c := start(t, options)
+	if first, err := c.quorum.log.FirstIndex(); first <= 1 || err != nil {
+		t.Errorf("the log starts at %d, %v", first, err)
+	}
+	if got := len(c.Image().Topics()); got != rounds*entriesPerSnapshot {
+		t.Errorf("%d topics were restored", got)
+	}
+
+	for i := range retainedSnapshots {
+		options.Dir = crashCopy(t, c)
+		must(t, os.Truncate(snapshotFiles(t, options.Dir)[i], 10))
+		if got := len(start(t, options).Image().Topics()); got != rounds*entriesPerSnapshot {
+			t.Errorf("with snapshot %d damaged, %d topics were restored", i, got)
+		}
+	}
+	if !strings.Contains(log.String(), "level=ERROR") {
+		t.Error("the damaged snapshot was not logged")
+	}
+	for _, lost := range []string{"snapshots", logFile} {
+		dir := crashCopy(t, c)
+		must(t, os.RemoveAll(filepath.Join(dir, folderName, lost)))
+		if _, err := tryStart(t, testOptions(dir)); err == nil || !strings.Contains(err.Error(), "missing") {
+			t.Errorf("without %s: got %v", lost, err)
+		}
+	}
+}
+
+func TestUnreadableEntryStopsTheStart(t *testing.T) {
+	newer := []byte{2, 1}
+	newer = binary.BigEndian.AppendUint32(newer, crc32.Checksum(newer, crc32.MakeTable(crc32.Castagnoli)))
+	for want, entry := range map[string][]byte{"run a newer millrace": newer, "wrong checksum": []byte("damaged")} {
+		c := start(t, testOptions(t.TempDir()))
+		must(t, c.quorum.raft.Apply(entry, 0).Error())
+		must(t, c.Close())
+		if _, err := tryStart(t, c.options); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+}
+
+func TestDamagedLogStopsTheStart(t *testing.T) {
+	c := start(t, testOptions(t.TempDir()))
+	intact, err := os.ReadFile(filepath.Join(c.folder(), logFile))
+	must(t, err)
+	headers := intact[:2*os.Getpagesize()]
+	for name, content := range map[string][]byte{
+		"empty":        nil,
+		"zeroed":       make([]byte, len(intact)),
+		"cut short":    headers,
+		"zeroed pages": slices.Concat(headers, make([]byte, len(intact)-len(headers))),
+	} {
+		dir := crashCopy(t, c)
+		must(t, os.WriteFile(filepath.Join(dir, folderName, logFile), content, 0o600))
+		if _, err := tryStart(t, testOptions(dir)); err == nil || !strings.Contains(err.Error(), logFile) {
+			t.Errorf("%s: got %v", name, err)
+		}
+	}
+}
+
+func TestInterruptedBootstrapStartsOver(t *testing.T) {
+	dir := t.TempDir()
+	must(t, os.Mkdir(filepath.Join(dir, folderName), 0o755))
+	must(t, os.WriteFile(filepath.Join(dir, folderName, logFile+".tmp"), []byte("torn"), 0o600))
+	if start(t, testOptions(dir)).Image().Broker(1) == nil {
+		t.Error("the broker is not registered")
+	}
+}
+
+func TestAnotherNodesLogIsRefused(t *testing.T) {
+	options := testOptions(crashCopy(t, start(t, testOptions(t.TempDir()))))
+	options.NodeID = 2
+	if _, err := tryStart(t, options); err == nil || !strings.Contains(err.Error(), "not node 2 alone") {
+		t.Errorf("got %v", err)
+	}
+}
+
+func TestEndedContextChangesNothing(t *testing.T) {
+	c := start(t, testOptions(t.TempDir()))
+	ctx, cancel := context.WithCancel(t.Context())
+	cancel()
+	if err := c.CreateTopics(ctx, []TopicSpec{spec("late")}, false)[0].Err; errcode.Of(err) != errcode.RequestTimedOut {
+		t.Errorf("got %v", err)
+	}
+	create(t, c, "late")
+}
+
+func TestCloseAnswersEveryCaller(t *testing.T) {
+	c := start(t, testOptions(t.TempDir()))
+	errs := make([]error, 50)
+	var group sync.WaitGroup
+	for i := range errs {
+		group.Go(func() { errs[i] = c.CreateTopics(t.Context(), []TopicSpec{spec(fmt.Sprint(i))}, false)[0].Err })
+		if i == len(errs)/2 {
+			must(t, c.Close())
+		}
+	}
+	group.Wait()
+	image := start(t, c.options).Image()
+	for i, err := range errs {
+		if exists := image.Topic(fmt.Sprint(i)) != nil; exists != (err == nil) || !exists && errcode.Of(err) != errcode.NotController {
+			t.Errorf("topic %d: exists is %v after %v", i, exists, err)
+		}
+	}
+}
