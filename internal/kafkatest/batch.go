@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"math/rand/v2"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -17,9 +18,9 @@ const (
 	DeleteHorizonBit int16 = 1 << 6
 )
 
-// Timestamp is the time that Values gives to records, in milliseconds. It is fixed so that batches are
-// reproducible, and lies in the past, which brokers accept by default.
-const Timestamp int64 = 1_700_000_000_000
+// Timestamp is the time that Values gives to records, in milliseconds. It stays the same for the whole
+// process. It is recent, because brokers expire records and producers by the times in their batches.
+var Timestamp = time.Now().Add(-time.Hour).Truncate(time.Hour).UnixMilli()
 
 // BatchHeaderBytes is the size of a batch before its records.
 const BatchHeaderBytes = 61
