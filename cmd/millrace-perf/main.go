@@ -8,6 +8,7 @@ import (
 	"os/signal"
 	"strings"
 	"syscall"
+	"time"
 
 	"github.com/spf13/cobra"
 
@@ -16,12 +17,13 @@ import (
 
 func main() {
 	ctx, stop := signal.NotifyContext(context.Background(), os.Interrupt, syscall.SIGTERM, syscall.SIGHUP)
-	context.AfterFunc(ctx, stop) // a second Ctrl-C cuts the clean-up short
+	// A second Ctrl-C cuts the clean-up short. The delay is for timeout(1), which sends each signal twice.
+	context.AfterFunc(ctx, func() { time.AfterFunc(time.Second, stop) })
 	err := newRootCommand().ExecuteContext(ctx)
 	switch {
 	case err == nil:
 	case ctx.Err() != nil:
-		fmt.Fprintln(os.Stderr, "millrace-perf: interrupted:", err)
+		fmt.Fprintln(os.Stderr, "millrace-perf: stopped early:", err)
 		os.Exit(130)
 	default:
 		fmt.Fprintln(os.Stderr, "millrace-perf:", err)
