@@ -1,0 +1,117 @@
+package netpoll
+
+import (
+	"net/netip"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+type connState uint8
+
+const (
+	stateOpen     connState = iota
+	stateDraining           // closes once its output is sent
+	stateClosing            // the next Wait closes the descriptor
+	stateClosed
+)
+
+// Conn is one TCP connection. Its methods do nothing once it is closed.
+type Conn struct {
+	loop       *Loop
+	session    Session
+	fd         int
+	generation uint32
+	peer       netip.AddrPort
+	lastActive time.Time
+
+	state       connState
+	closeReason error
+	isChanged   bool // on the loop's changed list
+	isReady     bool // on the loop's ready list
+
+	in  input
+	out output
+
+	uring       uringState
+	epollEvents uint32
+}
+
+// RemoteAddr returns the peer's address.
+func (c *Conn) RemoteAddr() netip.AddrPort { return c.peer }
+
+// Pause holds back the frames that have not begun: all of them, when called from Session.Frame.
+// After a few kilobytes more, the socket is no longer read.
+func (c *Conn) Pause() { c.in.paused = true }
+
+// Resume undoes Pause. Frames flow again from the next Dispatch.
+func (c *Conn) Resume() {
+	c.in.paused = false
+	c.revisitInput()
+}
+
+// Shutdown delivers no more frames, and closes the connection once its output is sent.
+func (c *Conn) Shutdown() {
+	if c.state == stateOpen {
+		c.state = stateDraining
+		c.markChanged()
+	}
+}
+
+// Abort closes the connection and drops its unsent output.
+func (c *Conn) Abort() { c.close(nil) }
+
+func (c *Conn) close(reason error) {
+	if c.state < stateClosing {
+		c.state, c.closeReason = stateClosing, reason
+		c.markChanged()
+	}
+}
+
+func (c *Conn) markChanged() {
+	if !c.isChanged {
+		c.isChanged = true
+		c.loop.changed.conns = append(c.loop.changed.conns, c)
+	}
+}
+
+func (c *Conn) markReady() {
+	if !c.isReady {
+		c.isReady = true
+		c.loop.ready.conns = append(c.loop.ready.conns, c)
+	}
+}
+
+// sync is the only place that names the descriptor to the kernel's queue, and the only one that
+// closes it. So no queued operation can meet a descriptor that was closed and reused.
+func (c *Conn) sync() {
+	if c.state < stateClosing {
+		c.flush()
+	}
+	if c.state == stateDraining && c.out.pendingBytes() == 0 {
+		c.state = stateClosing
+	}
+	switch c.state {
+	case stateOpen, stateDraining:
+		c.loop.driver.watch(c)
+	case stateClosing:
+		c.state = stateClosed
+		c.loop.driver.forget(c)
+		c.loop.conns[c.fd] = nil
+		_ = unix.Close(c.fd)
+		c.dropInput()
+		c.dropOutput()
+		c.markReady()
+	case stateClosed:
+	}
+}
+
+// serve gives the session what is waiting for it.
+func (c *Conn) serve() {
+	if c.state != stateClosed {
+		c.drainBacklog()
+	} else if session := c.session; session != nil {
+		c.session = nil
+		session.Closed(c.closeReason)
+	}
+}

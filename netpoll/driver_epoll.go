@@ -1,0 +1,153 @@
+package netpoll
+
+import (
+	"errors"
+	"os"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"millrace/netpoll/internal/socket"
+)
+
+const (
+	epollBatch = 256
+	// epollBytesPerTurn keeps one busy sender from starving its neighbours.
+	epollBytesPerTurn = 1 << 20
+	epollScratchBytes = 64 << 10
+	acceptsPerTurn    = 64
+)
+
+// epollDriver watches sockets level-triggered, so whatever a turn leaves unread comes up again.
+type epollDriver struct {
+	loop    *Loop
+	fd      int
+	events  [epollBatch]unix.EpollEvent
+	found   int
+	scratch [epollScratchBytes]byte
+}
+
+func newEpollDriver(loop *Loop) (driver, error) {
+	fd, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
+	if err != nil {
+		return nil, os.NewSyscallError("epoll_create1", err)
+	}
+	d := &epollDriver{loop: loop, fd: fd}
+	if err := d.control(unix.EPOLL_CTL_ADD, loop.wakeFD, unix.EPOLLIN|unix.EPOLLET); err != nil {
+		return nil, errors.Join(err, unix.Close(fd))
+	}
+	return d, nil
+}
+
+func (d *epollDriver) control(operation, fd int, events uint32) error {
+	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(d.fd, operation, fd, &unix.EpollEvent{Events: events, Fd: int32(fd)}))
+}
+
+func (d *epollDriver) startAccepting(a *acceptor) {
+	a.resting = d.control(unix.EPOLL_CTL_ADD, a.fd, unix.EPOLLIN) != nil
+}
+
+func (d *epollDriver) send(c *Conn, data []byte) {
+	count, errno := socket.Send(c.fd, data, false)
+	c.sent(len(data), count, errno)
+}
+
+func (d *epollDriver) watch(c *Conn) {
+	var events uint32
+	if c.wantsInput() {
+		events |= unix.EPOLLIN
+	}
+	if c.out.blocked {
+		events |= unix.EPOLLOUT
+	}
+	d.setEvents(c, events)
+}
+
+func (d *epollDriver) forget(c *Conn) { d.setEvents(c, 0) }
+
+func (d *epollDriver) setEvents(c *Conn, events uint32) {
+	operation := unix.EPOLL_CTL_MOD
+	switch {
+	case events == c.epollEvents:
+		return
+	case events == 0: // an empty mask would still report a hang-up, on every turn
+		operation = unix.EPOLL_CTL_DEL
+	case c.epollEvents == 0:
+		operation = unix.EPOLL_CTL_ADD
+	}
+	if err := d.control(operation, c.fd, events); err != nil {
+		c.close(err)
+		return
+	}
+	c.epollEvents = events
+}
+
+func (d *epollDriver) wait(timeout time.Duration) {
+	milliseconds := int((max(timeout, 0) + time.Millisecond - 1) / time.Millisecond)
+	found, err := unix.EpollWait(d.fd, d.events[:], milliseconds)
+	if err != nil && !errors.Is(err, unix.EINTR) {
+		panic(os.NewSyscallError("epoll_wait", err))
+	}
+	d.found = max(found, 0)
+}
+
+func (d *epollDriver) dispatch() {
+	const trouble = unix.EPOLLERR | unix.EPOLLHUP
+	for _, event := range d.events[:d.found] {
+		fd := int(event.Fd)
+		if fd >= len(d.loop.conns) || d.loop.conns[fd] == nil {
+			d.accept(fd)
+			continue
+		}
+		c := d.loop.conns[fd]
+		if event.Events&(unix.EPOLLIN|trouble) != 0 {
+			d.read(c)
+		}
+		if event.Events&(unix.EPOLLOUT|trouble) != 0 {
+			c.writable()
+		}
+	}
+	d.found = 0
+}
+
+// accept serves the listener with the given descriptor. It ignores the wake-up's.
+func (d *epollDriver) accept(fd int) {
+	for _, a := range d.loop.acceptors {
+		for taken := 0; a.fd == fd && taken < acceptsPerTurn; taken++ {
+			accepted, _, err := unix.Accept4(fd, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
+			if errno, failed := errors.AsType[unix.Errno](err); failed {
+				if a.failed(errno) {
+					_ = d.control(unix.EPOLL_CTL_DEL, fd, 0)
+				}
+				return
+			}
+			a.accepted(accepted)
+		}
+	}
+}
+
+func (d *epollDriver) read(c *Conn) {
+	for allowance := epollBytesPerTurn; allowance > 0 && c.wantsInput(); {
+		into := c.room()
+		inPlace := len(into) >= epollScratchBytes/2
+		if !inPlace {
+			into = d.scratch[:min(len(d.scratch), c.readLimit())]
+		}
+		count, errno := socket.Receive(c.fd, into)
+		switch {
+		case errno == unix.EAGAIN || errno == unix.EINTR:
+		case count == 0:
+			c.endInput()
+		case inPlace:
+			c.filled(count)
+		default:
+			c.received(into[:count])
+		}
+		if count < len(into) {
+			return
+		}
+		allowance -= count
+	}
+}
+
+func (d *epollDriver) close() { _ = unix.Close(d.fd) }

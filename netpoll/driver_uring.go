@@ -1,0 +1,184 @@
+package netpoll
+
+import (
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"millrace/netpoll/internal/uring"
+)
+
+var uringSizes = uring.Sizes{Submissions: 256, Completions: 4096, Buffers: 128, BufferBytes: 32 << 10}
+
+// A tag is an operation in the top byte, a descriptor in the next three, and a generation.
+type uringOperation uint8
+
+const (
+	operationCancel uringOperation = iota
+	operationWake
+	operationAccept
+	operationReceive
+	operationSend
+	operationWritable
+)
+
+func uringTag(operation uringOperation, fd int, generation uint32) uint64 {
+	return uint64(operation)<<56 | uint64(fd)<<32 | uint64(generation)
+}
+
+func (c *Conn) uringTag(operation uringOperation) uint64 {
+	return uringTag(operation, c.fd, c.generation)
+}
+
+type receiveState uint8
+
+const (
+	receiveNone receiveState = iota
+	receiveMultishot
+	receiveOnce
+	receiveCancelling
+)
+
+// uringState is what the kernel has in flight for a connection.
+type uringState struct {
+	receive          receiveState
+	offeredBytes     int // of the send whose completion is not yet dispatched
+	awaitingWritable bool
+}
+
+// uringDriver submits a turn's sends and re-arms in the one system call that also waits.
+type uringDriver struct {
+	loop    *Loop
+	ring    *uring.Ring
+	enabled bool
+}
+
+func newUringDriver(loop *Loop) (driver, error) {
+	ring, err := uring.New(uringSizes)
+	if err != nil {
+		return nil, err
+	}
+	ring.WatchReadable(uringTag(operationWake, 0, 0), loop.wakeFD)
+	return &uringDriver{loop: loop, ring: ring}, nil
+}
+
+func (d *uringDriver) startAccepting(a *acceptor) {
+	d.ring.Accept(uringTag(operationAccept, a.fd, 0), a.fd)
+}
+
+func (d *uringDriver) send(c *Conn, data []byte) {
+	if c.uring.offeredBytes == 0 {
+		c.uring.offeredBytes = len(data)
+		d.ring.Send(c.uringTag(operationSend), c.fd, data)
+	}
+}
+
+func (d *uringDriver) watch(c *Conn) {
+	state, tag := &c.uring, c.uringTag(operationReceive)
+	wanted, thrifty := c.wantsInput(), d.loop.budget.thrifty
+	switch {
+	case state.receive == receiveNone && wanted && thrifty:
+		state.receive = receiveOnce
+		d.ring.ReceiveOnce(tag, c.fd, c.readLimit())
+	case state.receive == receiveNone && wanted:
+		state.receive = receiveMultishot
+		d.ring.Receive(tag, c.fd)
+	case state.receive == receiveMultishot && (!wanted || thrifty):
+		state.receive = receiveCancelling
+		d.cancel(tag)
+	}
+	if c.out.blocked && !state.awaitingWritable {
+		state.awaitingWritable = true
+		d.ring.AwaitWritable(c.uringTag(operationWritable), c.fd)
+	}
+}
+
+func (d *uringDriver) cancel(target uint64) { d.ring.Cancel(uringTag(operationCancel, 0, 0), target) }
+
+func (d *uringDriver) forget(c *Conn) {
+	if c.uring.receive != receiveNone {
+		d.cancel(c.uringTag(operationReceive))
+	}
+	if c.uring.awaitingWritable {
+		d.cancel(c.uringTag(operationWritable))
+	}
+}
+
+func (d *uringDriver) wait(timeout time.Duration) {
+	if !d.enabled {
+		d.enabled = true
+		if err := d.ring.Enable(); err != nil {
+			panic(err)
+		}
+	}
+	d.ring.Wait(timeout)
+}
+
+func (d *uringDriver) dispatch() {
+	for completion, ok := d.ring.Next(); ok; completion, ok = d.ring.Next() {
+		operation, fd := uringOperation(completion.Tag>>56), int(completion.Tag>>32)&(1<<24-1)
+		switch {
+		case operation == operationWake && !completion.More():
+			d.ring.WatchReadable(completion.Tag, d.loop.wakeFD)
+		case operation == operationAccept:
+			d.accepted(fd, completion)
+		case operation >= operationReceive:
+			if c := d.loop.conns[fd]; c != nil && c.generation == uint32(completion.Tag) {
+				d.completed(c, operation, completion)
+			}
+			d.ring.Recycle(completion)
+		}
+	}
+}
+
+func (d *uringDriver) accepted(listener int, completion uring.Completion) {
+	for _, a := range d.loop.acceptors {
+		if a.fd != listener {
+			continue
+		}
+		if completion.Result >= 0 {
+			a.accepted(int(completion.Result))
+		} else if !completion.More() && a.failed(completion.Errno()) {
+			return
+		}
+		if !completion.More() {
+			d.startAccepting(a)
+		}
+	}
+}
+
+func (d *uringDriver) completed(c *Conn, operation uringOperation, completion uring.Completion) {
+	state, errno := &c.uring, completion.Errno()
+	switch operation {
+	case operationReceive:
+		// Running out of buffers is routine: this dispatch recycles them, and the next Wait re-arms.
+		if completion.Result > 0 {
+			c.received(d.ring.Received(completion))
+		} else if errno != unix.ENOBUFS && errno != unix.ECANCELED && errno != unix.EINTR && errno != unix.EAGAIN {
+			c.endInput()
+		}
+		if !completion.More() {
+			state.receive = receiveNone
+			c.markChanged()
+		}
+	case operationSend:
+		offered := state.offeredBytes
+		state.offeredBytes = 0
+		c.sent(offered, max(int(completion.Result), 0), errno)
+		if c.out.pendingBytes() > 0 || c.state != stateOpen {
+			c.markChanged()
+		}
+	default:
+		state.awaitingWritable = false
+		c.writable()
+	}
+}
+
+func (d *uringDriver) close() {
+	for completion, ok := d.ring.Next(); ok; completion, ok = d.ring.Next() {
+		if uringOperation(completion.Tag>>56) == operationAccept && completion.Result >= 0 {
+			_ = unix.Close(int(completion.Result))
+		}
+	}
+	_ = d.ring.Close()
+}

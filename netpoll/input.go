@@ -1,0 +1,255 @@
+package netpoll
+
+import (
+	"encoding/binary"
+	"fmt"
+	"math"
+	"time"
+
+	"millrace/netpoll/internal/bufpool"
+)
+
+const (
+	lengthBytes = 4
+	// smallFrameBytes of a frame must arrive before it is given memory: a length alone earns none.
+	smallFrameBytes = 8 << 10
+	// readAheadBytes is how much a connection may have waiting before its socket is left alone.
+	readAheadBytes = lengthBytes + smallFrameBytes
+
+	// While others wait for memory, a frame must keep up this rate after its grace period.
+	frameGrace          = 3 * time.Second
+	frameBytesPerSecond = 256 << 10
+)
+
+// Frame is one message, without its length prefix.
+type Frame struct {
+	loop  *Loop
+	bytes []byte
+}
+
+// Bytes returns the content. Any thread may read and change it, until Release.
+func (f *Frame) Bytes() []byte { return f.bytes }
+
+// Release returns the frame's memory to the budget. Call it once, on the loop's thread.
+func (f *Frame) Release() {
+	l := f.loop
+	l.budget.accountFor(len(f.bytes)).refund(len(f.bytes))
+	l.buffers.Put(f.bytes)
+	f.bytes = nil
+	l.idleFrames = append(l.idleFrames, f)
+}
+
+func (l *Loop) newFrame(bytes []byte) *Frame {
+	last := len(l.idleFrames) - 1
+	if last < 0 {
+		return &Frame{loop: l, bytes: bytes}
+	}
+	frame := l.idleFrames[last]
+	l.idleFrames = l.idleFrames[:last]
+	frame.bytes = bytes
+	return frame
+}
+
+type grantState uint8
+
+const (
+	grantNone grantState = iota
+	grantAwaited
+	grantHeld
+)
+
+// input turns a connection's bytes into frames.
+type input struct {
+	backlog bufpool.Queue // received, but not yet part of a frame
+
+	frameBytes int // the size of the next frame, once its grant is awaited or held
+	grant      grantState
+	partial    []byte // what has arrived of that frame; nil between frames
+	startedAt  time.Time
+
+	paused      bool
+	ended       bool // nothing more will be read
+	endReason   error
+	endReported bool
+}
+
+func (in *input) overdue(now time.Time) bool {
+	earned := time.Duration(len(in.partial)) * time.Second / frameBytesPerSecond
+	return in.partial != nil && now.Sub(in.startedAt) > frameGrace+earned
+}
+
+func (c *Conn) wantsInput() bool {
+	return c.state == stateOpen && !c.in.ended && c.in.backlog.Len() < readAheadBytes
+}
+
+// readLimit is the most that the next read should take.
+func (c *Conn) readLimit() int {
+	switch {
+	case !c.loop.budget.thrifty:
+		return math.MaxInt32
+	case c.in.partial != nil:
+		return c.in.frameBytes - len(c.in.partial)
+	}
+	return readAheadBytes - c.in.backlog.Len()
+}
+
+// received takes bytes from the back end, which may reuse them afterwards.
+func (c *Conn) received(data []byte) {
+	if c.state != stateOpen || c.in.ended {
+		return
+	}
+	c.lastActive = c.loop.now
+	// A backlog is topped up only until it can be framed, so that the bulk of data is copied once.
+	for len(data) > 0 && c.in.backlog.Len() > 0 && c.wantsInput() {
+		count := min(len(data), readAheadBytes-c.in.backlog.Len())
+		c.pushBacklog(data[:count])
+		data = data[count:]
+		c.drainBacklog()
+	}
+	if c.in.backlog.Len() == 0 && !c.in.ended {
+		data = data[c.frameUp(data):]
+	}
+	if c.in.ended {
+		c.drainBacklog()
+	} else {
+		c.pushBacklog(data)
+	}
+	if !c.wantsInput() {
+		c.markChanged()
+	}
+}
+
+// room is where a back end may receive the rest of a large frame in place. It then calls filled.
+func (c *Conn) room() []byte {
+	partial := c.in.partial
+	return partial[len(partial):min(cap(partial), c.in.frameBytes)]
+}
+
+func (c *Conn) filled(count int) {
+	c.lastActive = c.loop.now
+	c.in.partial = c.in.partial[:len(c.in.partial)+count]
+	c.deliverIfWhole()
+}
+
+// endInput records that the peer will send no more. What it sent before is still delivered.
+func (c *Conn) endInput() {
+	c.in.ended = true
+	c.markChanged()
+	c.markReady()
+}
+
+// revisitInput is for when something that held frames back has cleared.
+func (c *Conn) revisitInput() {
+	if c.in.backlog.Len() > 0 {
+		c.markReady()
+	}
+}
+
+func (c *Conn) pushBacklog(data []byte) {
+	c.in.backlog.Push(&c.loop.buffers, data)
+	c.loop.budget.backlogBytes += int64(len(data))
+}
+
+func (c *Conn) popBacklog(count int) {
+	c.in.backlog.Pop(&c.loop.buffers, count)
+	c.loop.budget.backlogBytes -= int64(count)
+}
+
+func (c *Conn) drainBacklog() {
+	in := &c.in
+	wanted := c.wantsInput()
+	c.popBacklog(c.frameUp(in.backlog.Bytes()))
+	if c.wantsInput() != wanted {
+		c.markChanged()
+	}
+	if in.ended && !in.endReported && c.state == stateOpen && (in.backlog.Len() == 0 || !c.heldBack()) {
+		in.endReported = true
+		c.dropInput()
+		c.session.InputEnded(in.endReason)
+	}
+}
+
+// heldBack reports whether something other than missing bytes keeps the next frame from starting.
+func (c *Conn) heldBack() bool {
+	return c.in.paused || c.in.grant == grantAwaited || c.out.pendingBytes() > outputHighWaterBytes
+}
+
+// frameUp delivers the frames that data begins or completes, and returns how many bytes it used.
+func (c *Conn) frameUp(data []byte) int {
+	rest := data
+	for c.state == stateOpen && len(rest) > 0 {
+		if c.in.partial == nil {
+			if !c.startFrame(rest) {
+				break
+			}
+			rest = rest[lengthBytes:]
+		}
+		count := min(len(rest), c.in.frameBytes-len(c.in.partial))
+		c.extendFrame(rest[:count])
+		rest = rest[count:]
+		c.deliverIfWhole()
+	}
+	return len(data) - len(rest)
+}
+
+func (c *Conn) startFrame(data []byte) bool {
+	in, l := &c.in, c.loop
+	// A held grant is always used, or a peer that reads no replies could keep memory from others.
+	if len(data) < lengthBytes || c.heldBack() && in.grant != grantHeld {
+		return false
+	}
+	size := int(int32(binary.BigEndian.Uint32(data)))
+	if size < 0 || size > l.options.MaxFrameBytes {
+		in.endReason = fmt.Errorf("a frame claims %d bytes, and the limit is %d", size, l.options.MaxFrameBytes)
+		c.endInput()
+		return false
+	}
+	if len(data)-lengthBytes < min(size, smallFrameBytes) {
+		return false
+	}
+	if in.grant == grantNone {
+		in.frameBytes = size
+		l.budget.accountFor(size).request(c)
+	}
+	if in.grant != grantHeld {
+		return false
+	}
+	if in.partial = l.buffers.Idle(size); in.partial == nil {
+		in.partial = l.buffers.Get(min(size, len(data)))
+	}
+	in.startedAt = l.now
+	return true
+}
+
+// extendFrame grows the frame's buffer in step with the bytes that really arrive.
+func (c *Conn) extendFrame(data []byte) {
+	in, buffers := &c.in, &c.loop.buffers
+	if needed := len(in.partial) + len(data); needed > cap(in.partial) {
+		grown := append(buffers.Get(min(in.frameBytes, 4*needed)), in.partial...)
+		buffers.Put(in.partial)
+		in.partial = grown
+	}
+	in.partial = append(in.partial, data...)
+}
+
+func (c *Conn) deliverIfWhole() {
+	if in := &c.in; len(in.partial) == in.frameBytes {
+		frame := c.loop.newFrame(in.partial)
+		in.partial, in.grant = nil, grantNone
+		c.session.Frame(frame)
+	}
+}
+
+func (c *Conn) dropInput() {
+	in := &c.in
+	switch account := c.loop.budget.accountFor(in.frameBytes); in.grant {
+	case grantAwaited:
+		account.withdraw(c)
+	case grantHeld:
+		account.refund(in.frameBytes)
+	case grantNone:
+	}
+	c.loop.buffers.Put(in.partial)
+	in.partial, in.grant = nil, grantNone
+	c.popBacklog(in.backlog.Len())
+}

@@ -1,0 +1,102 @@
+// Package socket wraps the system calls on TCP sockets that both back ends share.
+package socket
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"os"
+	"unsafe"
+
+	"golang.org/x/sys/unix"
+)
+
+// Listen returns a non-blocking listening socket. An address without a host means every interface.
+// Buffer sizes of zero or less leave the kernel's own. Accepted sockets inherit the options.
+func Listen(address *net.TCPAddr, backlog, sendBufferBytes, receiveBufferBytes int) (int, error) {
+	fd, local, err := open(address)
+	if err != nil {
+		return -1, os.NewSyscallError("socket", err)
+	}
+	set := func(level, option, value int) {
+		if err == nil && value > 0 {
+			err = os.NewSyscallError("setsockopt", unix.SetsockoptInt(fd, level, option, value))
+		}
+	}
+	set(unix.SOL_SOCKET, unix.SO_REUSEADDR, 1)
+	set(unix.SOL_SOCKET, unix.SO_KEEPALIVE, 1)
+	set(unix.SOL_SOCKET, unix.SO_SNDBUF, sendBufferBytes)
+	set(unix.SOL_SOCKET, unix.SO_RCVBUF, receiveBufferBytes)
+	set(unix.IPPROTO_TCP, unix.TCP_NODELAY, 1)
+	if err == nil {
+		err = os.NewSyscallError("bind", unix.Bind(fd, local))
+	}
+	if err == nil {
+		err = os.NewSyscallError("listen", unix.Listen(fd, backlog))
+	}
+	if err != nil {
+		return -1, errors.Join(err, unix.Close(fd))
+	}
+	return fd, nil
+}
+
+func open(address *net.TCPAddr) (int, unix.Sockaddr, error) {
+	const kind = unix.SOCK_STREAM | unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC
+	if address.IP.To4() == nil {
+		local := &unix.SockaddrInet6{Port: address.Port}
+		copy(local.Addr[:], address.IP)
+		if zone, err := net.InterfaceByName(address.Zone); err == nil {
+			local.ZoneId = uint32(zone.Index)
+		}
+		fd, err := unix.Socket(unix.AF_INET6, kind, 0)
+		if err == nil {
+			// Without this, the wildcard would leave out IPv4 on hosts that set net.ipv6.bindv6only.
+			_ = unix.SetsockoptInt(fd, unix.IPPROTO_IPV6, unix.IPV6_V6ONLY, 0)
+		}
+		if err == nil || address.IP != nil {
+			return fd, local, err
+		}
+	}
+	local := &unix.SockaddrInet4{Port: address.Port}
+	copy(local.Addr[:], address.IP.To4())
+	fd, err := unix.Socket(unix.AF_INET, kind, 0)
+	return fd, local, err
+}
+
+// Local returns the address that fd is bound to.
+func Local(fd int) netip.AddrPort { return addrPort(unix.Getsockname(fd)) }
+
+// Peer returns the address that fd is connected to, or the zero value if it no longer is.
+func Peer(fd int) netip.AddrPort { return addrPort(unix.Getpeername(fd)) }
+
+func addrPort(address unix.Sockaddr, _ error) netip.AddrPort {
+	switch a := address.(type) {
+	case *unix.SockaddrInet4:
+		return netip.AddrPortFrom(netip.AddrFrom4(a.Addr), uint16(a.Port))
+	case *unix.SockaddrInet6:
+		return netip.AddrPortFrom(netip.AddrFrom16(a.Addr).Unmap(), uint16(a.Port))
+	}
+	return netip.AddrPort{}
+}
+
+// Send writes what fits without waiting. With more, the kernel holds the bytes back for the next write.
+func Send(fd int, data []byte, more bool) (int, unix.Errno) {
+	flags := uintptr(unix.MSG_NOSIGNAL)
+	if more {
+		flags |= unix.MSG_MORE
+	}
+	n, _, errno := unix.RawSyscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(data))), uintptr(len(data)), flags, 0, 0)
+	return max(int(n), 0), errno
+}
+
+// Receive reads what has arrived without waiting.
+func Receive(fd int, into []byte) (int, unix.Errno) {
+	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(into))), uintptr(len(into)), 0, 0, 0)
+	return max(int(n), 0), errno
+}
+
+// SendFile writes what fits of a file's range. It waits for the disk if the pages are not cached.
+func SendFile(fd, file int, offset int64, length int) (int, unix.Errno) {
+	n, _, errno := unix.Syscall6(unix.SYS_SENDFILE, uintptr(fd), uintptr(file), uintptr(unsafe.Pointer(&offset)), uintptr(length), 0, 0)
+	return max(int(n), 0), errno
+}

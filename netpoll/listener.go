@@ -1,0 +1,97 @@
+package netpoll
+
+import (
+	"errors"
+	"net"
+	"net/netip"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"millrace/netpoll/internal/socket"
+)
+
+const (
+	// After kill -9, io_uring keeps the dead process's port for some milliseconds.
+	bindPatience = time.Second
+	bindInterval = 10 * time.Millisecond
+)
+
+// ListenOptions configure a listening socket. Buffer sizes of zero or less leave the kernel's own.
+type ListenOptions struct {
+	Backlog            int
+	SendBufferBytes    int
+	ReceiveBufferBytes int
+}
+
+// Listener is a bound socket. Peers wait in its backlog until a group serves it.
+type Listener struct {
+	fd      int
+	address netip.AddrPort
+}
+
+// Listen binds a host:port address. An empty host means every interface, and port 0 any free port.
+func Listen(address string, options ListenOptions) (*Listener, error) {
+	resolved, err := net.ResolveTCPAddr("tcp", address)
+	if err != nil {
+		return nil, err
+	}
+	for deadline := time.Now().Add(bindPatience); ; time.Sleep(bindInterval) {
+		fd, err := socket.Listen(resolved, options.Backlog, options.SendBufferBytes, options.ReceiveBufferBytes)
+		if err == nil {
+			return &Listener{fd: fd, address: socket.Local(fd)}, nil
+		}
+		if !errors.Is(err, unix.EADDRINUSE) || time.Now().After(deadline) {
+			return nil, err
+		}
+	}
+}
+
+// Addr returns the bound address.
+func (l *Listener) Addr() netip.AddrPort { return l.address }
+
+// Close frees the port. Call it after the loops that served it are closed.
+func (l *Listener) Close() error {
+	// The shutdown frees the port at once, even while a dying ring still holds the socket.
+	return errors.Join(unix.Shutdown(l.fd, unix.SHUT_RDWR), unix.Close(l.fd))
+}
+
+// Serve accepts the listener's connections and deals them out to the loops in turn. open runs on
+// the thread of the loop whose number it is given. Any goroutine may call Serve.
+func (g *Group) Serve(listener *Listener, open func(loop int, conn *Conn) Session) {
+	home := g.loops[0]
+	home.post(func() {
+		a := &acceptor{fd: listener.fd, group: g, home: home, open: open}
+		home.acceptors = append(home.acceptors, a)
+		home.driver.startAccepting(a)
+	})
+}
+
+// acceptor takes one listener's connections on its home loop.
+type acceptor struct {
+	fd       int
+	group    *Group
+	home     *Loop
+	open     func(loop int, conn *Conn) Session
+	nextLoop int
+	resting  bool // stopped until the next sweep, because accepting failed
+}
+
+func (a *acceptor) accepted(fd int) {
+	number := a.nextLoop
+	a.nextLoop = (number + 1) % len(a.group.loops)
+	loop := a.group.loops[number]
+	if !loop.post(func() { loop.adopt(fd, func(c *Conn) Session { return a.open(number, c) }) }) {
+		_ = unix.Close(fd)
+	}
+}
+
+// failed reports whether accepting must rest, as it would otherwise spin while descriptors are short.
+func (a *acceptor) failed(errno unix.Errno) (rest bool) {
+	if errno == unix.EAGAIN || errno == unix.EINTR || errno == unix.ECONNABORTED {
+		return false
+	}
+	a.home.options.Logger.Warn("cannot accept connections; trying again in a second", "error", errno.Error())
+	a.resting = true
+	return true
+}

@@ -1,0 +1,228 @@
+package netpoll
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"millrace/netpoll/internal/bufpool"
+	"millrace/netpoll/internal/socket"
+)
+
+const sweepInterval = time.Second
+
+var errTooSlow = errors.New("a frame arrived too slowly while others waited for its memory")
+
+// driver is what differs between the back ends.
+type driver interface {
+	startAccepting(*acceptor)
+	// send writes data and calls Conn.sent, at once or from the next dispatch.
+	send(c *Conn, data []byte)
+	// watch brings the kernel in line with c.wantsInput and c.out.blocked.
+	watch(c *Conn)
+	// forget ends the kernel's interest in a connection that is about to be closed.
+	forget(c *Conn)
+	wait(timeout time.Duration)
+	dispatch()
+	close()
+}
+
+// Loop owns some connections. One thread drives it; only Wake is for other threads.
+type Loop struct {
+	options Options
+	driver  driver
+	wakeFD  int
+
+	conns      []*Conn // by descriptor
+	generation uint32  // tells a connection from earlier ones with its descriptor
+	acceptors  []*acceptor
+	changed    connList // have output, or need something from the kernel: handled by Wait
+	ready      connList // have work for their session: handled by Dispatch
+
+	buffers    bufpool.Pool
+	idleFrames []*Frame
+	budget     budget
+
+	now       time.Time
+	nextSweep time.Time
+
+	mailbox    mailbox
+	prefetches sync.WaitGroup
+}
+
+// mailbox carries the rare errands of other threads.
+type mailbox struct {
+	hasMail atomic.Bool
+	mu      sync.Mutex
+	errands []func()
+	closed  bool
+}
+
+func newLoop(options Options) (*Loop, error) {
+	wakeFD, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
+	if err != nil {
+		return nil, os.NewSyscallError("eventfd", err)
+	}
+	l := &Loop{options: options, wakeFD: wakeFD, now: time.Now(), budget: newBudget(options.BudgetBytes / int64(options.Loops))}
+	l.nextSweep = l.now.Add(sweepInterval)
+	switch options.Backend {
+	case IOUring:
+		l.driver, err = newUringDriver(l)
+	case Epoll:
+		l.driver, err = newEpollDriver(l)
+	default:
+		err = fmt.Errorf("there is no back end named %q", options.Backend)
+	}
+	if err != nil {
+		return nil, errors.Join(err, unix.Close(wakeFD))
+	}
+	return l, nil
+}
+
+// Wait sends pending output, then sleeps until there is something to dispatch, Wake is called or
+// the timeout passes. It may return early.
+func (l *Loop) Wait(timeout time.Duration) {
+	for _, c := range l.changed.take() {
+		c.isChanged = false
+		c.sync()
+	}
+	if len(l.ready.conns) > 0 || len(l.changed.conns) > 0 {
+		timeout = 0
+	}
+	l.driver.wait(min(timeout, l.nextSweep.Sub(l.now)))
+}
+
+// Dispatch passes to the sessions what Wait found.
+func (l *Loop) Dispatch() {
+	l.now = time.Now()
+	l.serveReady()
+	l.driver.dispatch()
+	if l.mailbox.hasMail.Load() {
+		l.runErrands()
+	}
+	if l.budget.updateThrift() {
+		l.eachConn((*Conn).markChanged)
+	}
+	if !l.now.Before(l.nextSweep) {
+		l.sweep()
+	}
+}
+
+func (l *Loop) serveReady() {
+	for _, c := range l.ready.take() {
+		c.isReady = false
+		c.serve()
+	}
+}
+
+var wakeIncrement = [8]byte{1}
+
+// Wake ends the current or the next Wait. Any goroutine may call it, until Close.
+func (l *Loop) Wake() {
+	// Nobody reads the counter: both back ends watch for its edges.
+	_, _ = unix.Write(l.wakeFD, wakeIncrement[:])
+}
+
+// post runs an errand on the loop's thread, and reports false if the loop is closed.
+func (l *Loop) post(errand func()) bool {
+	m := &l.mailbox
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	if m.closed {
+		return false
+	}
+	m.errands = append(m.errands, errand)
+	if !m.hasMail.Swap(true) {
+		l.Wake()
+	}
+	return true
+}
+
+func (l *Loop) runErrands() {
+	m := &l.mailbox
+	m.mu.Lock()
+	errands := m.errands
+	m.errands = nil
+	m.hasMail.Store(false)
+	m.mu.Unlock()
+	for _, errand := range errands {
+		errand()
+	}
+}
+
+func (l *Loop) adopt(fd int, open func(*Conn) Session) {
+	l.generation++
+	c := &Conn{loop: l, fd: fd, generation: l.generation, peer: socket.Peer(fd), lastActive: l.now}
+	if fd >= len(l.conns) {
+		l.conns = append(l.conns, make([]*Conn, fd+1-len(l.conns))...)
+	}
+	l.conns[fd] = c
+	c.session = open(c)
+	c.markChanged()
+}
+
+func (l *Loop) eachConn(visit func(*Conn)) {
+	for _, c := range l.conns {
+		if c != nil {
+			visit(c)
+		}
+	}
+}
+
+// sweep enforces the deadlines, which are all coarse.
+func (l *Loop) sweep() {
+	l.nextSweep = l.now.Add(sweepInterval)
+	l.buffers.Trim()
+	for _, a := range l.acceptors {
+		if a.resting {
+			a.resting = false
+			l.driver.startAccepting(a)
+		}
+	}
+	contended := l.budget.large.contended()
+	l.eachConn(func(c *Conn) {
+		switch {
+		case contended && c.in.overdue(l.now):
+			c.close(errTooSlow)
+		case l.options.IdleTimeout > 0 && l.now.Sub(c.lastActive) > l.options.IdleTimeout:
+			c.close(nil)
+		}
+	})
+}
+
+// Close writes what the sockets take at once and closes every connection. If the loop ever ran,
+// Close belongs on its thread.
+func (l *Loop) Close() {
+	if l.generation > 0 {
+		l.Wait(0)
+	}
+	l.prefetches.Wait()
+	l.mailbox.mu.Lock()
+	l.mailbox.closed = true
+	l.mailbox.mu.Unlock()
+	l.runErrands()
+	l.eachConn(func(c *Conn) {
+		// A ring lets go of its sockets only some time after it is closed.
+		_ = unix.Shutdown(c.fd, unix.SHUT_WR)
+		c.close(nil)
+		c.sync()
+	})
+	l.serveReady()
+	l.driver.close()
+	_ = unix.Close(l.wakeFD)
+}
+
+// connList is a list that can grow while its former content is being worked through.
+type connList struct{ conns, spare []*Conn }
+
+// take empties the list. The result is valid until the next take.
+func (list *connList) take() []*Conn {
+	clear(list.spare)
+	list.conns, list.spare = list.spare[:0], list.conns
+	return list.spare
+}

@@ -1,0 +1,106 @@
+// Package netpoll accepts TCP connections, cuts their input into length-prefixed frames and writes
+// their replies, on io_uring or on epoll.
+//
+// It starts no thread of its own. Each Loop is driven by one locked thread, which calls Wait and
+// Dispatch in turn. Everything that belongs to a loop (its connections and their frames) is for
+// that thread alone, unless a method says otherwise.
+package netpoll
+
+import (
+	"errors"
+	"fmt"
+	"log/slog"
+	"time"
+
+	"golang.org/x/sys/unix"
+)
+
+// Backend names a kernel interface.
+type Backend string
+
+// The back ends. Auto is io_uring where the kernel allows it, and epoll elsewhere.
+const (
+	Auto    Backend = "auto"
+	IOUring Backend = "io_uring"
+	Epoll   Backend = "epoll"
+)
+
+// Options configure a Group.
+type Options struct {
+	Backend       Backend
+	Loops         int
+	MaxFrameBytes int
+	// BudgetBytes bounds the frames that are being received or not yet released, over all loops.
+	// A loop admits a frame above its share when it holds no other large one.
+	BudgetBytes int64
+	// IdleTimeout closes a connection that has neither sent nor taken a byte. Zero means never.
+	IdleTimeout time.Duration
+	Logger      *slog.Logger
+}
+
+// Session is the protocol side of a connection. Its methods are called from Loop.Dispatch and
+// Loop.Close only, never from within a method of Conn.
+type Session interface {
+	// Frame hands over a whole frame, which the session must release in time.
+	Frame(*Frame)
+	// InputEnded says that no frame will follow: the peer is done (nil) or sent a bad length.
+	// The connection stays open for replies until Conn.Shutdown.
+	InputEnded(reason error)
+	// Closed is the last call. The reason is nil unless netpoll itself threw the peer out.
+	Closed(reason error)
+}
+
+// Group is a set of loops that share listeners.
+type Group struct {
+	backend Backend
+	loops   []*Loop
+}
+
+// NewGroup sets up the loops. With Auto it falls back to epoll and logs why.
+func NewGroup(options Options) (*Group, error) {
+	if options.Backend != Auto {
+		return newGroup(options)
+	}
+	options.Backend = IOUring
+	group, err := newGroup(options)
+	if err == nil {
+		return group, nil
+	}
+	options.Logger.Info("falling back to epoll", "reason", err.Error())
+	options.Backend = Epoll
+	return newGroup(options)
+}
+
+func newGroup(options Options) (*Group, error) {
+	group := &Group{backend: options.Backend}
+	for range options.Loops {
+		loop, err := newLoop(options)
+		if err != nil {
+			for _, made := range group.loops {
+				made.Close()
+			}
+			return nil, fmt.Errorf("%s cannot start: %w%s", options.Backend, err, likelyCause(options.Backend, err))
+		}
+		group.loops = append(group.loops, loop)
+	}
+	return group, nil
+}
+
+func likelyCause(backend Backend, err error) string {
+	switch {
+	case backend != IOUring:
+	case errors.Is(err, unix.EPERM), errors.Is(err, unix.EACCES), errors.Is(err, unix.ENOSYS):
+		return " (a seccomp profile, kernel.io_uring_disabled or the kernel's build forbids it)"
+	case errors.Is(err, unix.EINVAL):
+		return " (it needs Linux 6.1 or later)"
+	case errors.Is(err, unix.ENOMEM):
+		return " (the limit on locked memory is too low)"
+	}
+	return ""
+}
+
+// Backend returns the back end in use, never Auto.
+func (g *Group) Backend() Backend { return g.backend }
+
+// Loop returns the loop with the given number. Each must be closed.
+func (g *Group) Loop(number int) *Loop { return g.loops[number] }

@@ -1,0 +1,218 @@
+package netpoll
+
+import (
+	"errors"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"millrace/netpoll/internal/bufpool"
+	"millrace/netpoll/internal/socket"
+)
+
+const (
+	// outputHighWaterBytes of unsent replies stop a connection's next frame.
+	outputHighWaterBytes = 256 << 10
+	// fileBytesPerTurn keeps one fast reader from starving its neighbours.
+	fileBytesPerTurn = 2 << 20
+
+	// A slow reader's pages may have left the cache, and sendfile would wait for the disk. So after
+	// warmPeriod, the rest of a range is read ahead on another thread, a piece at a time.
+	warmPeriod    = time.Second
+	prefetchBytes = 1 << 20
+)
+
+var errFileEnded = errors.New("a file ended within the range that was being sent")
+
+// File is an open file that stays so until Release, which is called on the loop's thread.
+type File interface {
+	Fd() int
+	Release()
+}
+
+type fileRange struct {
+	file        File
+	offset      int64
+	length      int
+	bytesBefore int // queued bytes that go out first
+
+	warmBytes int // how much of the range is taken to be cached, until warmUntil
+	warmUntil time.Time
+}
+
+// output is a run of bytes with file ranges spliced into it.
+type output struct {
+	bytes         bufpool.Queue
+	ranges        []fileRange
+	nextRange     int
+	trailingBytes int // queued bytes behind the last range
+	fileBytes     int
+
+	blocked     bool // the socket is full
+	prefetching bool // another thread is using the next range's file
+}
+
+func (out *output) pendingBytes() int { return out.bytes.Len() + out.fileBytes }
+
+// Write queues a copy of data. All that is queued in one turn leaves together, at the next Wait.
+func (c *Conn) Write(data []byte) {
+	if c.state < stateClosing {
+		c.out.bytes.Push(&c.loop.buffers, data)
+		c.out.trailingBytes += len(data)
+		c.markChanged()
+	}
+}
+
+// WriteFile queues a range of a file, to leave without a copy, and takes over the file's release.
+// The range should be in the page cache now.
+func (c *Conn) WriteFile(file File, offset int64, length int) {
+	if c.state >= stateClosing || length == 0 {
+		file.Release()
+		return
+	}
+	out := &c.out
+	if out.nextRange > len(out.ranges)/2 {
+		kept := copy(out.ranges, out.ranges[out.nextRange:])
+		clear(out.ranges[kept:])
+		out.ranges, out.nextRange = out.ranges[:kept], 0
+	}
+	out.ranges = append(out.ranges, fileRange{
+		file: file, offset: offset, length: length, bytesBefore: out.trailingBytes,
+		warmBytes: length, warmUntil: c.loop.now.Add(warmPeriod),
+	})
+	out.trailingBytes = 0
+	out.fileBytes += length
+	c.markChanged()
+}
+
+func (c *Conn) flush() {
+	out := &c.out
+	for allowance := fileBytesPerTurn; !out.blocked && !out.prefetching && c.state < stateClosing; {
+		switch {
+		case out.nextRange == len(out.ranges):
+			if out.bytes.Len() > 0 {
+				c.loop.driver.send(c, out.bytes.Bytes())
+			}
+			return
+		case allowance <= 0:
+			c.markChanged()
+			return
+		}
+		allowance -= c.flushRange(&out.ranges[out.nextRange], allowance)
+	}
+}
+
+// flushRange makes one step toward sending r, and returns how many of the file's bytes left.
+func (c *Conn) flushRange(r *fileRange, allowance int) int {
+	out := &c.out
+	if r.warmBytes == 0 || c.loop.now.After(r.warmUntil) {
+		c.prefetch(r)
+		return 0
+	}
+	if r.bytesBefore > 0 {
+		count, errno := socket.Send(c.fd, out.bytes.Bytes()[:r.bytesBefore], true)
+		r.bytesBefore -= count
+		out.bytes.Pop(&c.loop.buffers, count)
+		c.wrote(count, r.bytesBefore > 0, errno)
+		return 0
+	}
+	wanted := min(r.warmBytes, allowance)
+	count, errno := socket.SendFile(c.fd, r.file.Fd(), r.offset, wanted)
+	if count == 0 && errno == 0 {
+		c.close(errFileEnded)
+	}
+	r.offset += int64(count)
+	r.length -= count
+	r.warmBytes -= count
+	out.fileBytes -= count
+	if r.length == 0 {
+		r.file.Release()
+		*r = fileRange{}
+		out.nextRange++
+	}
+	c.wrote(count, count < wanted, errno)
+	return count
+}
+
+// sent is the back end's report on a send of the offered number of bytes.
+func (c *Conn) sent(offered, count int, errno unix.Errno) {
+	out := &c.out
+	out.bytes.Pop(&c.loop.buffers, count)
+	if out.nextRange < len(out.ranges) {
+		out.ranges[out.nextRange].bytesBefore -= count
+	} else {
+		out.trailingBytes -= count
+	}
+	c.wrote(count, count < offered, errno)
+}
+
+func (c *Conn) wrote(count int, short bool, errno unix.Errno) {
+	if errno != 0 && errno != unix.EAGAIN && errno != unix.EINTR {
+		c.close(nil)
+		return
+	}
+	c.out.blocked = short
+	if count > 0 {
+		c.lastActive = c.loop.now
+	}
+	if pending := c.out.pendingBytes(); pending <= outputHighWaterBytes && pending+count > outputHighWaterBytes {
+		c.revisitInput()
+	}
+}
+
+// writable is the back end's report that a full socket has room again.
+func (c *Conn) writable() {
+	c.out.blocked = false
+	c.markChanged()
+}
+
+// prefetchers bounds the threads that wait for the disk.
+var prefetchers = make(chan struct{}, 4)
+
+var prefetchBuffers = sync.Pool{New: func() any { return new([128 << 10]byte) }}
+
+func (c *Conn) prefetch(r *fileRange) {
+	c.out.prefetching = true
+	file, offset, length := r.file, r.offset, min(r.length, prefetchBytes)
+	c.loop.prefetches.Go(func() {
+		readAhead(file.Fd(), offset, length)
+		c.loop.post(func() {
+			c.out.prefetching = false
+			if c.state == stateClosed {
+				file.Release()
+				return
+			}
+			r := &c.out.ranges[c.out.nextRange]
+			r.warmBytes, r.warmUntil = length, c.loop.now.Add(warmPeriod)
+			c.markChanged()
+		})
+	})
+}
+
+// readAhead returns when the range is cached. A failure is left for sendfile to meet.
+func readAhead(fd int, offset int64, length int) {
+	prefetchers <- struct{}{}
+	defer func() { <-prefetchers }()
+	buffer := prefetchBuffers.Get().(*[128 << 10]byte)
+	defer prefetchBuffers.Put(buffer)
+	for length > 0 {
+		count, _ := unix.Pread(fd, buffer[:min(length, len(buffer))], offset)
+		if count <= 0 {
+			return
+		}
+		offset, length = offset+int64(count), length-count
+	}
+}
+
+func (c *Conn) dropOutput() {
+	out := &c.out
+	if out.prefetching {
+		out.nextRange++ // released when the prefetch reports back
+	}
+	for _, r := range out.ranges[out.nextRange:] {
+		r.file.Release()
+	}
+	out.bytes.Pop(&c.loop.buffers, out.bytes.Len())
+	*out = output{}
+}
