@@ -1,0 +1,69 @@
+package batch
+
+import "encoding/binary"
+
+// record is what the broker cares about in one record.
+type record struct {
+	timestampDelta int64
+	offsetDelta    int64
+}
+
+// cursor reads the zigzag varints and byte strings that records are made of.
+// After a mistake it stays broken and yields zeros.
+type cursor struct {
+	data   []byte
+	at     int
+	broken bool
+}
+
+func (c *cursor) varint(maxBytes int) int64 {
+	if c.at < len(c.data) && c.data[c.at] < 0x80 {
+		zigzag := int64(c.data[c.at])
+		c.at++
+		return zigzag>>1 ^ -(zigzag & 1)
+	}
+	value, size := binary.Varint(c.data[c.at:])
+	if size <= 0 || size > maxBytes {
+		c.broken = true
+		return 0
+	}
+	c.at += size
+	return value
+}
+
+func (c *cursor) int32() int64 {
+	value := c.varint(binary.MaxVarintLen32)
+	if value != int64(int32(value)) {
+		c.broken = true
+		return 0
+	}
+	return value
+}
+
+func (c *cursor) skip(count int64) {
+	if count < 0 || count > int64(len(c.data)-c.at) {
+		c.broken = true
+		return
+	}
+	c.at += int(count)
+}
+
+// skipNullable passes over a length and that many bytes. Any negative length is null, as in Kafka.
+func (c *cursor) skipNullable() { c.skip(max(c.int32(), 0)) }
+
+// next reads one record and checks that its fields fill it exactly.
+func (c *cursor) next() (r record, ok bool) {
+	size := c.int32()
+	end := int64(c.at) + size
+	c.skip(1) // attributes, which have no use
+	r.timestampDelta = c.varint(binary.MaxVarintLen64)
+	r.offsetDelta = c.int32()
+	c.skipNullable() // key
+	c.skipNullable() // value
+	headers := c.int32()
+	for ; headers > 0 && !c.broken; headers-- {
+		c.skip(c.int32())
+		c.skipNullable()
+	}
+	return r, !c.broken && headers == 0 && int64(c.at) == end
+}

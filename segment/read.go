@@ -1,0 +1,177 @@
+package segment
+
+import (
+	"errors"
+
+	"millrace/index"
+	"millrace/internal/batch"
+	"millrace/internal/mapped"
+)
+
+// ErrCold says that a read would wait for the disk. View.Prefetch cures it.
+var ErrCold = errors.New("the batches are not in the page cache")
+
+// Read asks for whole batches, from the one that holds an offset.
+type Read struct {
+	Offset int64
+	// Limit is the first offset to leave out. It lies above Offset, at the start of a batch.
+	Limit    int64
+	MaxBytes int
+	// WholeFirst returns the first batch even if it is larger than MaxBytes.
+	WholeFirst bool
+	// Prefetched skips the test for ErrCold, so that a read cannot be put off for ever.
+	Prefetched bool
+}
+
+// Slice is a run of whole batches. Unless it is empty, it holds a reference to its Segment.
+type Slice struct {
+	Segment         *Segment
+	Position        int
+	Length          int
+	FirstBatchBytes int
+	// Full says that the read's MaxBytes ended the slice, not a lack of batches.
+	Full bool
+}
+
+// Bytes returns the batches in the mapping. A fault in them panics.
+func (s Slice) Bytes() []byte { return s.Segment.memory[s.Position : s.Position+s.Length] }
+
+// Release empties the slice and drops its reference. Any goroutine may call it.
+func (s *Slice) Release() {
+	if s.Segment != nil {
+		s.Segment.Release()
+	}
+	*s = Slice{}
+}
+
+// Slice serves a read of an offset below NextOffset. nowMs is on the clock that Append is given.
+func (s *Segment) Slice(read Read, nowMs int64) (_ Slice, err error) {
+	defer mapped.Catch(mapped.Guard(), &err)
+	view := s.view()
+	fresh := s.warmth.narrow(&view, read.Offset, nowMs)
+	test := !fresh && !read.Prefetched
+	if test && !(s.warmth.indexResident(view.offsets, nowMs) && mapped.Resident(view.touchedBy(read))) {
+		return Slice{}, ErrCold
+	}
+	start, first, err := view.locate(read.Offset)
+	switch {
+	case err != nil:
+		return Slice{}, err
+	case first.Size() > read.MaxBytes && !read.WholeFirst:
+		return Slice{Full: true}, nil
+	case first.Size() > read.MaxBytes && test && !mapped.Resident(view.log[start:start+first.Size()]):
+		return Slice{}, ErrCold
+	}
+	end, full := view.extend(start+first.Size(), start+read.MaxBytes, read.Limit)
+	s.Retain()
+	return Slice{Segment: s, Position: start, Length: end - start, FirstBatchBytes: first.Size(), Full: full}, nil
+}
+
+// View is a segment as it was at one moment. Any goroutine may use it, and then releases it.
+type View struct {
+	segment        *Segment
+	log            []byte
+	next           int64
+	offsets, times index.Entries
+	floor          int // a batch boundary at or before all that the view is asked for
+}
+
+// View returns the segment as it is now, with a reference of its own.
+func (s *Segment) View() View {
+	s.Retain()
+	return s.view()
+}
+
+func (s *Segment) view() View {
+	return View{segment: s, log: s.memory[:s.size], next: s.next, offsets: s.offsets.Entries(), times: s.times.Entries()}
+}
+
+// Release drops the view's reference.
+func (v *View) Release() { v.segment.Release() }
+
+// Prefetch brings in the pages that a read needs. It is slow.
+func (v *View) Prefetch(read Read) (err error) {
+	defer mapped.Catch(mapped.Guard(), &err)
+	if err := v.offsets.Prefetch(); err != nil {
+		return err
+	}
+	if err := mapped.Prefetch(v.touchedBy(read)); err != nil {
+		return err
+	}
+	start, first, err := v.locate(read.Offset)
+	if err != nil {
+		return err
+	}
+	return mapped.Prefetch(v.log[start : start+first.Size()])
+}
+
+// touchedBy returns, from the index alone, the part of the log that a read may look at or return.
+func (v *View) touchedBy(read Read) []byte {
+	from, to := v.floor, len(v.log)
+	below := v.offsets.KeysBelow(read.Offset - v.segment.base)
+	if below > 0 {
+		from = int(v.offsets.At(below - 1).Value)
+	}
+	if below < v.offsets.Len() {
+		to = min(to, int(v.offsets.At(below).Value)+read.MaxBytes+batch.HeaderBytes)
+	}
+	return v.log[min(from, to):to]
+}
+
+// header returns the header at a position, or nil if no batch can start there.
+func (v *View) header(position int) batch.Batch {
+	if position > len(v.log) {
+		return nil
+	}
+	if header := batch.Batch(v.log[position:]); header.Plausible(len(header)) {
+		return header[:batch.HeaderBytes]
+	}
+	return nil
+}
+
+// boundary returns the position of the last of the first count index entries that the log bears out.
+func (v *View) boundary(count int) int {
+	for ; count > 0; count-- {
+		entry := v.offsets.At(count - 1)
+		if header := v.header(int(entry.Value)); header != nil && header.LastOffset() == v.segment.base+entry.Key {
+			return int(entry.Value)
+		}
+	}
+	return v.floor
+}
+
+// locate returns the position and header of the batch that holds an offset.
+func (v *View) locate(offset int64) (int, batch.Batch, error) {
+	for position := v.boundary(v.offsets.KeysBelow(offset - v.segment.base + 1)); ; {
+		header := v.header(position)
+		if header == nil {
+			return 0, nil, v.segment.damage(position, "no batch starts here")
+		}
+		if header.LastOffset() >= offset {
+			return position, header, nil
+		}
+		position += header.Size()
+	}
+}
+
+// extend moves the batch boundary end forward, as far as maxEnd and the limiting offset allow.
+// It also reports whether it was maxEnd that stopped it.
+func (v *View) extend(end, maxEnd int, limit int64) (int, bool) {
+	if maxEnd <= end {
+		return end, true
+	}
+	if maxEnd >= len(v.log) && limit >= v.next {
+		return len(v.log), false
+	}
+	within := min(v.offsets.ValuesBelow(int64(maxEnd)+1), v.offsets.KeysBelow(limit-v.segment.base))
+	for end = max(end, v.boundary(within)); ; {
+		header := v.header(end)
+		if header == nil || header.BaseOffset() >= limit {
+			return end, false
+		}
+		if end+header.Size() > maxEnd {
+			return end, true
+		}
+		end += header.Size()
+	}
+}

@@ -1,0 +1,193 @@
+package segment
+
+import (
+	"bytes"
+	"errors"
+	"fmt"
+	"math"
+
+	"golang.org/x/sys/unix"
+
+	"millrace/internal/batch"
+	"millrace/internal/mapped"
+)
+
+// Recovery tells Open what is known of a segment.
+type Recovery struct {
+	// Synced is the offset below which the segment was on disk. Damage there is an error, and
+	// nothing is cut. From there on, the first bad batch ends the log.
+	Synced int64
+	// Replay, if not nil, is given each batch from the offset ReplayFrom on. It must not keep it.
+	Replay     func(batch []byte)
+	ReplayFrom int64
+}
+
+// Repairs is what Open had to mend.
+type Repairs struct {
+	RebuiltIndexes bool
+	// Erased, if not nil, is the damage from which on the file was erased.
+	Erased *DamageError
+}
+
+// Open opens an existing segment, checks the part that was not synced and mends its indexes.
+// The files are left without reserved room. It is slow.
+func Open(dir string, base int64, options Options, recovery Recovery) (*Segment, Repairs, error) {
+	s, err := openFiles(dir, base, options, 0)
+	if err != nil {
+		return nil, Repairs{}, err
+	}
+	repairs, err := s.recover(recovery)
+	if err != nil {
+		return nil, Repairs{}, errors.Join(err, s.close())
+	}
+	return s, repairs, nil
+}
+
+func (s *Segment) recover(recovery Recovery) (repairs Repairs, err error) {
+	defer mapped.Catch(mapped.Guard(), &err)
+	fileBytes, sealed := s.Reserved(), s.options.MaxBytes == 0
+	trustBelow := recovery.Synced
+	if recovery.Replay != nil {
+		trustBelow = min(trustBelow, recovery.ReplayFrom)
+	}
+	untouched := s.offsets.Exact() && s.times.Exact()
+	if (untouched || !sealed) && s.resume(trustBelow, fileBytes) {
+		err = s.keepIndexes(trustBelow)
+	} else {
+		repairs.RebuiltIndexes = true
+		s.rewind()
+		err = s.keepIndexes(s.base)
+	}
+	if err != nil {
+		return repairs, err
+	}
+	entriesKept := s.offsets.Entries().Len()
+	damage, err := s.replay(recovery, fileBytes)
+	if err != nil {
+		return repairs, err
+	}
+	if s.next < recovery.Synced {
+		return repairs, damage
+	}
+	// A missing index reads as an empty one, and shows only by what the replay had to add.
+	repairs.RebuiltIndexes = repairs.RebuiltIndexes || s.offsets.Entries().KeysBelow(trustBelow-s.base) > entriesKept
+	if zeros, err := s.onlyZerosFrom(s.size, fileBytes); err != nil {
+		return repairs, err
+	} else if !zeros {
+		repairs.Erased = damage
+	}
+	return repairs, s.settle(repairs, sealed, fileBytes)
+}
+
+// resume moves the segment's state to the last index entry below trustBelow.
+// It reports false if the indexes and the log disagree.
+func (s *Segment) resume(trustBelow int64, fileBytes int) bool {
+	view := s.view()
+	view.log = s.memory[:fileBytes]
+	timeCount := view.times.ValuesBelow(trustBelow - s.base)
+	if _, sound := view.timeBoundary(timeCount); !sound {
+		return false
+	}
+	if timeCount > 0 {
+		s.latest = view.times.At(timeCount - 1)
+		s.latestIndexed = s.latest.Key
+	}
+	count := view.offsets.KeysBelow(trustBelow - s.base)
+	if count == 0 {
+		return true
+	}
+	entry := view.offsets.At(count - 1)
+	first, last := s.readHeader(0, fileBytes), s.readHeader(int(entry.Value), fileBytes)
+	if first == nil || last == nil || last.LastOffset() != s.base+entry.Key || last.MaxTimestamp() > max(s.latest.Key, 0) {
+		return false
+	}
+	s.size, s.indexedAt, s.next = int(entry.Value), int(entry.Value), last.BaseOffset()
+	s.firstTimestamp = first.MaxTimestamp()
+	s.latest.Key = max(s.latest.Key, min(s.firstTimestamp, 0)) // see indexLatest
+	return true
+}
+
+func (s *Segment) readHeader(position, fileBytes int) batch.Batch {
+	header := make(batch.Batch, batch.HeaderBytes)
+	if _, err := s.file.ReadAt(header, int64(position)); err != nil || !header.Plausible(fileBytes-position) {
+		return nil
+	}
+	return header
+}
+
+func (s *Segment) keepIndexes(below int64) error {
+	return errors.Join(
+		s.offsets.Keep(s.offsets.Entries().KeysBelow(below-s.base)),
+		s.times.Keep(s.times.Entries().ValuesBelow(below-s.base)))
+}
+
+// replay takes in batches until one is bad, and returns what was wrong there: at the least, that the
+// file ended.
+func (s *Segment) replay(recovery Recovery, fileBytes int) (*DamageError, error) {
+	batches := s.scan(s.size, fileBytes)
+	for reserved := false; ; {
+		b, err := batches.next()
+		if err == nil && (b.BaseOffset() != s.next || b.LastOffset()-s.base > math.MaxInt32) {
+			// The checksum leaves out the offset, and a batch of an earlier life may lie here.
+			err = s.damage(s.size, fmt.Sprintf("the batch has offset %d, where %d is due", b.BaseOffset(), s.next))
+		}
+		if damage, ok := errors.AsType[*DamageError](err); ok {
+			return damage, nil
+		}
+		if err == nil && !reserved && s.size-s.indexedAt > s.options.IndexIntervalBytes {
+			reserved, err = true, s.reserveIndexes(fileBytes)
+		}
+		if err == nil {
+			err = s.advance(b, 0)
+		}
+		if err != nil {
+			return nil, err
+		}
+		if recovery.Replay != nil && b.BaseOffset() >= recovery.ReplayFrom {
+			recovery.Replay(b)
+		}
+	}
+}
+
+// onlyZerosFrom tells untouched reserved room from the remains of writes.
+func (s *Segment) onlyZerosFrom(position, fileBytes int) (bool, error) {
+	buffer := make([]byte, min(fileBytes-position, scanBufferBytes))
+	for position < fileBytes {
+		data, err := unix.Seek(s.fd, int64(position), unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
+			break
+		}
+		position = max(position, int(data))
+		chunk := buffer[:min(len(buffer), fileBytes-position)]
+		if _, err := s.file.ReadAt(chunk, int64(position)); err != nil {
+			return false, err
+		}
+		if bytes.Count(chunk, []byte{0}) != len(chunk) {
+			return false, nil
+		}
+		position += len(chunk)
+	}
+	return true, nil
+}
+
+// settle cuts the files to what was recovered. It leaves a sound, sealed segment untouched.
+func (s *Segment) settle(repairs Repairs, sealed bool, fileBytes int) error {
+	var err error
+	if s.latest.Key > s.latestIndexed {
+		if err = s.times.Reserve(s.times.Entries().Len() + 1); err == nil && sealed {
+			err = s.Finish(0)
+		}
+	}
+	if err == nil && (s.size < fileBytes || sealed && !(s.offsets.Exact() && s.times.Exact())) {
+		err = s.file.Truncate(int64(s.size))
+		s.allocated.Store(int64(s.size))
+		if sealed {
+			err = errors.Join(err, s.Trim())
+		}
+	}
+	// Erased batches still have valid checksums, so they must not come back after another crash.
+	if err == nil && (repairs.Erased != nil || repairs.RebuiltIndexes) {
+		err = errors.Join(s.file.Sync(), s.SyncIndexes())
+	}
+	return err
+}

@@ -1,0 +1,64 @@
+package segment
+
+import (
+	"bufio"
+	"fmt"
+	"io"
+	"slices"
+
+	"millrace/internal/batch"
+)
+
+const scanBufferBytes = 256 << 10
+
+// DamageError says where a log file is not what was written.
+type DamageError struct {
+	Path     string
+	Position int
+	Problem  string
+}
+
+func (e *DamageError) Error() string {
+	return fmt.Sprintf("%s is damaged at byte %d: %s", e.Path, e.Position, e.Problem)
+}
+
+func (s *Segment) damage(position int, problem string) error {
+	return &DamageError{s.file.Name(), position, problem}
+}
+
+// scanner reads and verifies batches by system calls, so that its waits for the disk are no faults.
+type scanner struct {
+	segment       *Segment
+	reader        *bufio.Reader
+	position, end int
+	buffer        []byte
+}
+
+func (s *Segment) scan(from, to int) *scanner {
+	section := io.NewSectionReader(s.file, int64(from), int64(to-from))
+	return &scanner{segment: s, reader: bufio.NewReaderSize(section, min(to-from, scanBufferBytes)), position: from, end: to}
+}
+
+// next returns the next batch, valid until the call after it.
+func (r *scanner) next() (batch.Batch, error) {
+	if r.end-r.position < batch.HeaderBytes {
+		return nil, r.segment.damage(r.position, "the file ends here")
+	}
+	header, err := r.reader.Peek(batch.HeaderBytes)
+	if err != nil {
+		return nil, err
+	}
+	if !batch.Batch(header).Plausible(r.end - r.position) {
+		return nil, r.segment.damage(r.position, "no batch starts here")
+	}
+	size := batch.Batch(header).Size()
+	r.buffer = slices.Grow(r.buffer[:0], size)[:size]
+	if _, err := io.ReadFull(r.reader, r.buffer); err != nil {
+		return nil, err
+	}
+	if !batch.Batch(r.buffer).ChecksumHolds() {
+		return nil, r.segment.damage(r.position, "the batch does not match its checksum")
+	}
+	r.position += size
+	return r.buffer, nil
+}

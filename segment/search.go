@@ -1,0 +1,55 @@
+package segment
+
+import (
+	"millrace/internal/batch"
+	"millrace/internal/mapped"
+)
+
+// Found is a record that a search by time came upon.
+type Found struct {
+	Offset, Timestamp int64
+	LeaderEpoch       int32
+}
+
+// Search finds the first record whose timestamp is not before the given one. It is slow.
+func (v *View) Search(timestamp int64) (found Found, ok bool, err error) {
+	defer mapped.Catch(mapped.Guard(), &err)
+	if err := v.times.Prefetch(); err != nil {
+		return Found{}, false, err
+	}
+	from, _ := v.timeBoundary(v.times.KeysBelow(timestamp))
+	for batches := v.segment.scan(from, len(v.log)); batches.position < len(v.log); {
+		position := batches.position
+		b, err := batches.next()
+		if err != nil {
+			return Found{}, false, err
+		}
+		if b.MaxTimestamp() >= timestamp {
+			found.LeaderEpoch = b.LeaderEpoch()
+			if found.Offset, found.Timestamp, err = b.FirstAtOrAfter(timestamp); err != nil {
+				return Found{}, false, v.segment.damage(position, err.Error())
+			}
+			return found, true, nil
+		}
+	}
+	return Found{}, false, nil
+}
+
+// timeBoundary returns the position of the batch that the last of the first count time entries
+// names. If the log does not bear that entry out, it returns the start and false.
+func (v *View) timeBoundary(count int) (position int, sound bool) {
+	if count == 0 {
+		return 0, true
+	}
+	entry := v.times.At(count - 1)
+	offset := v.segment.base + int64(entry.Value)
+	var header batch.Batch
+	err := v.Prefetch(Read{Offset: offset})
+	if err == nil {
+		position, header, err = v.locate(offset)
+	}
+	if err != nil || header.LastOffset() != offset || header.MaxTimestamp() != entry.Key {
+		return 0, false
+	}
+	return position, true
+}
