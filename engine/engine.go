@@ -1,0 +1,182 @@
+// Package engine runs a broker's partitions on pinned threads.
+//
+// Each thread is a Handler. It runs a Processor, which feeds it requests, and serves the partitions
+// that it owns, in turn. Requests and responses pass between handlers through bounded, lock-free
+// rings; whatever would wait for the disk runs on other threads and reports back the same way.
+package engine
+
+import (
+	"errors"
+	"hash/fnv"
+	"log/slog"
+	"sync"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"millrace/engine/internal/commitlog"
+	"millrace/engine/internal/cpus"
+)
+
+const (
+	// An open segment takes three of the 65,530 mappings that Linux allows by default.
+	maxOpenSegments = 12_000
+	// folderWorkers is how many partitions are recovered or closed at once.
+	folderWorkers = 16
+)
+
+// laneThreads bounds the jobs of each kind that wait for the disk at once.
+var laneThreads = [commitlog.LaneCount]int{
+	commitlog.LaneRoom: 8, commitlog.LaneSync: 64, commitlog.LaneCheckpoint: 4, commitlog.LaneRead: 16,
+}
+
+// Options configure an Engine.
+type Options struct {
+	// Dir holds the partitions' folders.
+	Dir string
+	// CPUs each get a handler. Nil means all that the process may use.
+	CPUs []int
+	// CheckpointInterval is the longest that records stay unsynced, and so bounds recovery.
+	CheckpointInterval time.Duration
+	ProducerExpiration time.Duration
+	Logger             *slog.Logger
+}
+
+// Processor is the other job of a handler's thread, on which all but Wake are called.
+type Processor interface {
+	// Wait sleeps until there is something to dispatch, Wake is called or the timeout passes.
+	Wait(timeout time.Duration)
+	Dispatch()
+	Wake()
+	Close()
+}
+
+// Engine is a set of handlers and their partitions.
+type Engine struct {
+	options  Options
+	started  time.Time
+	handlers []*Handler
+	lanes    [commitlog.LaneCount]chan struct{}
+
+	jobs         sync.WaitGroup // offloaded work, and the removal of folders
+	looping      sync.WaitGroup // handlers that may still wake one another
+	threads      sync.WaitGroup
+	purging      sync.Mutex
+	releaseProcs func()
+
+	mu         sync.Mutex
+	partitions map[*Partition]struct{}
+}
+
+// New plans the handlers. Nothing runs before Start.
+func New(options Options) (*Engine, error) {
+	plan, err := cpus.Plan(options.CPUs)
+	if err != nil {
+		return nil, err
+	}
+	var descriptors unix.Rlimit
+	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &descriptors); err != nil {
+		return nil, err
+	}
+	openSegments := int(min(descriptors.Cur/2, maxOpenSegments))
+	e := &Engine{options: options, started: time.Now(), partitions: make(map[*Partition]struct{})}
+	for lane, threads := range laneThreads {
+		e.lanes[lane] = make(chan struct{}, threads)
+	}
+	for number, cpu := range plan {
+		e.handlers = append(e.handlers, newHandler(e, number, cpu, len(plan), max(openSegments/len(plan), 1)))
+	}
+	return e, nil
+}
+
+// Handlers returns the handlers, which the caller must not change.
+func (e *Engine) Handlers() []*Handler { return e.handlers }
+
+// Start runs each handler, with the processor of the same number, on a thread of its own.
+// It raises GOMAXPROCS if the threads would leave no P for other goroutines.
+func (e *Engine) Start(processors []Processor) {
+	e.releaseProcs = cpus.Reserve(len(e.handlers))
+	for number, h := range e.handlers {
+		h.processor = processors[number]
+	}
+	e.looping.Add(len(e.handlers))
+	for _, h := range e.handlers {
+		e.threads.Go(h.run)
+	}
+}
+
+// handlerFor spreads a topic's partitions evenly, each topic from a start of its own.
+func (e *Engine) handlerFor(topic string, index int32) *Handler {
+	hash := fnv.New32a()
+	_, _ = hash.Write([]byte(topic))
+	return e.handlers[(int(hash.Sum32())+int(index))%len(e.handlers)]
+}
+
+// Open creates or recovers partitions, and returns them in the order of their specs. One that cannot
+// be opened is logged, and answers every request with a storage error.
+func (e *Engine) Open(specs []PartitionSpec) []*Partition {
+	opened := make([]*Partition, len(specs))
+	_ = inParallel(len(specs), func(i int) error {
+		opened[i] = e.openPartition(specs[i])
+		return nil
+	})
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, p := range opened {
+		e.partitions[p] = struct{}{}
+	}
+	return opened
+}
+
+// retire takes partitions from their handlers, then passes each to finish.
+func (e *Engine) retire(partitions []*Partition, reason retirement, finish func(*Partition) error) error {
+	e.mu.Lock()
+	for _, p := range partitions {
+		delete(e.partitions, p)
+	}
+	e.mu.Unlock()
+	return inParallel(len(partitions), func(i int) error {
+		partitions[i].retire(reason)
+		return finish(partitions[i])
+	})
+}
+
+// Close syncs and trims every partition, then stops the handlers and closes their processors.
+// No call from outside the handlers' threads may be under way or follow.
+func (e *Engine) Close() error {
+	var all []*Partition
+	for p := range e.partitions {
+		all = append(all, p)
+	}
+	err := e.retire(all, retiredByStop, func(p *Partition) error {
+		if p.log == nil {
+			return nil
+		}
+		return p.log.Close()
+	})
+	e.jobs.Wait()
+	// Counted as looping, so that no processor closes while it is being woken from here.
+	e.looping.Add(1)
+	for _, h := range e.handlers {
+		h.Post(func() { h.stopping = true })
+	}
+	e.looping.Done()
+	e.threads.Wait()
+	e.releaseProcs()
+	return err
+}
+
+// inParallel makes every call, whatever fails, and returns all the errors.
+func inParallel(count int, call func(i int) error) error {
+	var workers sync.WaitGroup
+	errs := make([]error, count)
+	for first := range min(count, folderWorkers) {
+		workers.Go(func() {
+			for i := first; i < count; i += folderWorkers {
+				errs[i] = call(i)
+			}
+		})
+	}
+	workers.Wait()
+	return errors.Join(errs...)
+}

@@ -1,0 +1,168 @@
+package commitlog
+
+import (
+	"errors"
+
+	"millrace/internal/batch"
+	"millrace/internal/errcode"
+	"millrace/segment"
+)
+
+const (
+	// A file's room doubles, from the first step on, until it grows by the largest.
+	firstStepBytes   = 16 << 10
+	largestStepBytes = 64 << 20
+	// With this many sealed segments still to be synced, the next roll waits for the disk.
+	maxUnsyncedSegments = 32
+	// After a failure to make room, appends are refused for this long without another try.
+	roomRetryMs = 500
+)
+
+// ErrNotYet says that room is being made. The append is to be tried again after Host.Progressed.
+var ErrNotYet = errors.New("the log is making room")
+
+type roomState struct {
+	working   bool // a job is creating or extending the active segment
+	rolling   bool // the active segment is finished
+	err       error
+	retryAtMs int64
+}
+
+// Appended is where a batch lies.
+type Appended struct {
+	BaseOffset, NextOffset int64
+	// Timestamp is what Kafka reports as the log append time: -1 unless the broker set the time,
+	// or the batch is a retry.
+	Timestamp int64
+}
+
+// Append gives a valid batch its offsets and stores it, or finds it stored already.
+// The error is ErrNotYet, an *errcode.Error for the producer, or a storage error.
+func (l *Log) Append(b batch.Batch) (Appended, error) {
+	if l.failure != nil {
+		return Appended{}, l.failure
+	}
+	if limit := l.options.Config.SegmentBytes; len(b) > limit {
+		return Appended{}, errcode.Errorf(errcode.RecordListTooLarge, "the batch has %d bytes, and segment.bytes is %d", len(b), limit)
+	}
+	if earlier, refusal := l.producers.Check(b); refusal != nil {
+		return Appended{}, refusal
+	} else if earlier != nil {
+		return Appended{earlier.BaseOffset, earlier.LastOffset + 1, earlier.MaxTimestamp}, nil
+	}
+	f := l.active()
+	if err := l.ensureRoom(f, b); err != nil {
+		return Appended{}, err
+	}
+	b.Place(l.end, l.epochs.Latest())
+	if err := f.segment.Append(b, l.clock.SteadyMs); err != nil {
+		l.fail(err)
+		return Appended{}, err
+	}
+	l.producers.Record(b, l.clock.WallMs)
+	l.end = f.segment.NextOffset()
+	f.cacheNode.used = true
+	l.growAhead(f.segment)
+	appended := Appended{b.BaseOffset(), l.end, batch.NoTimestamp}
+	if l.options.Config.LogAppendTime {
+		appended.Timestamp = b.MaxTimestamp()
+	}
+	return appended, nil
+}
+
+// ensureRoom returns nil if the batch can go into f now. Otherwise it starts what is missing.
+func (l *Log) ensureRoom(f *logFile, b batch.Batch) error {
+	open := f != nil && f.segment != nil
+	roll := f == nil || l.room.rolling || open && l.mustRoll(f, b)
+	switch {
+	case open && !roll && f.segment.Size()+len(b) <= f.segment.Reserved():
+		return nil
+	case l.room.working:
+	case l.room.err != nil && l.clock.SteadyMs < l.room.retryAtMs:
+		return l.room.err
+	case roll && len(l.filesFrom(l.disk.checkpointed)) > maxUnsyncedSegments:
+		if l.Checkpoint(); l.disk.stalled != nil {
+			return l.disk.stalled
+		}
+	case roll:
+		l.roll(f, len(b))
+	case open:
+		l.grow(f.segment, f.segment.Size()+len(b))
+	default:
+		l.room.working = true
+		l.open(f, l.roomMade)
+	}
+	return ErrNotYet
+}
+
+func (l *Log) mustRoll(f *logFile, b batch.Batch) bool {
+	if f.segment.Size() == 0 {
+		return false
+	}
+	age := l.clock.WallMs - f.startedMs
+	if first, _ := f.segment.Timestamps(); first >= 0 {
+		age = b.MaxTimestamp() - first
+	}
+	return age > l.options.Config.SegmentMs || !f.segment.Fits(b)
+}
+
+func step(size int) int { return min(max(size, firstStepBytes), largestStepBytes) }
+
+// growAhead extends the file before it runs out, so that a steady producer never waits.
+func (l *Log) growAhead(s *segment.Segment) {
+	reserved := s.Reserved()
+	if reserved-s.Size() < step(s.Size())/2 && reserved < l.options.Config.SegmentBytes &&
+		!l.room.working && l.clock.SteadyMs >= l.room.retryAtMs {
+		l.grow(s, s.Size())
+	}
+}
+
+func (l *Log) grow(s *segment.Segment, needed int) {
+	l.room.working = true
+	var err error
+	l.offload(LaneRoom, func() {
+		if err = s.Reserve(needed + step(needed)); err != nil {
+			err = s.Reserve(needed + firstStepBytes) // a nearly full disk may still have this much
+		}
+	}, func() { l.roomMade(err) })
+}
+
+func (l *Log) roll(previous *logFile, needed int) {
+	if previous != nil && !l.room.rolling {
+		if err := previous.segment.Finish(l.clock.SteadyMs); err != nil {
+			l.fail(err)
+			l.host.Progressed()
+			return
+		}
+	}
+	l.room.working, l.room.rolling = true, true
+	var created *segment.Segment
+	var err error
+	base, options := l.end, l.segmentOptions(true)
+	l.offload(LaneRoom, func() {
+		created, err = segment.Create(l.options.Dir, base, options, needed+step(needed))
+	}, func() {
+		l.roomMade(err)
+		if err != nil {
+			return
+		}
+		f := &logFile{log: l, base: base, end: unsealed, segment: created, startedMs: l.clock.WallMs}
+		l.files = append(l.files, f)
+		l.room.rolling, l.disk.namesChanged = false, true
+		if previous != nil {
+			previous.end, previous.untrimmed = base, true
+			l.Checkpoint()
+		}
+		l.cache.add(f)
+	})
+}
+
+func (l *Log) roomMade(err error) {
+	if err != nil && l.room.err == nil {
+		l.options.Logger.Error("cannot make room for more records", "error", err.Error())
+	}
+	l.room.working, l.room.err = false, err
+	if err != nil {
+		l.room.retryAtMs = l.clock.SteadyMs + roomRetryMs
+	}
+}

@@ -1,0 +1,55 @@
+package commitlog
+
+import "container/list"
+
+// evictionTries bounds the work of one addition when most open segments are in use.
+const evictionTries = 16
+
+// Cache bounds the open segments of one handler, and with them its descriptors and mappings.
+// It closes those that went longest unused. One with unsynced records has to stay open, so its log
+// is told to checkpoint early.
+type Cache struct {
+	limit int
+	open  list.List // of *logFile, in the order in which they are considered for closing
+}
+
+type cacheNode struct {
+	element *list.Element
+	used    bool // since it was last considered
+}
+
+// NewCache returns a cache for about limit segments.
+func NewCache(limit int) *Cache { return &Cache{limit: limit} }
+
+func (c *Cache) add(added *logFile) {
+	for try := 0; c.open.Len() >= c.limit && try < evictionTries; try++ {
+		front := c.open.Front()
+		switch f := front.Value.(*logFile); {
+		case f.cacheNode.used:
+			f.cacheNode.used = false
+		case f.log.mayClose(f):
+			c.remove(f)
+			f.close()
+			continue
+		default:
+			f.log.Checkpoint()
+		}
+		c.open.MoveToBack(front)
+	}
+	added.cacheNode = cacheNode{element: c.open.PushBack(added), used: true}
+}
+
+func (c *Cache) remove(f *logFile) {
+	if f.cacheNode.element != nil {
+		c.open.Remove(f.cacheNode.element)
+		f.cacheNode = cacheNode{}
+	}
+}
+
+// mayClose reports whether the disk has all of f, and no job is changing it.
+func (l *Log) mayClose(f *logFile) bool {
+	if f.sealed() {
+		return f.end <= l.disk.checkpointed && !f.untrimmed
+	}
+	return l.end == l.disk.checkpointed && !l.room.working && !l.room.rolling && !l.disk.working
+}

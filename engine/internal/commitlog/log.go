@@ -1,0 +1,223 @@
+// Package commitlog is one partition's folder: its segments, producers and leader epochs.
+//
+// After Attach, a Log belongs to one handler thread and never waits for the disk there. What is
+// slow runs as a job on another thread, and its outcome is applied back on the handler's.
+package commitlog
+
+import (
+	"errors"
+	"log/slog"
+	"math"
+	"sort"
+	"time"
+
+	"millrace/engine/internal/epochs"
+	"millrace/engine/internal/producers"
+	"millrace/internal/config"
+	"millrace/internal/metadata"
+	"millrace/segment"
+)
+
+// Lane is a kind of job. Each has threads of its own, so that none waits behind another kind.
+type Lane int
+
+// The lanes.
+const (
+	LaneRoom       Lane = iota // creating and extending files; appends may be waiting
+	LaneSync                   // acknowledgements are waiting
+	LaneCheckpoint             // nobody is waiting
+	LaneRead                   // opening segments and reading cold pages
+	LaneCount
+)
+
+// Host is the handler, as a log sees it.
+type Host interface {
+	// Offload runs work on another thread, then done on the handler's.
+	Offload(lane Lane, work, done func())
+	// Progressed says that a job has ended, so whatever waits on the log should look again.
+	Progressed()
+}
+
+// Options describe a log.
+type Options struct {
+	Dir                string
+	TopicID            metadata.TopicID
+	Config             config.Topic
+	ProducerExpiration time.Duration
+	Logger             *slog.Logger
+}
+
+// Clock is the time of a handler's turn.
+type Clock struct {
+	SteadyMs int64 // never steps back
+	WallMs   int64
+}
+
+// Log is the records of one partition.
+//
+// Its offsets stand in this order: Start <= checkpointed <= Synced <= End.
+type Log struct {
+	options Options
+	host    Host
+	cache   *Cache
+	clock   *Clock
+
+	files     []*logFile // by base offset; appends go to the last
+	end       int64
+	producers producers.Table
+	epochs    epochs.History
+
+	room roomState
+	disk diskState
+
+	jobs    int
+	failure error
+}
+
+// logFile is a segment, which is open only while it is in use.
+type logFile struct {
+	log  *Log
+	base int64
+	end  int64 // the next file's base; math.MaxInt64 for the last
+
+	segment   *segment.Segment // nil while closed
+	waiters   []func(error)    // for the opening that is under way
+	cacheNode cacheNode
+
+	broken         error // damage that opening it came upon
+	damageReported bool
+
+	largestTimestamp int64 // valid while closed, if timestampKnown
+	timestampKnown   bool
+	startedMs        int64 // when it was created or first opened
+	untrimmed        bool  // sealed, but still with its reserved room
+}
+
+const (
+	unsealed  = math.MaxInt64
+	unlimited = math.MaxInt64 // as the value of a setting
+)
+
+func (f *logFile) sealed() bool { return f.end != unsealed }
+
+// Attach hands the log to a handler thread, on which it must be called.
+func (l *Log) Attach(host Host, cache *Cache, clock *Clock) {
+	l.host, l.cache, l.clock = host, cache, clock
+	for _, f := range l.files {
+		f.startedMs = clock.WallMs
+		if f.segment != nil {
+			cache.add(f)
+		}
+	}
+	l.resumeSync()
+}
+
+// Start returns the first offset.
+func (l *Log) Start() int64 {
+	if len(l.files) == 0 {
+		return l.end
+	}
+	return l.files[0].base
+}
+
+// End returns the offset of the next record.
+func (l *Log) End() int64 { return l.end }
+
+// Epochs returns the log's leader epochs, for reading.
+func (l *Log) Epochs() *epochs.History { return &l.epochs }
+
+// BeginEpoch notes that the records from End on belong to a new leader epoch.
+func (l *Log) BeginEpoch(epoch int32) {
+	if l.epochs.Begin(epoch, l.end) {
+		l.disk.epochsChanged = true
+	}
+}
+
+// Failure returns why the log is offline, or nil. It stays offline until it is opened again.
+func (l *Log) Failure() error { return l.failure }
+
+func (l *Log) fail(err error) {
+	if l.failure == nil {
+		l.failure = err
+		l.options.Logger.Error("partition is offline until the broker restarts", "error", err.Error())
+	}
+}
+
+// Busy reports whether a job is under way.
+func (l *Log) Busy() bool { return l.jobs > 0 }
+
+func (l *Log) offload(lane Lane, work, done func()) {
+	l.jobs++
+	l.host.Offload(lane, work, func() {
+		l.jobs--
+		done()
+		l.host.Progressed()
+	})
+}
+
+func (l *Log) active() *logFile {
+	if len(l.files) == 0 {
+		return nil
+	}
+	return l.files[len(l.files)-1]
+}
+
+// filesFrom returns the file that holds an offset, and those after it.
+func (l *Log) filesFrom(offset int64) []*logFile {
+	return l.files[sort.Search(len(l.files), func(i int) bool { return l.files[i].end > offset }):]
+}
+
+func (l *Log) segmentOptions(writable bool) segment.Options {
+	settings := &l.options.Config
+	options := segment.Options{MaxIndexBytes: settings.SegmentIndexBytes, IndexIntervalBytes: settings.IndexIntervalBytes, Synced: settings.FlushMessages == 1}
+	if writable {
+		options.MaxBytes = settings.SegmentBytes
+	}
+	return options
+}
+
+// Detach takes the log from its handler, on whose thread it must be called, once it is not Busy.
+// Close or Discard follows, on any goroutine.
+func (l *Log) Detach() {
+	for _, f := range l.files {
+		l.cache.remove(f)
+	}
+	clock := *l.clock
+	l.host, l.cache, l.clock = nil, nil, &clock
+}
+
+// Close trims the files and puts everything on disk. It is slow.
+func (l *Log) Close() error {
+	defer l.Discard()
+	if l.failure != nil {
+		return nil // already reported, and what the disk holds is for recovery to judge
+	}
+	var err error
+	if f := l.active(); f != nil && f.segment != nil {
+		if err = f.segment.Finish(l.clock.SteadyMs); err == nil {
+			err = f.segment.Trim()
+		}
+	}
+	if l.NeedsCheckpoint() {
+		job := l.planSync(true)
+		job.run()
+		err = errors.Join(err, job.fatal, job.passing)
+	}
+	return err
+}
+
+// Discard closes the files as they are.
+func (l *Log) Discard() {
+	for _, f := range l.files {
+		f.close()
+	}
+}
+
+func (f *logFile) close() {
+	if f.segment != nil {
+		_, f.largestTimestamp = f.segment.Timestamps()
+		f.timestampKnown = true
+		f.segment.Release()
+		f.segment = nil
+	}
+}

@@ -1,0 +1,161 @@
+package commitlog
+
+import (
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"slices"
+	"time"
+
+	"millrace/engine/internal/epochs"
+	"millrace/engine/internal/producers"
+	"millrace/internal/batch"
+	"millrace/internal/durable"
+	"millrace/segment"
+)
+
+// restoredProducerGrace is the least time that a producer has to come back after a restart.
+const restoredProducerGrace = 10 * time.Minute
+
+// Open creates or recovers a partition's folder. It is slow, and may run on any goroutine.
+//
+// Recovery reads what follows the last checkpoint, stops at the first bad batch and erases all
+// that comes after it. Damage before the checkpoint is an error, and nothing is erased.
+func Open(options Options) (*Log, error) {
+	found, err := claimFolder(options.Dir, options.TopicID)
+	if err != nil {
+		return nil, err
+	}
+	l := &Log{options: options}
+	l.disk = diskState{snapshots: found.snapshots, folderIsNew: len(found.snapshots) == 0, namesChanged: true}
+	for i, base := range found.segments {
+		l.files = append(l.files, &logFile{log: l, base: base, end: unsealed})
+		if i > 0 {
+			l.files[i-1].end = base
+		}
+	}
+	l.end = l.Start()
+	if len(found.snapshots) > 0 {
+		l.end = max(l.end, slices.Max(found.snapshots))
+	}
+	l.disk.synced, l.disk.checkpointed = l.end, l.end
+	if len(l.files) == 0 && l.end > 0 {
+		return nil, fmt.Errorf("%s has no segment, though it was synced up to offset %d", options.Dir, l.end)
+	}
+	if err := l.recover(); err != nil {
+		l.Discard()
+		return nil, err
+	}
+	// Records that flush.messages had on disk before a crash must not vanish from view for a while.
+	if l.end-l.disk.synced >= options.Config.FlushMessages {
+		job := l.planSync(false)
+		job.run()
+		l.applySync(job)
+	}
+	return l, nil
+}
+
+func (l *Log) recover() error {
+	nowMs, synced := time.Now().UnixMilli(), l.disk.synced
+	replayFrom := synced
+	if synced > l.Start() {
+		if err := l.restoreState(nowMs); err != nil {
+			if !errors.Is(err, errUnusable) {
+				return err
+			}
+			l.options.Logger.Warn("reading the whole log to rebuild its producers and epochs", "reason", err.Error())
+			l.producers, l.epochs, replayFrom = producers.Table{}, epochs.History{}, l.Start()
+			l.disk.checkpointed, l.disk.checkpointWanted = replayFrom, true
+		}
+	}
+	replay := func(b []byte) {
+		l.producers.Record(b, nowMs)
+		if l.epochs.Begin(batch.Batch(b).LeaderEpoch(), batch.Batch(b).BaseOffset()) {
+			l.disk.epochsChanged = true
+		}
+	}
+	for _, f := range l.filesFrom(replayFrom) {
+		recovery := segment.Recovery{Synced: min(synced, f.end), Replay: replay, ReplayFrom: replayFrom}
+		if err := l.recoverFile(f, recovery); err != nil {
+			return err
+		}
+		if !f.sealed() {
+			break
+		}
+	}
+	return nil
+}
+
+var errUnusable = errors.New("cannot be used")
+
+// restoreState loads the producers and epochs as of the last checkpoint.
+func (l *Log) restoreState(nowMs int64) error {
+	load := func(path string, parse func([]byte) error) error {
+		content, err := os.ReadFile(path)
+		if err != nil && !errors.Is(err, os.ErrNotExist) {
+			return err
+		}
+		if err := parse(content); err != nil {
+			return fmt.Errorf("%s %w: %w", path, errUnusable, err)
+		}
+		return nil
+	}
+	err := load(segment.Path(l.options.Dir, l.disk.synced, snapshotSuffix), func(content []byte) (err error) {
+		l.producers, err = producers.Restore(content, nowMs+(restoredProducerGrace-l.options.ProducerExpiration).Milliseconds(), nowMs)
+		return err
+	})
+	if err != nil {
+		return err
+	}
+	return load(filepath.Join(l.options.Dir, epochsFile), func(content []byte) (err error) {
+		l.epochs, err = epochs.Parse(content)
+		l.epochs.DropFrom(l.disk.synced)
+		return err
+	})
+}
+
+// recoverFile opens f. If the log ends in it, f becomes the last file.
+func (l *Log) recoverFile(f *logFile, recovery segment.Recovery) (err error) {
+	if f.segment, err = l.openSegment(f.base, l.segmentOptions(true), recovery); err != nil {
+		return err
+	}
+	l.end = f.segment.NextOffset()
+	switch {
+	case !f.sealed():
+		return nil
+	case l.end > f.end:
+		return fmt.Errorf("%s runs on to offset %d, past the start of the next segment", segment.Path(l.options.Dir, f.base, logSuffix), l.end)
+	case l.end < f.end:
+		return l.eraseAfter(f)
+	}
+	// Sealing it here, rather than in the background, keeps a long recovery to one open file.
+	defer f.close()
+	return errors.Join(f.segment.Finish(0), f.segment.Trim(), f.segment.Sync(), f.segment.SyncIndexes())
+}
+
+// eraseAfter removes the segments beyond a hole, the newest first.
+func (l *Log) eraseAfter(last *logFile) error {
+	for f := l.active(); f != last; f = l.active() {
+		l.options.Logger.Warn("erasing an unsynced segment that does not continue the log",
+			"file", segment.Path(l.options.Dir, f.base, logSuffix), "log_end", l.end)
+		if err := segment.Remove(l.options.Dir, f.base); err != nil {
+			return err
+		}
+		l.files = l.files[:len(l.files)-1]
+	}
+	last.end = unsealed
+	return durable.Sync(l.options.Dir)
+}
+
+// openSegment is slow, and may run on any goroutine.
+func (l *Log) openSegment(base int64, options segment.Options, recovery segment.Recovery) (*segment.Segment, error) {
+	s, repairs, err := segment.Open(l.options.Dir, base, options, recovery)
+	if repairs.RebuiltIndexes {
+		l.options.Logger.Warn("rebuilt a segment's indexes", "file", segment.Path(l.options.Dir, base, logSuffix))
+	}
+	if repairs.Erased != nil {
+		l.options.Logger.Warn("erased an unfinished write and all after it", "at", repairs.Erased.Error(), "log_end", s.NextOffset())
+	}
+	return s, err
+}

@@ -1,0 +1,196 @@
+package commitlog
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+
+	"millrace/internal/durable"
+	"millrace/segment"
+)
+
+// diskState is how much of the log would survive a power cut.
+//
+// A sync puts the records on disk. A checkpoint also syncs the indexes, then writes the producer
+// snapshot. The snapshot's name is its offset, so it is the record of the last synced point too.
+type diskState struct {
+	synced, checkpointed int64
+	snapshots            []int64 // on disk now
+
+	folderIsNew   bool // the folder's own name and its topic id are not known to be on disk
+	namesChanged  bool
+	epochsChanged bool
+
+	working                      bool
+	syncWanted, checkpointWanted bool
+	stalled                      error // the passing error that the last job met, such as a full disk
+}
+
+// Synced returns the offset below which the records are on disk.
+func (l *Log) Synced() int64 { return l.disk.synced }
+
+// NeedsCheckpoint reports whether there is anything that the last checkpoint does not cover.
+func (l *Log) NeedsCheckpoint() bool {
+	return l.disk.checkpointed < l.end || len(l.files) > 1 && l.files[len(l.files)-2].untrimmed
+}
+
+// Stalled reports whether syncing has met a passing error, and waits for Retry.
+func (l *Log) Stalled() bool { return l.disk.stalled != nil }
+
+// Retry takes up the syncing that stalled.
+func (l *Log) Retry() {
+	l.disk.stalled = nil
+	l.resumeSync()
+}
+
+// Sync asks for the records so far to be put on disk. All who ask during one sync share the next.
+func (l *Log) Sync() {
+	l.disk.syncWanted = true
+	l.resumeSync()
+}
+
+// Checkpoint asks for a sync after which recovery has nothing to read.
+func (l *Log) Checkpoint() {
+	l.disk.checkpointWanted = true
+	l.resumeSync()
+}
+
+func (l *Log) resumeSync() {
+	d := &l.disk
+	if d.working || l.failure != nil {
+		return
+	}
+	d.syncWanted = d.syncWanted && d.synced < l.end
+	d.checkpointWanted = d.checkpointWanted && l.NeedsCheckpoint()
+	if d.stalled != nil || !d.syncWanted && !d.checkpointWanted {
+		return
+	}
+	lane := LaneCheckpoint
+	if l.options.Config.FlushMessages != unlimited || l.options.Config.FlushMs != unlimited {
+		lane = LaneSync
+	}
+	job := l.planSync(d.checkpointWanted)
+	d.working, d.syncWanted, d.checkpointWanted = true, false, false
+	l.offload(lane, job.run, func() {
+		d.working = false
+		l.applySync(job)
+		l.resumeSync()
+	})
+}
+
+// syncJob is all that a sync needs, copied from the log, and then what came of it.
+type syncJob struct {
+	dir                       string
+	offset                    int64
+	files                     []*logFile // for applySync only
+	segments                  []*segment.Segment
+	trim                      []bool
+	folderIsNew, namesChanged bool
+	snapshot, epochs          []byte // nil where none is to be written
+	oldSnapshots              []int64
+
+	synced  bool
+	fatal   error // the disk may have lost records
+	passing error // nothing is lost, and another try may work
+}
+
+func (l *Log) planSync(checkpoint bool) *syncJob {
+	d := &l.disk
+	job := &syncJob{dir: l.options.Dir, offset: l.end, folderIsNew: d.folderIsNew, namesChanged: d.namesChanged}
+	d.folderIsNew, d.namesChanged = false, false
+	from := d.synced
+	if checkpoint {
+		from = d.checkpointed - 1 // a segment that ends just there may still be untrimmed
+		l.producers.Expire(l.clock.WallMs - l.options.ProducerExpiration.Milliseconds())
+		job.snapshot, job.oldSnapshots = l.producers.Snapshot(), d.snapshots
+		if d.epochsChanged {
+			job.epochs, d.epochsChanged = l.epochs.Format(), false
+		}
+	}
+	for _, f := range l.filesFrom(from) {
+		if f.segment != nil && (f.end > d.checkpointed || f.untrimmed) {
+			f.segment.Retain()
+			job.files, job.segments = append(job.files, f), append(job.segments, f.segment)
+			job.trim = append(job.trim, checkpoint && f.untrimmed)
+		}
+	}
+	return job
+}
+
+func (j *syncJob) run() {
+	for i, s := range j.segments {
+		defer s.Release()
+		if j.trim[i] {
+			j.passing = errors.Join(j.passing, s.Trim())
+		}
+		j.fatal = errors.Join(j.fatal, s.Sync())
+	}
+	if j.folderIsNew {
+		j.note(durable.Sync(filepath.Join(j.dir, topicIDFile)))
+		j.note(durable.Sync(filepath.Dir(j.dir)))
+	}
+	if j.namesChanged || j.folderIsNew {
+		j.note(durable.Sync(j.dir))
+	}
+	if j.synced = j.fatal == nil && j.passing == nil; j.synced && j.snapshot != nil {
+		j.checkpoint()
+	}
+}
+
+// note sorts an error. A failed sync is fatal, as the kernel then drops the pages and reports
+// success the next time; a file that could not be opened is not.
+func (j *syncJob) note(err error) {
+	if failed, ok := errors.AsType[*os.PathError](err); ok && failed.Op == "sync" {
+		j.fatal = errors.Join(j.fatal, err)
+	} else {
+		j.passing = errors.Join(j.passing, err)
+	}
+}
+
+func (j *syncJob) checkpoint() {
+	for _, s := range j.segments {
+		j.note(s.SyncIndexes())
+	}
+	if j.fatal != nil || j.passing != nil {
+		return
+	}
+	if j.epochs != nil {
+		if j.passing = durable.WriteFile(filepath.Join(j.dir, epochsFile), j.epochs); j.passing != nil {
+			return
+		}
+	}
+	if j.passing = durable.WriteFile(segment.Path(j.dir, j.offset, snapshotSuffix), j.snapshot); j.passing != nil {
+		return
+	}
+	for _, offset := range j.oldSnapshots {
+		if offset != j.offset {
+			_ = os.Remove(segment.Path(j.dir, offset, snapshotSuffix)) // only the newest is ever read
+		}
+	}
+}
+
+func (l *Log) applySync(job *syncJob) {
+	d := &l.disk
+	if job.fatal != nil {
+		l.fail(job.fatal)
+		return
+	}
+	if job.synced {
+		d.synced = job.offset
+	} else {
+		d.syncWanted = true
+		d.folderIsNew, d.namesChanged = job.folderIsNew, d.namesChanged || job.namesChanged
+	}
+	switch {
+	case job.passing != nil:
+		l.options.Logger.Warn("cannot sync now; trying again", "error", job.passing.Error())
+		d.stalled = job.passing
+		d.checkpointWanted = d.checkpointWanted || job.snapshot != nil
+		d.epochsChanged = d.epochsChanged || job.epochs != nil
+	case job.snapshot != nil:
+		d.checkpointed, d.snapshots = job.offset, []int64{job.offset}
+		for i, f := range job.files {
+			f.untrimmed = f.untrimmed && !job.trim[i]
+		}
+	}
+}

@@ -1,0 +1,79 @@
+// Package cpus decides how many handler threads run and where, and makes room for them in Go's runtime.
+package cpus
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"sync"
+
+	"golang.org/x/sys/unix"
+)
+
+// Unpinned stands for a thread that may run on any CPU.
+const Unpinned = -1
+
+// spareProcs keep the collector and the other goroutines from waiting for a handler's P.
+const spareProcs = 2
+
+// startupProcs is the runtime's own reading of the affinity mask and the cgroup's CPU quota.
+var startupProcs = runtime.GOMAXPROCS(0)
+
+// Plan returns one CPU for each handler. With none wanted, that is every CPU allowed; but under a
+// smaller quota it is as many as the quota pays for, unpinned.
+func Plan(wanted []int) ([]int, error) {
+	var mask unix.CPUSet
+	if err := unix.SchedGetaffinity(os.Getpid(), &mask); err != nil {
+		return nil, os.NewSyscallError("sched_getaffinity", err)
+	}
+	var allowed []int
+	for cpu := 0; len(allowed) < mask.Count(); cpu++ {
+		if mask.IsSet(cpu) {
+			allowed = append(allowed, cpu)
+		}
+	}
+	for _, cpu := range wanted {
+		if !slices.Contains(allowed, cpu) {
+			return nil, fmt.Errorf("this process may not run on CPU %d: choose among %v", cpu, allowed)
+		}
+	}
+	switch {
+	case len(wanted) > 0:
+		return wanted, nil
+	case startupProcs < len(allowed):
+		return slices.Repeat([]int{Unpinned}, startupProcs), nil
+	}
+	return allowed, nil
+}
+
+// Pin binds the calling goroutine to its thread for good, and the thread to a CPU.
+func Pin(cpu int) error {
+	runtime.LockOSThread()
+	if cpu == Unpinned {
+		return nil
+	}
+	var mask unix.CPUSet
+	mask.Set(cpu)
+	return os.NewSyscallError("sched_setaffinity", unix.SchedSetaffinity(0, &mask))
+}
+
+var reserved struct {
+	sync.Mutex
+	threads int
+}
+
+// Reserve raises GOMAXPROCS, if need be, above the handler threads of all engines in the process.
+func Reserve(threads int) (release func()) {
+	reserved.Lock()
+	defer reserved.Unlock()
+	reserved.threads += threads
+	if needed := reserved.threads + spareProcs; runtime.GOMAXPROCS(0) < needed {
+		runtime.GOMAXPROCS(needed)
+	}
+	return func() {
+		reserved.Lock()
+		defer reserved.Unlock()
+		reserved.threads -= threads
+	}
+}

@@ -1,0 +1,68 @@
+// Package ring is a bounded, lock-free queue from many threads to one.
+package ring
+
+import "sync/atomic"
+
+const cacheLineBytes = 64
+
+// Ring keeps each sender's values in order.
+//
+// A slot's turn says whose move it is. For the position p that maps to the slot, p means that a
+// sender may claim it, and p+1 that the receiver may empty it.
+type Ring[T any] struct {
+	slots []slot[T]
+	mask  uint64
+	_     [cacheLineBytes]byte
+	tail  atomic.Uint64
+	_     [cacheLineBytes]byte
+	head  uint64 // the receiver's alone
+	_     [cacheLineBytes]byte
+}
+
+type slot[T any] struct {
+	turn  atomic.Uint64
+	value T
+}
+
+// New returns a ring whose capacity is a power of two, at least 2.
+func New[T any](capacity int) *Ring[T] {
+	if capacity < 2 || capacity&(capacity-1) != 0 {
+		panic("ring: the capacity must be a power of two")
+	}
+	r := &Ring[T]{slots: make([]slot[T], capacity), mask: uint64(capacity - 1)}
+	for i := range r.slots {
+		r.slots[i].turn.Store(uint64(i))
+	}
+	return r
+}
+
+// Push adds a value, or reports false if the ring is full. Any thread may call it.
+func (r *Ring[T]) Push(value T) bool {
+	for {
+		position := r.tail.Load()
+		s := &r.slots[position&r.mask]
+		switch turn := s.turn.Load(); {
+		case turn < position:
+			return false
+		case turn == position && r.tail.CompareAndSwap(position, position+1):
+			s.value = value
+			s.turn.Store(position + 1)
+			return true
+		}
+	}
+}
+
+// Ready reports whether Pop would return a value. Only the receiver may call it.
+func (r *Ring[T]) Ready() bool { return r.slots[r.head&r.mask].turn.Load() == r.head+1 }
+
+// Pop takes the oldest value, if there is one. Only the receiver may call it.
+func (r *Ring[T]) Pop() (value T, ok bool) {
+	if !r.Ready() {
+		return value, false
+	}
+	s := &r.slots[r.head&r.mask]
+	value, s.value = s.value, value
+	s.turn.Store(r.head + r.mask + 1)
+	r.head++
+	return value, true
+}

@@ -1,0 +1,231 @@
+package engine
+
+import (
+	"errors"
+
+	"millrace/engine/internal/epochs"
+	"millrace/engine/internal/wheel"
+	"millrace/internal/errcode"
+	"millrace/segment"
+)
+
+// fetchLeg is the parts of a Fetch that belong to one handler, which reads them in order.
+//
+// If they do not satisfy the request, the leg parks: it becomes a watcher of each partition and
+// takes a timer, and holds nothing else. It also parks while cold pages are brought in. Whatever
+// happens to a parked leg only queues it; it is read again, and sent home, at the end of the turn.
+type fetchLeg struct {
+	request *Fetch
+	owner   *Handler
+	parts   []*FetchPart
+	home    bool // the origin's; every field below is the owner's
+
+	timer   wheel.Timer
+	parked  bool
+	queued  bool
+	expired bool // no more waiting for records
+	stale   bool // a partition changed after this pass began
+	warmth  warmth
+	warmErr error
+	counted int // this leg's share of request.available
+
+	pass readPass
+}
+
+type warmth uint8
+
+const (
+	warmthUnknown warmth = iota
+	warming              // the pass is held up at its next part
+	warmed
+)
+
+// readPass is one run through a leg's parts.
+type readPass struct {
+	next      int
+	taken     int  // bytes in slices
+	available int  // bytes that count toward MinBytes
+	urgent    bool // the client has something to hear, however few the bytes
+}
+
+func newFetchLeg(request *Fetch, owner *Handler) *fetchLeg {
+	leg := &fetchLeg{request: request, owner: owner}
+	leg.timer.Expire = leg.expire
+	return leg
+}
+
+func (leg *fetchLeg) deliver() {
+	leg.expired, leg.counted = leg.request.MaxWaitMs <= 0, 0
+	leg.resume()
+}
+
+func (leg *fetchLeg) expire() {
+	leg.expired = true
+	leg.poke()
+}
+
+func (leg *fetchLeg) poke() {
+	leg.stale = true
+	leg.enqueue()
+}
+
+func (leg *fetchLeg) enqueue() {
+	if !leg.queued {
+		leg.queued = true
+		leg.owner.recheck = append(leg.owner.recheck, leg)
+	}
+}
+
+// resume starts a pass, or goes on with the one that cold pages held up.
+func (leg *fetchLeg) resume() {
+	switch leg.warmth {
+	case warming:
+		return
+	case warmthUnknown:
+		leg.pass, leg.stale = readPass{}, false
+	case warmed:
+	}
+	for pass := &leg.pass; pass.next < len(leg.parts); pass.next++ {
+		if !leg.read(leg.parts[pass.next]) {
+			return
+		}
+		leg.warmth, leg.warmErr = warmthUnknown, nil
+	}
+	available := leg.request.available.Add(int64(leg.pass.available - leg.counted))
+	leg.counted = leg.pass.available
+	if leg.expired || leg.pass.urgent || available >= int64(leg.request.MinBytes) {
+		leg.unpark()
+		leg.owner.respond(leg.request.origin, (*fetchDone)(leg))
+		return
+	}
+	for _, part := range leg.parts {
+		part.Records.Release()
+	}
+	leg.park()
+	if leg.stale {
+		leg.enqueue()
+	}
+}
+
+// read fills in a part's results, or reports false if its pages have to be brought in first.
+func (leg *fetchLeg) read(part *FetchPart) bool {
+	p, pass := part.Partition, &leg.pass
+	part.DivergingEpoch, part.DivergingOffset = epochs.None, epochs.None
+	if code := p.locate(part); code != errcode.None {
+		leg.refuse(part, code)
+		return true
+	}
+	part.Code, part.HighWatermark, part.LogStartOffset = errcode.None, p.highWatermark, p.log.Start()
+	if part.DivergingEpoch != epochs.None {
+		pass.urgent = true
+		return true
+	}
+	read := segment.Read{
+		Offset: part.Offset, Limit: p.highWatermark, MaxBytes: max(min(part.MaxBytes, leg.request.MaxBytes-pass.taken), 0),
+		WholeFirst: pass.taken == 0, Prefetched: leg.warmth == warmed,
+	}
+	if read.Offset >= read.Limit || read.MaxBytes == 0 && !read.WholeFirst {
+		return true
+	}
+	moreLater, err := false, leg.warmErr
+	if err == nil {
+		part.Records, moreLater, err = p.log.Slice(read)
+	}
+	switch {
+	case errors.Is(err, segment.ErrCold):
+		leg.warm(p, read)
+		return false
+	case err != nil:
+		leg.refuse(part, readFailure(err))
+		return true
+	case part.Records.Full:
+		pass.available += max(part.Records.Length, read.MaxBytes)
+	default:
+		pass.available += part.Records.Length
+	}
+	pass.taken += part.Records.Length
+	pass.urgent = pass.urgent || moreLater
+	return true
+}
+
+// locate checks where a client stands in the log, and notes in the part if it has diverged.
+func (p *Partition) locate(part *FetchPart) errcode.Code {
+	if code := p.admit(part.CurrentLeaderEpoch); code != errcode.None {
+		return code
+	}
+	if part.Offset < p.log.Start() {
+		return errcode.OffsetOutOfRange
+	}
+	if part.LastFetchedEpoch != epochs.None {
+		epoch, end := p.log.Epochs().End(part.LastFetchedEpoch, p.log.End())
+		if epoch == epochs.None {
+			return errcode.OffsetOutOfRange
+		}
+		if epoch < part.LastFetchedEpoch || end < part.Offset {
+			part.DivergingEpoch, part.DivergingOffset = epoch, end
+			return errcode.None
+		}
+	}
+	if part.Offset > p.log.End() {
+		return errcode.OffsetOutOfRange
+	}
+	return errcode.None
+}
+
+func readFailure(err error) errcode.Code {
+	if _, damaged := errors.AsType[*segment.DamageError](err); damaged {
+		return errcode.CorruptMessage
+	}
+	return errcode.KafkaStorageError
+}
+
+func (leg *fetchLeg) refuse(part *FetchPart, code errcode.Code) {
+	part.Code, part.HighWatermark, part.LogStartOffset = code, -1, -1
+	leg.pass.urgent = true
+}
+
+func (leg *fetchLeg) warm(p *Partition, read segment.Read) {
+	leg.warmth = warming
+	leg.park()
+	p.log.Warm(read, func(err error) {
+		leg.warmth, leg.warmErr = warmed, err
+		leg.enqueue()
+	})
+}
+
+func (leg *fetchLeg) park() {
+	if leg.parked {
+		return
+	}
+	leg.parked = true
+	if !leg.expired {
+		// The clock is rounded down, so one more tick keeps the wait from ending early.
+		leg.owner.timers.Set(&leg.timer, leg.owner.clock.SteadyMs+leg.request.MaxWaitMs+1)
+	}
+	for _, part := range leg.parts {
+		p := part.Partition
+		if part.previousWatcher, part.nextWatcher = nil, p.watchers; p.watchers != nil {
+			p.watchers.previousWatcher = part
+		}
+		p.watchers = part
+	}
+}
+
+func (leg *fetchLeg) unpark() {
+	if !leg.parked {
+		return
+	}
+	leg.parked = false
+	leg.owner.timers.Stop(&leg.timer)
+	for _, part := range leg.parts {
+		if part.nextWatcher != nil {
+			part.nextWatcher.previousWatcher = part.previousWatcher
+		}
+		if part.previousWatcher != nil {
+			part.previousWatcher.nextWatcher = part.nextWatcher
+		} else {
+			part.Partition.watchers = part.nextWatcher
+		}
+		part.previousWatcher, part.nextWatcher = nil, nil
+	}
+}
