@@ -48,6 +48,7 @@ const (
 	InvalidRecord                      Code = 87
 	UnknownTopicID                     Code = 100
 	FetchSessionTopicIDError           Code = 106
+	RebootstrapRequired                Code = 129
 )
 
 // Error is a refusal: a code for the client's program and a message for its user.

@@ -1,0 +1,75 @@
+package server
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/controller"
+	"millrace/internal/errcode"
+	"millrace/internal/metadata"
+)
+
+// Version 5 returns the new topic's settings, and 7 its id.
+var createTopicsAPI = api{key: kmsg.CreateTopics, minVersion: 2, maxVersion: 7, start: control(answerCreateTopics)}
+
+func answerCreateTopics(c *call, request *kmsg.CreateTopicsRequest) kmsg.Response {
+	response := request.ResponseKind().(*kmsg.CreateTopicsResponse)
+	mentions := make(map[string]int)
+	for _, asked := range request.Topics {
+		mentions[asked.Topic]++
+	}
+	var specs []controller.TopicSpec
+	for _, asked := range request.Topics {
+		spec, err := topicSpec(asked)
+		switch count := mentions[asked.Topic]; {
+		case count == 0:
+			continue // a repeat, which has had its answer
+		case count > 1:
+			err = errcode.Errorf(errcode.InvalidRequest, "the request names this topic more than once")
+		}
+		delete(mentions, asked.Topic)
+		if err != nil {
+			response.Topics = append(response.Topics, c.createdTopic(asked.Topic, nil, err))
+		} else {
+			specs = append(specs, spec)
+		}
+	}
+	c.changeMetadata(func(ctx context.Context) {
+		for i, result := range c.broker.controller.CreateTopics(ctx, specs, request.ValidateOnly) {
+			response.Topics = append(response.Topics, c.createdTopic(specs[i].Name, result.Topic, result.Err))
+		}
+	})
+	return response
+}
+
+func topicSpec(asked kmsg.CreateTopicsRequestTopic) (controller.TopicSpec, error) {
+	spec := controller.TopicSpec{Name: asked.Topic, Partitions: asked.NumPartitions, ReplicationFactor: asked.ReplicationFactor}
+	for _, assignment := range asked.ReplicaAssignment {
+		spec.Assignments = append(spec.Assignments, controller.Assignment{Partition: assignment.Partition, Replicas: assignment.Replicas})
+	}
+	if len(asked.Configs) > 0 {
+		spec.Config = make(map[string]string)
+	}
+	for _, setting := range asked.Configs {
+		if setting.Value == nil {
+			return spec, errcode.Errorf(errcode.InvalidConfig, "the setting %.200q is null: give it a value, or leave it out", setting.Name)
+		}
+		spec.Config[setting.Name] = *setting.Value
+	}
+	return spec, nil
+}
+
+func (c *call) createdTopic(name string, created *metadata.Topic, err error) kmsg.CreateTopicsResponseTopic {
+	result := kmsg.NewCreateTopicsResponseTopic()
+	result.Topic, result.Configs = name, []kmsg.CreateTopicsResponseTopicConfig{}
+	if result.ErrorCode, result.ErrorMessage = describe(err); err != nil {
+		return result
+	}
+	result.TopicID, result.NumPartitions = created.ID, int32(len(created.Partitions))
+	result.ReplicationFactor = int16(len(created.Partitions[0].Replicas))
+	for _, setting := range c.broker.settings.DescribeTopic(created.Config) {
+		result.Configs = append(result.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: setting.Name, Value: &setting.Value, Source: setting.Source})
+	}
+	return result
+}

@@ -1,0 +1,92 @@
+package server
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/errcode"
+	"millrace/internal/metadata"
+)
+
+// Version 5 explains errors, and 6 takes topics by name or by id.
+var deleteTopicsAPI = api{key: kmsg.DeleteTopics, minVersion: 1, maxVersion: 6, start: control(answerDeleteTopics)}
+
+// topicRef is a topic as a request names it.
+type topicRef struct {
+	named bool
+	name  string
+	id    metadata.TopicID
+}
+
+func answerDeleteTopics(c *call, request *kmsg.DeleteTopicsRequest) kmsg.Response {
+	response := request.ResponseKind().(*kmsg.DeleteTopicsResponse)
+	answer := func(ref topicRef, err error) {
+		result := kmsg.DeleteTopicsResponseTopic{TopicID: ref.id}
+		if ref.named {
+			result.Topic = &ref.name
+		}
+		result.ErrorCode, result.ErrorMessage = describe(err)
+		response.Topics = append(response.Topics, result)
+	}
+	refs, mentions := deletionTargets(request)
+	image := c.broker.controller.Image()
+	var doomed []topicRef
+	var ids []metadata.TopicID
+	for _, ref := range refs {
+		t, err := c.deletable(image, request.Version, ref, mentions[ref])
+		switch {
+		case err != nil:
+			answer(ref, err)
+		case mentions[topicRef{named: true, name: t.Name}] == 1 && mentions[topicRef{id: t.ID}] > 0:
+			if ref.named {
+				answer(topicRef{true, t.Name, t.ID}, errcode.Errorf(errcode.InvalidRequest, "the request has both this topic's name and its id"))
+			}
+		default:
+			doomed, ids = append(doomed, topicRef{true, t.Name, t.ID}), append(ids, t.ID)
+		}
+	}
+	c.changeMetadata(func(ctx context.Context) {
+		for i, err := range c.broker.controller.DeleteTopics(ctx, ids) {
+			answer(doomed[i], err)
+		}
+	})
+	return response
+}
+
+// deletionTargets returns the distinct topics of a request, and how often each is mentioned.
+func deletionTargets(request *kmsg.DeleteTopicsRequest) (refs []topicRef, mentions map[topicRef]int) {
+	mentions = make(map[topicRef]int)
+	mention := func(ref topicRef) {
+		if mentions[ref]++; mentions[ref] == 1 {
+			refs = append(refs, ref)
+		}
+	}
+	for _, name := range request.TopicNames {
+		mention(topicRef{named: true, name: name})
+	}
+	for _, t := range request.Topics {
+		mention(topicRef{t.Topic != nil, valueOr(t.Topic, ""), t.TopicID})
+	}
+	return refs, mentions
+}
+
+func (c *call) deletable(image *metadata.Image, version int16, ref topicRef, mentions int) (*metadata.Topic, error) {
+	switch {
+	case !c.broker.settings.DeleteTopicEnable && version < 3:
+		return nil, errcode.Errorf(errcode.InvalidRequest, "delete.topic.enable is false")
+	case !c.broker.settings.DeleteTopicEnable:
+		return nil, errcode.Errorf(errcode.TopicDeletionDisabled, "delete.topic.enable is false")
+	case ref.named == (ref.id != metadata.TopicID{}):
+		return nil, errcode.Errorf(errcode.InvalidRequest, "give either a topic's name or its id")
+	case mentions > 1:
+		return nil, errcode.Errorf(errcode.InvalidRequest, "the request names this topic more than once")
+	case ref.named && image.Topic(ref.name) == nil:
+		return nil, errcode.Errorf(errcode.UnknownTopicOrPartition, "there is no topic of this name")
+	case ref.named:
+		return image.Topic(ref.name), nil
+	case image.TopicByID(ref.id) == nil:
+		return nil, metadata.UnknownTopicID(ref.id)
+	}
+	return image.TopicByID(ref.id), nil
+}

@@ -1,0 +1,197 @@
+package server
+
+import (
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/engine"
+	"millrace/internal/errcode"
+	"millrace/server/internal/fetchsession"
+	"millrace/server/internal/wire"
+)
+
+// Version 7 brings sessions, 9 the leader epoch, 12 the last fetched epoch and 13 topic ids.
+var fetchAPI = api{key: kmsg.Fetch, minVersion: 4, maxVersion: 18, start: startFetch}
+
+// Session epochs with a meaning of their own. Both ask for a full response.
+const (
+	epochNoSession  = -1
+	epochNewSession = 0
+)
+
+const (
+	readUncommitted = 0
+	readCommitted   = 1
+)
+
+// fetchExchange is a Fetch request. Entry i of entries and of work.Parts is about the same partition.
+type fetchExchange struct {
+	exchange
+	header      wire.Header
+	request     wire.FetchRequest
+	session     *fetchsession.Session // held until the response; nil without one
+	incremental bool
+	sessionless []fetchsession.Entry
+	entries     []*fetchsession.Entry
+	work        engine.Fetch
+	response    wire.FetchResponse
+	answered    []*engine.FetchPart // the part behind each of response.Partitions
+}
+
+func newFetchExchange() *fetchExchange {
+	x := new(fetchExchange)
+	x.respond, x.work.Done = x.reply, x.finish
+	return x
+}
+
+func startFetch(c *connection, raw rawRequest) error {
+	p := c.processor
+	x := p.idleFetches.take(newFetchExchange)
+	request := &x.request
+	if err := request.Decode(raw.rest, raw.Version); err != nil {
+		return err
+	}
+	if request.IsolationLevel != readUncommitted && request.IsolationLevel != readCommitted {
+		return fmt.Errorf("there is no isolation level %d", request.IsolationLevel)
+	}
+	x.header = raw.Header
+	c.begin(&x.exchange)
+	c.exclusive, c.fetch = &x.exchange, x
+
+	catalog := p.broker.catalog.current.Load()
+	x.response.Code = x.gather(catalog)
+	clear(request.Topics)
+	clear(request.ForgottenTopics)
+	raw.frame.Release()
+	x.route(catalog)
+	x.work.MaxBytes = int(min(request.MaxBytes, p.broker.settings.FetchMaxBytes))
+	x.work.MinBytes = min(int(request.MinBytes), x.work.MaxBytes)
+	p.handler.Fetch(&x.work)
+	return nil
+}
+
+// gather sets entries to the partitions to be read: the request's, or those of its session.
+func (x *fetchExchange) gather(catalog *snapshot) (code errcode.Code) {
+	c, request, byID := x.conn, &x.request, x.header.Version >= wire.FetchTopicIDs
+	cache := c.processor.broker.fetchSessions
+	x.entries, x.session = x.entries[:0], nil
+	x.incremental = request.SessionEpoch != epochNoSession && request.SessionEpoch != epochNewSession
+	if x.incremental {
+		if x.session, code = cache.Acquire(c.fetchSession, request.SessionID, request.SessionEpoch, byID); code != errcode.None {
+			return code
+		}
+	} else if request.SessionID != 0 {
+		cache.Remove(request.SessionID)
+	}
+	if request.SessionEpoch == epochNewSession {
+		x.session = cache.Create(byID, c.processor.handler.NowMs())
+	}
+	if x.session != nil {
+		x.updateSession(catalog, byID)
+		if cache.Commit(x.session) {
+			c.fetchSession, x.entries = x.session, append(x.entries, x.session.Entries()...)
+			return errcode.None
+		}
+		outgrown := x.incremental && len(x.session.Entries()) > 0
+		if x.session, x.incremental = nil, false; outgrown {
+			return errcode.FetchSessionIDNotFound
+		}
+	}
+	x.sessionless = x.sessionless[:0]
+	eachPartition(catalog, request.Topics, byID, func(topic fetchsession.Topic, i int) {
+		x.sessionless = append(x.sessionless, fetchsession.Entry{Topic: topic, FetchPartition: request.Partitions[i]})
+	})
+	for i := range x.sessionless {
+		x.entries = append(x.entries, &x.sessionless[i])
+	}
+	return errcode.None
+}
+
+func (x *fetchExchange) updateSession(catalog *snapshot, byID bool) {
+	request := &x.request
+	eachPartition(catalog, request.Topics, byID, func(topic fetchsession.Topic, i int) { x.session.Want(topic, request.Partitions[i]) })
+	if x.incremental {
+		eachPartition(catalog, request.ForgottenTopics, byID, func(topic fetchsession.Topic, i int) {
+			x.session.Forget(topic, request.ForgottenPartitions[i])
+		})
+	}
+}
+
+// eachPartition visits each place in a request's flat list of partitions, with its topic.
+func eachPartition(catalog *snapshot, topics []wire.RequestTopic, byID bool, visit func(fetchsession.Topic, int)) {
+	i := 0
+	for _, named := range topics {
+		_, resolved := catalog.resolve(named, byID)
+		for end := i + named.Count; i < end; i++ {
+			visit(fetchsession.Topic{Name: resolved.Name, ID: resolved.ID}, i)
+		}
+	}
+}
+
+// route makes the engine's request. Partitions that cannot be read get their error here.
+func (x *fetchExchange) route(catalog *snapshot) {
+	byID := x.header.Version >= wire.FetchTopicIDs
+	x.work.Parts, x.work.MaxWaitMs = x.work.Parts[:0], int64(x.request.MaxWaitMs)
+	var t *topic
+	for i, entry := range x.entries {
+		if i == 0 || entry.Topic != x.entries[i-1].Topic {
+			if t = catalog.byID[entry.Topic.ID]; !byID {
+				t = catalog.byName[entry.Topic.Name]
+			}
+		}
+		partition, code := t.partition(entry.Index, byID)
+		if partition != nil && x.request.ReplicaID >= 0 {
+			partition, code = nil, strangerError(entry)
+			x.work.MaxWaitMs = 0
+		}
+		x.work.Parts = append(x.work.Parts, engine.FetchPart{
+			Partition: partition, Offset: entry.Offset, MaxBytes: int(entry.MaxBytes),
+			CurrentLeaderEpoch: entry.CurrentLeaderEpoch, LastFetchedEpoch: entry.LastFetchedEpoch,
+			Code: code, HighWatermark: -1, LogStartOffset: -1, DivergingEpoch: -1,
+		})
+	}
+}
+
+// strangerError is Kafka's answer to a follower that is no replica of the partition.
+func strangerError(entry *fetchsession.Entry) errcode.Code {
+	if entry.CurrentLeaderEpoch != -1 {
+		return errcode.UnknownLeaderEpoch
+	}
+	return errcode.NotLeaderOrFollower
+}
+
+func (x *fetchExchange) reply() {
+	c, p, response := x.conn, x.conn.processor, &x.response
+	response.Topics, response.Partitions, response.SessionID, x.answered = response.Topics[:0], response.Partitions[:0], 0, x.answered[:0]
+	for i, entry := range x.entries {
+		part := &x.work.Parts[i]
+		result := wire.FetchResult{
+			Index: entry.Index, Code: storageErrorFor(part.Code, x.header.Version >= wire.FetchStorageError),
+			HighWatermark: part.HighWatermark, LogStartOffset: part.LogStartOffset,
+			DivergingEpoch: part.DivergingEpoch, DivergingOffset: part.DivergingOffset, RecordBytes: part.Records.Length,
+			ListsAborted: x.request.IsolationLevel == readCommitted && part.Code == errcode.None,
+		}
+		if news := entry.Report(&result); news || !x.incremental {
+			response.Add(entry.Topic.Name, entry.Topic.ID, result)
+			x.answered = append(x.answered, part)
+		}
+	}
+	if x.session != nil {
+		response.SessionID = x.session.ID()
+		x.session.Release(x.incremental, p.handler.NowMs())
+	}
+	frame := response.Encode(p.scratch, x.header)
+	if err := x.send(frame); err != nil {
+		p.complain(c.socket.RemoteAddr(), err)
+		c.socket.Abort()
+		for _, part := range x.answered {
+			part.Records.Release()
+		}
+	}
+	p.keepScratch(frame)
+	clear(x.entries)
+	clear(x.work.Parts)
+	c.fetch, x.conn, x.session = nil, nil, nil
+	p.idleFetches.keep(x, max(len(x.entries), len(x.request.Topics), len(x.request.ForgottenTopics), len(x.request.ForgottenPartitions)))
+}

@@ -1,0 +1,85 @@
+package server
+
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/engine"
+	"millrace/internal/errcode"
+	"millrace/segment"
+)
+
+// Version 4 brings leader epochs. Later ones each allow one more of the special timestamps.
+var listOffsetsAPI = api{key: kmsg.ListOffsets, minVersion: 1, maxVersion: 11, start: control(answerListOffsets)}
+
+// Negative timestamps ask for an offset by its role.
+const (
+	askLatest           = -1
+	askEarliest         = -2
+	askLargestTimestamp = -3
+	askEarliestLocal    = -4
+	askLatestTiered     = -5
+	askPendingUpload    = -6
+)
+
+var firstVersionToAsk = map[int64]int16{
+	askLatest: 1, askEarliest: 1, askLargestTimestamp: 7, askEarliestLocal: 8, askLatestTiered: 9, askPendingUpload: 11,
+}
+
+var noOffset = segment.Found{Offset: -1, Timestamp: -1, LeaderEpoch: -1}
+
+func answerListOffsets(c *call, request *kmsg.ListOffsetsRequest) kmsg.Response {
+	type topicPartition struct {
+		topic string
+		index int32
+	}
+	mentions := make(map[topicPartition]int)
+	for _, t := range request.Topics {
+		for _, p := range t.Partitions {
+			mentions[topicPartition{t.Topic, p.Partition}]++
+		}
+	}
+	catalog := c.broker.catalog.current.Load()
+	response := request.ResponseKind().(*kmsg.ListOffsetsResponse)
+	for _, t := range request.Topics {
+		answered := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			key, found := topicPartition{t.Topic, p.Partition}, noOffset
+			partition, code := catalog.byName[t.Topic].partition(p.Partition, false)
+			switch firstVersion, known := firstVersionToAsk[p.Timestamp]; {
+			case mentions[key] == 0:
+				continue // a repeat, which has had its answer
+			case mentions[key] > 1:
+				code = errcode.InvalidRequest
+			case p.Timestamp < 0 && (!known || request.Version < firstVersion):
+				code = errcode.UnsupportedVersion
+			case partition != nil:
+				found, code = findOffset(partition, p.CurrentLeaderEpoch, p.Timestamp)
+			}
+			delete(mentions, key)
+			answered.Partitions = append(answered.Partitions, kmsg.ListOffsetsResponseTopicPartition{
+				Partition: p.Partition, ErrorCode: int16(code), Timestamp: found.Timestamp, Offset: found.Offset, LeaderEpoch: found.LeaderEpoch,
+			})
+		}
+		if len(answered.Partitions) > 0 {
+			response.Topics = append(response.Topics, answered)
+		}
+	}
+	return response
+}
+
+func findOffset(partition *engine.Partition, leaderEpoch int32, timestamp int64) (segment.Found, errcode.Code) {
+	switch {
+	case timestamp >= 0:
+		return partition.FirstAtOrAfter(leaderEpoch, timestamp)
+	case timestamp == askLargestTimestamp:
+		return partition.Latest(leaderEpoch)
+	}
+	start, end, code := partition.Bounds(leaderEpoch)
+	switch timestamp {
+	case askLatest:
+		return end, code
+	case askEarliest, askEarliestLocal:
+		return start, code
+	}
+	return noOffset, code // nothing is tiered
+}

@@ -1,0 +1,152 @@
+package server
+
+import (
+	"fmt"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/netpoll"
+	"millrace/server/internal/fetchsession"
+	"millrace/server/internal/wire"
+)
+
+// maxPipelined is how many Produce requests of one connection may be under way at once.
+const maxPipelined = 64
+
+// exchange is a request between its start and its response.
+type exchange struct {
+	conn *connection
+	next *exchange
+	done bool
+	// respond is called when the request is done and all before it are answered.
+	respond func()
+}
+
+// connection keeps a client's requests in order. It belongs to its processor's thread.
+//
+// Produce requests overlap. Any other request waits for those before it, and holds up those after.
+// Responses always leave in the order of the requests.
+type connection struct {
+	processor *processor
+	socket    *netpoll.Conn
+	listener  string
+
+	first, last *exchange
+	inFlight    int
+	waiting     rawRequest // for those in flight, if its frame is not nil
+	exclusive   *exchange  // holds up the requests after it
+
+	fetch        *fetchExchange // in flight
+	fetchSession *fetchsession.Session
+
+	throttled bool // in the processor's list
+	ending    bool // closes when all is answered
+	paused    bool
+}
+
+// Frame starts a request.
+func (c *connection) Frame(frame *netpoll.Frame) {
+	header, rest, err := wire.ReadHeader(frame.Bytes())
+	a := findAPI(header)
+	switch {
+	case c.ending:
+		frame.Release()
+	case err != nil:
+		frame.Release()
+		c.refuse(err)
+	case a == nil:
+		frame.Release()
+		c.refuse(fmt.Errorf("version %d of API %d (%s) is not supported", header.Version, header.Key, kmsg.NameForKey(header.Key)))
+	case a.pipelined || c.inFlight == 0:
+		c.start(rawRequest{header, a, frame, rest})
+	default:
+		c.waiting = rawRequest{header, a, frame, rest}
+	}
+	if p := c.processor; p.handler.Congested() && !c.throttled {
+		c.throttled = true
+		p.throttled = append(p.throttled, c)
+	}
+	c.regulate()
+}
+
+func (c *connection) start(request rawRequest) {
+	if err := request.api.start(c, request); err != nil {
+		request.frame.Release()
+		c.refuse(fmt.Errorf("%s v%d: %w", request.api.key.Name(), request.Version, err))
+	}
+}
+
+// InputEnded answers what has been asked, without further waiting, and then closes the connection.
+func (c *connection) InputEnded(reason error) {
+	if reason != nil {
+		c.processor.complain(c.socket.RemoteAddr(), reason)
+	}
+	c.ending = true
+	c.regulate()
+}
+
+// Closed lets the requests in flight run out; the socket ignores their responses.
+func (c *connection) Closed(reason error) {
+	c.dropWaiting()
+	c.InputEnded(reason)
+}
+
+// refuse closes the connection once the earlier requests are answered, as Kafka does.
+func (c *connection) refuse(reason error) { c.Closed(reason) }
+
+func (c *connection) dropWaiting() {
+	if c.waiting.frame != nil {
+		c.waiting.frame.Release()
+		c.waiting = rawRequest{}
+	}
+}
+
+// regulate lets frames flow exactly when the next one could be taken.
+func (c *connection) regulate() {
+	if c.ending && c.fetch != nil {
+		c.fetch.work.Hurry()
+	}
+	if c.ending && c.inFlight == 0 && c.waiting.frame == nil {
+		c.socket.Shutdown()
+	}
+	pause := c.exclusive != nil || c.waiting.frame != nil || c.inFlight >= maxPipelined || c.throttled || c.ending
+	if pause == c.paused {
+		return
+	}
+	if c.paused = pause; pause {
+		c.socket.Pause()
+	} else {
+		c.socket.Resume()
+	}
+}
+
+// begin gives a request its place in the order of responses.
+func (c *connection) begin(e *exchange) {
+	e.conn, e.next, e.done = c, nil, false
+	if c.first == nil {
+		c.first = e
+	} else {
+		c.last.next = e
+	}
+	c.last = e
+	c.inFlight++
+}
+
+// finish marks a request as done, and sends the responses whose turn has come.
+func (e *exchange) finish() {
+	c := e.conn
+	if e.done = true; c.exclusive == e {
+		c.exclusive = nil
+	}
+	for c.first != nil && c.first.done {
+		answered := c.first
+		c.first = answered.next
+		c.inFlight--
+		answered.respond()
+	}
+	if request := c.waiting; request.frame != nil && c.inFlight == 0 {
+		c.waiting = rawRequest{}
+		c.start(request)
+	}
+	c.regulate()
+}

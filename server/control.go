@@ -1,0 +1,131 @@
+package server
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"runtime/debug"
+	"runtime/pprof"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/errcode"
+	"millrace/server/internal/wire"
+)
+
+const (
+	// Decoded, a request can take a hundred times its size. Only Produce and Fetch may be larger.
+	maxControlBytes   = 4 << 20
+	largeControlBytes = 64 << 10
+)
+
+var errStopping = errors.New("the broker is stopping")
+
+// call is the setting of a request that runs on a goroutine of its own, and so may wait.
+type call struct {
+	ctx      context.Context
+	broker   *Broker
+	listener string
+}
+
+// control makes an API's start function from one that answers a decoded request.
+func control[Request kmsg.Request](answer func(*call, Request) kmsg.Response) func(*connection, rawRequest) error {
+	return func(c *connection, raw rawRequest) error {
+		if len(raw.rest) > maxControlBytes {
+			return fmt.Errorf("the request has %d bytes, and the limit for this API is %d", len(raw.rest), maxControlBytes)
+		}
+		b, handler := c.processor.broker, c.processor.handler
+		var response []byte
+		var err error
+		e := &exchange{respond: func() {
+			raw.frame.Release()
+			if err != nil {
+				c.refuse(fmt.Errorf("%s v%d: %w", kmsg.NameForKey(raw.Key), raw.Version, err))
+			}
+			c.socket.Write(response)
+		}}
+		if !b.tasks.start(kmsg.NameForKey(raw.Key), func(ctx context.Context) {
+			response, err = serveControl(&call{ctx, b, c.listener}, raw, answer)
+			handler.Post(e.finish)
+		}) {
+			return errStopping
+		}
+		c.begin(e)
+		c.exclusive = e
+		return nil
+	}
+}
+
+func serveControl[Request kmsg.Request](c *call, raw rawRequest, answer func(*call, Request) kmsg.Response) (_ []byte, err error) {
+	defer func() {
+		if cause := recover(); cause != nil {
+			c.broker.logger.Error("a request met a bug", "panic", fmt.Sprint(cause), "stack", string(debug.Stack()))
+			err = errors.New("the request met a bug")
+		}
+	}()
+	if len(raw.rest) > largeControlBytes {
+		c.broker.largeRequest.Lock()
+		defer c.broker.largeRequest.Unlock()
+	}
+	request, body := kmsg.RequestForKey(raw.Key), raw.rest
+	request.SetVersion(raw.Version)
+	if request.IsFlexible() {
+		if body, err = wire.SkipTags(body); err != nil {
+			return nil, err
+		}
+	}
+	if err := request.ReadFrom(body); err != nil {
+		return nil, err
+	}
+	return encodeResponse(raw.CorrelationID, answer(c, request.(Request))), nil
+}
+
+func encodeResponse(correlationID int32, response kmsg.Response) []byte {
+	// A client reads ApiVersions before it knows which headers we speak.
+	flexibleHeader := response.IsFlexible() && response.Key() != kmsg.ApiVersions.Int16()
+	return wire.EncodeResponse(correlationID, flexibleHeader, response.AppendTo)
+}
+
+// describe returns an error as the code and the nullable message of a response.
+func describe(err error) (int16, *string) {
+	if err == nil {
+		return 0, nil
+	}
+	return int16(errcode.Of(err)), new(err.Error())
+}
+
+// changeMetadata runs a change through the controller, and returns once this broker shows it.
+func (c *call) changeMetadata(change func(context.Context)) {
+	ctx, cancel := context.WithTimeout(c.ctx, controllerTimeout)
+	defer cancel()
+	change(ctx)
+	if err := c.broker.refreshCatalog(); err != nil {
+		c.broker.logger.Error("cannot apply a change of metadata", "error", err.Error())
+	}
+}
+
+// tasks are the goroutines that work for connections. They must end before the handlers do.
+type tasks struct {
+	mu      sync.Mutex
+	closed  bool
+	running sync.WaitGroup
+}
+
+// start runs work under a profile label, or reports false if the broker is stopping.
+func (t *tasks) start(apiName string, work func(context.Context)) bool {
+	t.mu.Lock()
+	defer t.mu.Unlock()
+	if !t.closed {
+		t.running.Go(func() { pprof.Do(context.Background(), pprof.Labels("api", apiName), work) })
+	}
+	return !t.closed
+}
+
+func (t *tasks) close() error {
+	t.mu.Lock()
+	t.closed = true
+	t.mu.Unlock()
+	t.running.Wait()
+	return nil
+}

@@ -1,0 +1,192 @@
+package wire
+
+import "millrace/internal/errcode"
+
+// The versions of Fetch at which something changes.
+const (
+	fetchLogStart     = 5
+	FetchStorageError = 6
+	fetchSessions     = 7
+	fetchLeaderEpoch  = 9
+	fetchRack         = 11
+	fetchFlexible     = 12
+	FetchTopicIDs     = 13
+	fetchReplicaState = 15
+)
+
+const (
+	replicaStateTag   = 1
+	divergingEpochTag = 0
+)
+
+// FetchRequest is a Fetch request of version 4 to 18. Fields that a version lacks have their defaults.
+type FetchRequest struct {
+	ReplicaID                     int32
+	MaxWaitMs, MinBytes, MaxBytes int32
+	IsolationLevel                int8
+	SessionID, SessionEpoch       int32
+	Topics                        []RequestTopic
+	Partitions                    []FetchPartition
+	ForgottenTopics               []RequestTopic
+	ForgottenPartitions           []int32
+}
+
+// FetchPartition is what a client wants of one partition.
+type FetchPartition struct {
+	Index                                int32
+	CurrentLeaderEpoch, LastFetchedEpoch int32
+	Offset                               int64
+	MaxBytes                             int32
+}
+
+// Decode reads what follows the client id.
+func (m *FetchRequest) Decode(data []byte, version int16) error {
+	r := reader{data: data, flexible: version >= fetchFlexible}
+	r.skipTags()
+	*m = FetchRequest{
+		ReplicaID: -1, SessionEpoch: -1, Topics: m.Topics[:0], Partitions: m.Partitions[:0],
+		ForgottenTopics: m.ForgottenTopics[:0], ForgottenPartitions: m.ForgottenPartitions[:0],
+	}
+	if version < fetchReplicaState {
+		m.ReplicaID = r.int32()
+	}
+	m.MaxWaitMs, m.MinBytes, m.MaxBytes, m.IsolationLevel = r.int32(), r.int32(), r.int32(), r.int8()
+	if version >= fetchSessions {
+		m.SessionID, m.SessionEpoch = r.int32(), r.int32()
+	}
+	for range r.count(0) {
+		topic := r.topic(version >= FetchTopicIDs, len(m.Partitions))
+		for range topic.Count {
+			m.Partitions = append(m.Partitions, r.fetchPartition(version))
+		}
+		m.Topics = append(m.Topics, topic)
+		r.skipTags()
+	}
+	if version >= fetchSessions {
+		m.decodeForgotten(&r, version)
+	}
+	if version >= fetchRack {
+		r.string()
+	}
+	for range r.tagCount() {
+		if number, value := r.tag(); number == replicaStateTag && version >= fetchReplicaState {
+			state := reader{data: value}
+			if m.ReplicaID = state.int32(); state.err != nil {
+				r.fail(state.err)
+			}
+		}
+	}
+	return r.err
+}
+
+func (r *reader) fetchPartition(version int16) FetchPartition {
+	p := FetchPartition{Index: r.int32(), CurrentLeaderEpoch: -1, LastFetchedEpoch: -1}
+	if version >= fetchLeaderEpoch {
+		p.CurrentLeaderEpoch = r.int32()
+	}
+	p.Offset = r.int64()
+	if version >= fetchFlexible {
+		p.LastFetchedEpoch = r.int32()
+	}
+	if version >= fetchLogStart {
+		r.int64() // a follower's log start
+	}
+	p.MaxBytes = r.int32()
+	r.skipTags()
+	return p
+}
+
+func (m *FetchRequest) decodeForgotten(r *reader, version int16) {
+	for range r.count(0) {
+		topic := r.topic(version >= FetchTopicIDs, len(m.ForgottenPartitions))
+		for range topic.Count {
+			m.ForgottenPartitions = append(m.ForgottenPartitions, r.int32())
+		}
+		m.ForgottenTopics = append(m.ForgottenTopics, topic)
+		r.skipTags()
+	}
+}
+
+// FetchResponse is a Fetch response of version 4 to 18, without its records.
+type FetchResponse struct {
+	Code       errcode.Code
+	SessionID  int32
+	Topics     []ResponseTopic
+	Partitions []FetchResult
+}
+
+// FetchResult is the answer for one partition.
+type FetchResult struct {
+	Index                         int32
+	Code                          errcode.Code
+	HighWatermark, LogStartOffset int64
+	DivergingEpoch                int32 // -1 for none
+	DivergingOffset               int64
+	// ListsAborted sends the aborted transactions as an empty list rather than as null.
+	ListsAborted bool
+	RecordBytes  int
+	// RecordsAt is set by Encode to the position in the frame where the records belong.
+	RecordsAt int
+}
+
+// Add appends a partition's result, under the last topic if that is the same.
+func (m *FetchResponse) Add(name string, id [16]byte, result FetchResult) {
+	if last := len(m.Topics) - 1; last < 0 || m.Topics[last].Name != name || m.Topics[last].ID != id {
+		m.Topics = append(m.Topics, ResponseTopic{Name: name, ID: id})
+	}
+	m.Topics[len(m.Topics)-1].Count++
+	m.Partitions = append(m.Partitions, result)
+}
+
+// Encode writes the frame, but for the records, into an empty buffer.
+func (m *FetchResponse) Encode(buffer []byte, header Header) []byte {
+	version, results, recordBytes := header.Version, m.Partitions, 0
+	w := startResponse(buffer, header.CorrelationID, version >= fetchFlexible)
+	w.int32(0) // throttle time
+	if version >= fetchSessions {
+		w.int16(int16(m.Code))
+		w.int32(m.SessionID)
+	}
+	w.length(len(m.Topics))
+	for i := range m.Topics {
+		w.topic(&m.Topics[i], version >= FetchTopicIDs)
+		for j := range m.Topics[i].Count {
+			w.fetchResult(&results[j], version)
+			recordBytes += results[j].RecordBytes
+		}
+		results = results[m.Topics[i].Count:]
+		w.noTags()
+	}
+	w.noTags()
+	return w.finish(recordBytes)
+}
+
+func (w *writer) fetchResult(result *FetchResult, version int16) {
+	w.int32(result.Index)
+	w.int16(int16(result.Code))
+	w.int64(result.HighWatermark)
+	w.int64(result.HighWatermark) // without transactions, the last stable offset is the same
+	if version >= fetchLogStart {
+		w.int64(result.LogStartOffset)
+	}
+	if result.ListsAborted {
+		w.length(0)
+	} else {
+		w.length(-1)
+	}
+	if version >= fetchRack {
+		w.int32(-1) // no preferred replica
+	}
+	w.length(result.RecordBytes)
+	result.RecordsAt = len(w.data)
+	if result.DivergingEpoch == -1 || !w.flexible {
+		w.noTags()
+		return
+	}
+	w.uvarint(1)
+	w.uvarint(divergingEpochTag)
+	w.uvarint(4 + 8 + 1)
+	w.int32(result.DivergingEpoch)
+	w.int64(result.DivergingOffset)
+	w.noTags()
+}

@@ -1,0 +1,52 @@
+package server
+
+import (
+	"errors"
+	"fmt"
+	"net"
+	"strconv"
+	"syscall"
+
+	"millrace/internal/metadata"
+	"millrace/netpoll"
+)
+
+// listener is a port for Kafka clients.
+type listener struct {
+	name       string
+	socket     *netpoll.Listener
+	advertised metadata.Endpoint
+}
+
+func (l *listener) advertisedAddress() string {
+	return net.JoinHostPort(l.advertised.Host, strconv.Itoa(int(l.advertised.Port)))
+}
+
+func (b *Broker) listen() error {
+	s := b.settings
+	options := netpoll.ListenOptions{Backlog: s.SocketListenBacklog, SendBufferBytes: s.SocketSendBufferBytes, ReceiveBufferBytes: s.SocketReceiveBufferBytes}
+	for _, wanted := range s.Listeners {
+		address := net.JoinHostPort(wanted.Host, strconv.Itoa(wanted.Port))
+		socket, err := netpoll.Listen(address, options)
+		if err != nil {
+			return fmt.Errorf("cannot listen on %s://%s: %w; %s", wanted.Name, address, err, listenRemedy(err))
+		}
+		b.closers = append(b.closers, socket.Close)
+		l := &listener{wanted.Name, socket, metadata.Endpoint{Listener: wanted.Name, Host: wanted.AdvertisedHost, Port: int32(wanted.AdvertisedPort)}}
+		if l.advertised.Port == 0 {
+			l.advertised.Port = int32(socket.Addr().Port())
+		}
+		b.listeners = append(b.listeners, l)
+	}
+	return nil
+}
+
+func listenRemedy(err error) string {
+	switch {
+	case errors.Is(err, syscall.EADDRINUSE):
+		return "stop the program that has the port, or name another port in listeners"
+	case errors.Is(err, syscall.EACCES):
+		return "name a port above 1023 in listeners"
+	}
+	return "name an address of this host in listeners"
+}

@@ -1,0 +1,82 @@
+package server
+
+import (
+	"net/netip"
+
+	"millrace/engine"
+	"millrace/internal/batch"
+	"millrace/netpoll"
+)
+
+const (
+	// Larger buffers and requests are not kept for reuse, so that one outsize request leaves no trace.
+	maxKeptBytes = 1 << 20
+	maxKeptParts = 16 << 10
+	maxIdle      = 4096
+
+	complaintIntervalMs = 1000
+)
+
+// processor is the Kafka side of one pinned thread. Everything in it belongs to that thread.
+type processor struct {
+	*netpoll.Loop
+	broker  *Broker
+	handler *engine.Handler
+
+	validator    batch.Validator
+	scratch      []byte // a response, between its encoding and its connection's queue
+	idleProduces idleList[produceExchange]
+	idleFetches  idleList[fetchExchange]
+	throttled    []*connection // paused until the rings have room
+
+	nextComplaintMs   int64
+	skippedComplaints int
+}
+
+// Dispatch lets throttled connections go on, if they may, before it serves the sockets.
+func (p *processor) Dispatch() {
+	if len(p.throttled) > 0 && !p.handler.Congested() {
+		for _, c := range p.throttled {
+			c.throttled = false
+			c.regulate()
+		}
+		clear(p.throttled)
+		p.throttled = p.throttled[:0]
+	}
+	p.Loop.Dispatch()
+}
+
+func (p *processor) keepScratch(used []byte) {
+	if cap(used) <= maxKeptBytes {
+		p.scratch = used[:0]
+	}
+}
+
+// complain logs why a connection is closed, at a rate that no client can raise.
+func (p *processor) complain(peer netip.AddrPort, reason error) {
+	if p.handler.NowMs() < p.nextComplaintMs {
+		p.skippedComplaints++
+		return
+	}
+	p.broker.logger.Warn("closing a connection", "peer", peer.String(), "reason", reason.Error(), "others_not_logged", p.skippedComplaints)
+	p.nextComplaintMs, p.skippedComplaints = p.handler.NowMs()+complaintIntervalMs, 0
+}
+
+// idleList keeps finished requests for reuse.
+type idleList[T any] []*T
+
+func (l *idleList[T]) take(create func() *T) *T {
+	last := len(*l) - 1
+	if last < 0 {
+		return create()
+	}
+	taken := (*l)[last]
+	*l = (*l)[:last]
+	return taken
+}
+
+func (l *idleList[T]) keep(idle *T, parts int) {
+	if parts <= maxKeptParts && len(*l) < maxIdle {
+		*l = append(*l, idle)
+	}
+}
