@@ -1,0 +1,131 @@
+//go:build interop
+
+package differential
+
+// What follows from refusing a batch that Kafka stores.
+const notStored = "*.BaseOffset|* stored: *"
+
+// intendedDifferences lists every way in which millrace's replies differ from Kafka's on purpose. An entry
+// that excuses nothing in a whole run fails the test.
+var intendedDifferences = []intendedDifference{
+	// What millrace does not have.
+	{
+		reason:   "Only the APIs that work are advertised.",
+		scenario: "ApiVersions/*", path: "*.ApiKeys[*]", kafka: present, ours: absent,
+	},
+	{
+		reason:   "Feature flags govern upgrades of a Kafka cluster, and group and transaction protocols that are not served.",
+		scenario: "ApiVersions/*", path: "*.SupportedFeatures[*]|*.FinalizedFeatures[*]", kafka: present, ours: absent,
+		consequences: "*.FinalizedFeaturesEpoch",
+	},
+	{
+		reason:   "There are no transactions, and a client would retry Kafka's code for ever.",
+		scenario: "InitProducerId/transactional id before any coordinator exists",
+		path:     "*.ErrorCode", kafka: "NOT_COORDINATOR", ours: "UNSUPPORTED_VERSION",
+	},
+	{
+		reason:   "There are no transactions, and a client would retry Kafka's code until its timeout.",
+		scenario: "Produce/transactional batch before any coordinator exists",
+		path:     "*.ErrorCode", kafka: "NOT_ENOUGH_REPLICAS", ours: "INVALID_TXN_STATE",
+	},
+	{
+		reason:   "There is no compaction, recompression, tiered storage or delayed deletion to set.",
+		scenario: "CreateTopics/*", kafka: present, ours: absent,
+		path: "*[*.compaction.lag.ms]|*[min.cleanable.dirty.ratio]|*[delete.retention.ms]|*[compression.*.level]|" +
+			"*[remote.copy.*]|*[remote.log.*]|*[file.delete.delay.ms]",
+	},
+	{
+		reason:   "socket.request.max.bytes bounds decompression, for all topics.",
+		scenario: "CreateTopics/*", path: "*[max.decompressed.message.bytes]", kafka: present, ours: absent,
+	},
+	{
+		reason:   "There is no retention, and a topic's description says so.",
+		scenario: "CreateTopics/*", path: "*[retention.ms].Value", kafka: `"604800000"`, ours: `"-1"`,
+	},
+	{
+		reason:   "Segments are always preallocated.",
+		scenario: "CreateTopics/*", path: "*[preallocate].Value", kafka: `"false"`, ours: `"true"`,
+	},
+	{
+		reason:   "Kafka stores this default as a cluster-wide dynamic setting; here it is a plain default.",
+		scenario: "CreateTopics/*", path: "*[min.insync.replicas].Source", kafka: "3", ours: "5",
+	},
+
+	// Where millrace says more, or is more lenient.
+	{
+		reason:   "A refused batch comes with its cause.",
+		scenario: "Produce/*|Batch/*|Idempotence/*", path: "*.Partitions[*].ErrorMessage", kafka: "null", ours: "some text",
+	},
+	{
+		reason:   "Values are kept in their canonical spelling.",
+		scenario: "CreateTopics/settings *", path: "*[segment.ms].Value", kafka: `" 1000 "|"+1000"`, ours: `"1000"`,
+	},
+	{
+		reason:   "Words in settings are read in any case.",
+		scenario: "CreateTopics/settings [message.timestamp.type=createtime]",
+		path:     "*.ErrorCode", kafka: "INVALID_CONFIG", ours: "0", consequences: "*",
+	},
+
+	// Where an exception escapes in Kafka.
+	{
+		reason:   "A batch that cannot be read is named as such. Like Kafka's code, this one is not retried.",
+		scenario: "Batch/*", path: "*.ErrorCode", kafka: "UNKNOWN_SERVER_ERROR", ours: "INVALID_RECORD",
+		consequences: "*.LogStartOffset",
+	},
+	{
+		reason:   "A topic without a name is an invalid topic, and does not fail the whole request.",
+		scenario: "Metadata/neither name nor id", path: "*].ErrorCode", kafka: "UNKNOWN_SERVER_ERROR", ours: "INVALID_TOPIC_EXCEPTION",
+		consequences: "*reply.Brokers*|*reply.ClusterID|*reply.ControllerID|*reply.ErrorCode",
+	},
+	{
+		reason:   "A negative byte limit counts as zero.",
+		scenario: "Fetch/negative limits", path: "*.ErrorCode", kafka: "UNKNOWN_SERVER_ERROR", ours: "0",
+		consequences: "*.HighWatermark|*.LastStableOffset|*.LogStartOffset|*.RecordBatches*",
+	},
+	{
+		reason:   "An isolation level that does not exist makes the request malformed.",
+		scenario: "Fetch/unknown isolation level|ListOffsets/unknown isolation level", path: "*: reply", kafka: present, ours: closed,
+	},
+
+	// Where Kafka stores what consumers would misread.
+	{
+		reason:   "Kafka checks offset deltas only in compressed batches. Wrong ones give records offsets that repeat or go back.",
+		scenario: "Batch/offset delta*", path: "none: *.ErrorCode", kafka: "0", ours: "INVALID_RECORD", consequences: notStored,
+	},
+	{
+		reason:   "Kafka checks record lengths only in uncompressed batches. Consumers rely on them in all.",
+		scenario: "Batch/record length *", path: "*.ErrorCode", kafka: "0", ours: "INVALID_RECORD", consequences: notStored,
+	},
+	{
+		reason:   "Kafka overlooks a bad LZ4 checksum and whatever follows a gzip or LZ4 stream. Other clients' decoders do not.",
+		scenario: "Batch/stream with its last byte flipped|Batch/stream with bytes after it|Batch/stream twice",
+		path:     "gzip: *.ErrorCode|lz4: *.ErrorCode", kafka: "0", ours: "INVALID_RECORD", consequences: notStored,
+	},
+
+	// Produce and Fetch replies mirror their requests entry by entry, where Kafka passes them through a map.
+	{
+		reason:   "Both batches are stored and answered. Kafka drops the first without a word.",
+		scenario: "Produce/a partition twice", path: "*.Partitions[0#2]", kafka: absent, ours: present,
+		consequences: "*.BaseOffset|log a-0: *",
+	},
+	{
+		reason:   "Two entries for one topic are not merged.",
+		scenario: "Produce/a topic twice", path: "*.Topics[a#2]", kafka: absent, ours: present, consequences: "*.Topics[a].Partitions[1]",
+	},
+	{
+		reason:   "Both entries are answered. Kafka answers only the last.",
+		scenario: "Fetch/a partition twice", path: "*.Partitions[0#2]", kafka: absent, ours: present,
+		consequences: "*.Partitions|*.Partitions[0].RecordBatches*",
+	},
+	{
+		reason:   "An unknown partition keeps its place. Kafka moves it to the end.",
+		scenario: "Fetch/unknown partition first", path: "*.Partitions", kafka: "[0 4]", ours: "[4 0]",
+	},
+
+	// Only whole batches are sent.
+	{
+		reason:   "The bytes that Kafka spends on a cut batch go to the next partition.",
+		scenario: "Fetch/room left by a batch that does not fit", path: "*.Partitions[0].RecordBatches", kafka: "[]", ours: "[0]",
+		consequences: "*.Partitions[0].RecordBatches[0]",
+	},
+}

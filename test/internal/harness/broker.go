@@ -1,0 +1,165 @@
+package harness
+
+import (
+	"fmt"
+	"net"
+	"path/filepath"
+	"regexp"
+	"slices"
+	"strings"
+	"syscall"
+	"testing"
+
+	"millrace/internal/kafkatest"
+)
+
+// AnyPort is a loopback address whose port the kernel picks.
+const AnyPort = "127.0.0.1:0"
+
+// Standalone is a launch of one broker in a fresh folder, on a free loopback port, with no admin listener.
+func Standalone(t *testing.T, overrides ...string) Launch {
+	launch := Launch{Dir: t.TempDir()}
+	return launch.With("listeners=PLAINTEXT://"+AnyPort, "admin.listener=", "log.dirs="+launch.DataDir()).With(overrides...)
+}
+
+// DataDir is the folder that Standalone gives as log.dirs.
+func (l Launch) DataDir() string { return filepath.Join(l.Dir, "data") }
+
+// Broker is a millrace node that a test can stop, kill and start again. The exported fields come from
+// its ready line. If it is still running when the test ends, it must stop cleanly.
+type Broker struct {
+	Addr      string
+	AdminAddr string
+	Backend   Backend
+	Launch    Launch
+
+	t       *testing.T
+	process *process
+	running bool
+}
+
+// Start runs the launch and waits until the broker is ready.
+func (l Launch) Start(t *testing.T) *Broker {
+	t.Helper()
+	b := &Broker{Launch: l, t: t}
+	b.Restart()
+	return b
+}
+
+var (
+	readyLine    = regexp.MustCompile(`(?m)^.* msg=ready .*\n`)
+	clientAddr   = regexp.MustCompile(`PLAINTEXT://([^\s,"]+)`)
+	adminAddr    = regexp.MustCompile(` admin=([^\s"]+)`)
+	backendInUse = regexp.MustCompile(` backend=(\S+)`)
+)
+
+// Restart starts a stopped or killed broker again, on the port that its clients know.
+func (b *Broker) Restart() {
+	b.t.Helper()
+	launch := b.Launch
+	if b.Addr != "" && slices.Contains(launch.Overrides, "listeners=PLAINTEXT://"+AnyPort) {
+		launch = launch.With("listeners=PLAINTEXT://" + b.Addr)
+	}
+	p := launch.spawn(b.t)
+	b.t.Cleanup(func() { b.finish(p) })
+	b.process = p
+	kafkatest.Eventually(b.t, "the broker is ready", func() bool { return p.hasExited() || readyLine.MatchString(b.Log()) })
+	ready := readyLine.FindString(b.Log())
+	if ready == "" {
+		b.t.Fatalf("the broker ended during its start (%v)", p.cmd.ProcessState)
+	}
+	b.running = true
+	b.Addr, b.AdminAddr, b.Backend = submatch(clientAddr, ready), submatch(adminAddr, ready), Backend(submatch(backendInUse, ready))
+	for _, forced := range []Backend{IOUring, Epoll} {
+		if slices.Contains(launch.Overrides, forced.Setting()) && b.Backend != forced {
+			b.t.Fatalf("the broker runs on %q, want %q", b.Backend, forced)
+		}
+	}
+}
+
+func submatch(pattern *regexp.Regexp, text string) string {
+	if match := pattern.FindStringSubmatch(text); match != nil {
+		return match[1]
+	}
+	return ""
+}
+
+// finish ends one run with the test. Only the latest run's log is shown, as the others ended as planned.
+func (b *Broker) finish(p *process) {
+	if p != b.process {
+		return
+	}
+	defer func() {
+		if b.t.Failed() {
+			b.t.Logf("the broker's log:\n%s", b.Log())
+		}
+	}()
+	if b.running {
+		b.Stop()
+	}
+}
+
+// Stop sends SIGTERM and requires exit status 0.
+func (b *Broker) Stop() {
+	b.t.Helper()
+	b.end(syscall.SIGTERM, 0)
+}
+
+// Kill sends SIGKILL and waits until the process is gone.
+func (b *Broker) Kill() {
+	b.t.Helper()
+	b.end(syscall.SIGKILL, -1)
+}
+
+func (b *Broker) end(signal syscall.Signal, wantStatus int) {
+	b.t.Helper()
+	b.running = false
+	if b.process.hasExited() {
+		b.t.Fatalf("the broker had ended by itself (%v)", b.process.cmd.ProcessState)
+	}
+	_ = b.process.cmd.Process.Signal(signal)
+	if status := b.process.awaitExit(b.t); status != wantStatus {
+		b.t.Fatalf("after signal %d the broker ended with status %d, want %d", signal, status, wantStatus)
+	}
+	// A killed broker has no exit status through which to report a race.
+	if strings.Contains(b.Log(), "WARNING: DATA RACE") {
+		b.t.Fatal("the race detector reported a race in the broker")
+	}
+}
+
+// Log returns what the broker has printed since its latest start.
+func (b *Broker) Log() string { return b.process.output.String() }
+
+// Files returns the paths in a partition's folder that end in suffix, in order of their base offsets.
+func (b *Broker) Files(topic string, partition int32, suffix string) []string {
+	b.t.Helper()
+	paths, err := filepath.Glob(filepath.Join(b.Launch.DataDir(), fmt.Sprintf("%s-%d", topic, partition), "*"+suffix))
+	if err != nil {
+		b.t.Fatal(err)
+	}
+	return paths
+}
+
+// FreeAddrs returns distinct loopback addresses that were free a moment ago, for settings that cannot
+// take port 0.
+func FreeAddrs(t *testing.T, count int) []string {
+	t.Helper()
+	var addrs []string
+	for range count {
+		listener := Listen(t)
+		defer listener.Close() //nolint:errcheck // nothing was accepted
+		addrs = append(addrs, listener.Addr().String())
+	}
+	return addrs
+}
+
+// Listen occupies a loopback port until the test ends.
+func Listen(t *testing.T) net.Listener {
+	t.Helper()
+	listener, err := net.Listen("tcp", AnyPort)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = listener.Close() })
+	return listener
+}

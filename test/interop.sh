@@ -1,0 +1,51 @@
+#!/usr/bin/env bash
+# Runs the tests that need other software (Apache Kafka, Java, kcat), and installs what is missing.
+#
+#   test/interop.sh quick   the interop tests; a few minutes
+#   test/interop.sh [full]  those, many rounds of kill -9, and each fuzz target for FUZZTIME (default 20s)
+set -euo pipefail
+cd "$(dirname "$0")/.."
+
+mode=${1:-full}
+if [[ $# -gt 1 || ($mode != quick && $mode != full) ]]; then
+	echo "usage: $0 [quick|full]" >&2
+	exit 2
+fi
+
+install_missing_tools() {
+	local packages=() as_root=()
+	command -v kcat >/dev/null || packages+=(kcat)
+	command -v javac >/dev/null || packages+=(default-jdk-headless)
+	command -v mvn >/dev/null || packages+=(maven)
+	[[ ${#packages[@]} -gt 0 ]] || return 0
+	if ! command -v apt-get >/dev/null; then
+		echo "$0: there is no apt-get here; install the equivalents of: ${packages[*]}" >&2
+		exit 1
+	fi
+	[[ $EUID -eq 0 ]] || as_root=(sudo)
+	"${as_root[@]}" apt-get update
+	"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends "${packages[@]}"
+}
+
+# Go fuzzes one target at a time. A listing has a package's targets and then its "ok" line.
+fuzz_every_target() {
+	local listing targets package target
+	listing=$(go test -list '^Fuzz' ./...)
+	targets=$(awk '/^Fuzz/ { names[n++] = $1 } /^ok/ { for (i = 0; i < n; i++) print $2, names[i]; n = 0 }' <<<"$listing")
+	if [[ -z $targets ]]; then
+		echo "$0: found no fuzz target" >&2
+		exit 1
+	fi
+	while read -r package target; do
+		echo "fuzzing $target in $package"
+		go test "$package" -run '^$' -fuzz "^$target\$" -fuzztime "${FUZZTIME:-20s}" </dev/null
+	done <<<"$targets"
+}
+
+install_missing_tools
+# One package at a time, since each runs brokers that take every CPU.
+go test -tags interop -count 1 -p 1 -timeout 30m ./test/... ./internal/kafkadist
+if [[ $mode == full ]]; then
+	go test -count 1 -timeout 30m ./test -run Kill9 -long
+	fuzz_every_target
+fi
