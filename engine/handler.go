@@ -65,6 +65,7 @@ func (h *Handler) run() {
 	if err := cpus.Pin(h.cpu); err != nil {
 		h.engine.options.Logger.Warn("a handler runs unpinned", "cpu", h.cpu, "error", err.Error())
 	}
+	defer cpus.Unpin()
 	labelled := pprof.WithLabels(context.Background(), pprof.Labels("handler", strconv.Itoa(h.number)))
 	network := pprof.WithLabels(labelled, pprof.Labels("stage", "network"))
 	partitions := pprof.WithLabels(labelled, pprof.Labels("stage", "partitions"))
@@ -134,13 +135,13 @@ func drain(r *ring.Ring[message]) {
 
 // endTurn does once for each partition what would be wasteful to do for each append.
 func (h *Handler) endTurn() {
-	for i := 0; i < len(h.changed); i++ { //nolint:intrange // settling may add to the list
+	for i := 0; i < len(h.changed); i++ { // settling may add to the list
 		p := h.changed[i]
 		h.changed[i], p.isChanged = nil, false
 		p.settle()
 	}
 	h.changed = h.changed[:0]
-	for i := 0; i < len(h.recheck); i++ { //nolint:intrange // reading may add to the list
+	for i := 0; i < len(h.recheck); i++ { // reading may add to the list
 		leg := h.recheck[i]
 		h.recheck[i], leg.queued = nil, false
 		leg.resume()

@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"io"
+	"log/slog"
 	"os"
 	"path/filepath"
 	"regexp"
@@ -14,6 +15,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/perf/internal/mockbroker"
+	"millrace/server"
 )
 
 func briefOptions(addr string) RunOptions {
@@ -114,5 +116,19 @@ func TestDefaultCPUsAvoidThoseChosen(t *testing.T) {
 	}
 	if got := firstOutside([]int{3}, []int{3}); got != 3 {
 		t.Errorf("got CPU %d, want the only one", got)
+	}
+}
+
+func TestRunLoadsARealBroker(t *testing.T) {
+	broker, err := server.Start(server.Config{
+		Settings: map[string]string{"listeners": "PLAINTEXT://127.0.0.1:0", "log.dirs": t.TempDir(), "admin.listener": ""},
+		Logger:   slog.New(slog.NewTextHandler(t.Output(), nil)),
+	})
+	if err != nil {
+		t.Fatal(err)
+	}
+	runEachWorkload(t, broker.Addr())
+	if err := broker.Close(); err != nil {
+		t.Error(err)
 	}
 }

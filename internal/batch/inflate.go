@@ -29,6 +29,8 @@ const (
 	minScratchBytes = 64 << 10
 	// zstdMaxWindow is the most that the reference library, and so Kafka's consumers, will decode.
 	zstdMaxWindow = 1 << 27
+	// zstdMaxBlockBytes includes the decoder's slack.
+	zstdMaxBlockBytes = 129 << 10
 )
 
 // inflater keeps one decoder of each kind and the buffer that they fill.
@@ -115,7 +117,8 @@ func (f *inflater) inflateZstd(compressed, into []byte) (records []byte, err err
 		}
 	}
 	records, err = f.zstd.DecodeAll(compressed, into[:0])
-	if errors.Is(err, zstd.ErrDecoderSizeExceeded) || len(records) > len(into) {
+	// The library reports a block that overruns the buffer as it does a corrupt one.
+	if errors.Is(err, zstd.ErrDecoderSizeExceeded) || err != nil && len(into)-len(records) < zstdMaxBlockBytes {
 		return nil, errNoRoom
 	}
 	return records, err

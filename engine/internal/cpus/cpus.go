@@ -20,16 +20,21 @@ const spareProcs = 2
 // startupProcs is the runtime's own reading of the affinity mask and the cgroup's CPU quota.
 var startupProcs = runtime.GOMAXPROCS(0)
 
+// startupMask is read early, because affinity is a thread's and any thread may be pinned later.
+var startupMask, startupErr = func() (mask unix.CPUSet, err error) {
+	err = unix.SchedGetaffinity(0, &mask)
+	return mask, os.NewSyscallError("sched_getaffinity", err)
+}()
+
 // Plan returns one CPU for each handler. With none wanted, that is every CPU allowed; but under a
 // smaller quota it is as many as the quota pays for, unpinned.
 func Plan(wanted []int) ([]int, error) {
-	var mask unix.CPUSet
-	if err := unix.SchedGetaffinity(os.Getpid(), &mask); err != nil {
-		return nil, os.NewSyscallError("sched_getaffinity", err)
+	if startupErr != nil {
+		return nil, startupErr
 	}
 	var allowed []int
-	for cpu := 0; len(allowed) < mask.Count(); cpu++ {
-		if mask.IsSet(cpu) {
+	for cpu := 0; len(allowed) < startupMask.Count(); cpu++ {
+		if startupMask.IsSet(cpu) {
 			allowed = append(allowed, cpu)
 		}
 	}
@@ -47,7 +52,7 @@ func Plan(wanted []int) ([]int, error) {
 	return allowed, nil
 }
 
-// Pin binds the calling goroutine to its thread for good, and the thread to a CPU.
+// Pin binds the calling goroutine to its thread, and the thread to a CPU.
 func Pin(cpu int) error {
 	runtime.LockOSThread()
 	if cpu == Unpinned {
@@ -56,6 +61,14 @@ func Pin(cpu int) error {
 	var mask unix.CPUSet
 	mask.Set(cpu)
 	return os.NewSyscallError("sched_setaffinity", unix.SchedSetaffinity(0, &mask))
+}
+
+// Unpin hands the thread back to the runtime. It may be the main thread, whose mask is what tools
+// show for the process.
+func Unpin() {
+	if unix.SchedSetaffinity(0, &startupMask) == nil {
+		runtime.UnlockOSThread()
+	}
 }
 
 var reserved struct {

@@ -1,0 +1,70 @@
+package engine
+
+import (
+	"testing"
+	"time"
+
+	"millrace/engine/internal/commitlog"
+	"millrace/internal/config"
+	"millrace/internal/errcode"
+	"millrace/internal/kafkatest"
+)
+
+// holdLane keeps a kind of job from running until the returned function is called.
+func holdLane(e *Engine, lane commitlog.Lane) (release func()) {
+	for range laneThreads[lane] {
+		e.lanes[lane] <- struct{}{}
+	}
+	return func() {
+		for range laneThreads[lane] {
+			<-e.lanes[lane]
+		}
+	}
+}
+
+func TestFlushMessagesHidesAndHoldsRecordsUntilTheyAreSynced(t *testing.T) {
+	e := startEngine(t, t.TempDir(), time.Hour)
+	p := e.Open(specs("t", 1, func(c *config.Topic) { c.FlushMessages = 1 }))[0]
+	release := holdLane(e, commitlog.LaneSync)
+	const requests = 10
+	results, stored := make(chan AppendPart, requests), make(chan struct{}, requests)
+	for i := range requests {
+		// Every other request is a retry, which must wait like the original.
+		request := newAppend(p, kafkatest.Values("v").From(1, 0, int32(i/2)).Bytes(), results)
+		request.Stored = func() { stored <- struct{}{} }
+		p.handler.Post(func() { p.handler.Append(request) })
+		receive(t, stored)
+	}
+	if parts := receive(t, startFetch([]*Partition{p}, 0, 1<<20, 0)); len(results) > 0 || parts[0].HighWatermark != 0 || parts[0].Records.Length != 0 {
+		t.Errorf("before any sync, %d appends are answered and the watermark is %d", len(results), parts[0].HighWatermark)
+	}
+	release()
+	for i := range int64(requests) {
+		part := receive(t, results)
+		if synced := inspect(p, p.log.Synced); part.Code != errcode.None || part.BaseOffset != i/2 || synced <= part.BaseOffset {
+			t.Errorf("append %d got code %d and offset %d, with %d synced", i, part.Code, part.BaseOffset, synced)
+		}
+	}
+}
+
+func TestFlushMessagesCountsRecords(t *testing.T) {
+	p := startEngine(t, t.TempDir(), time.Hour).Open(specs("t", 1, func(c *config.Topic) { c.FlushMessages = 5 }))[0]
+	for i, want := range []int64{0, 0, 6, 6, 6, 12} {
+		appendBatch(t, p, kafkatest.Values("a", "b"))
+		if synced := inspect(p, p.log.Synced); synced != want {
+			t.Errorf("after batch %d, %d records are synced", i, synced)
+		}
+	}
+}
+
+func TestTimersSyncAQuietLog(t *testing.T) {
+	for name, p := range map[string]*Partition{
+		"flush.ms":   startEngine(t, t.TempDir(), time.Hour).Open(specs("t", 1, func(c *config.Topic) { c.FlushMs = 5 }))[0],
+		"checkpoint": startEngine(t, t.TempDir(), 5*time.Millisecond).Open(specs("t", 1, nil))[0],
+	} {
+		for end := int64(1); end <= 2; end++ {
+			appendBatch(t, p, kafkatest.Values("v"))
+			kafkatest.Eventually(t, name+" syncs the log", func() bool { return inspect(p, p.log.Synced) == end })
+		}
+	}
+}
