@@ -48,8 +48,7 @@ func (d *epollDriver) startAccepting(a *acceptor) {
 }
 
 func (d *epollDriver) send(c *Conn, data []byte) {
-	count, errno := socket.Send(c.fd, data, false)
-	c.sent(len(data), count, errno)
+	c.sent(socket.Send(c.fd, data, false))
 }
 
 func (d *epollDriver) watch(c *Conn) {

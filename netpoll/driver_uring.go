@@ -42,8 +42,8 @@ const (
 // uringState is what the kernel has in flight for a connection.
 type uringState struct {
 	receive          receiveState
-	offeredBytes     int // of the send whose completion is not yet dispatched
 	awaitingWritable bool
+	halfClosed       bool // as seen by a poll
 }
 
 // uringDriver submits a turn's sends and re-arms in the one system call that also waits.
@@ -67,10 +67,7 @@ func (d *uringDriver) startAccepting(a *acceptor) {
 }
 
 func (d *uringDriver) send(c *Conn, data []byte) {
-	if c.uring.offeredBytes == 0 {
-		c.uring.offeredBytes = len(data)
-		d.ring.Send(c.uringTag(operationSend), c.fd, data)
-	}
+	d.ring.Send(c.uringTag(operationSend), c.fd, data)
 }
 
 func (d *uringDriver) watch(c *Conn) {
@@ -89,7 +86,12 @@ func (d *uringDriver) watch(c *Conn) {
 	}
 	if c.out.blocked && !state.awaitingWritable {
 		state.awaitingWritable = true
-		d.ring.AwaitWritable(c.uringTag(operationWritable), c.fd)
+		poll := d.ring.AwaitWritable
+		if state.halfClosed {
+			// A one-shot poll would report the half-close again on every turn.
+			poll = d.ring.WatchWritable
+		}
+		poll(c.uringTag(operationWritable), c.fd)
 	}
 }
 
@@ -162,15 +164,24 @@ func (d *uringDriver) completed(c *Conn, operation uringOperation, completion ur
 			c.markChanged()
 		}
 	case operationSend:
-		offered := state.offeredBytes
-		state.offeredBytes = 0
-		c.sent(offered, max(int(completion.Result), 0), errno)
+		c.sent(max(int(completion.Result), 0), errno)
 		if c.out.pendingBytes() > 0 || c.state != stateOpen {
 			c.markChanged()
 		}
 	default:
-		state.awaitingWritable = false
+		d.polled(c, completion)
+	}
+}
+
+func (d *uringDriver) polled(c *Conn, completion uring.Completion) {
+	onlyHalfClosed := completion.Result == unix.POLLRDHUP
+	c.uring.halfClosed = c.uring.halfClosed || onlyHalfClosed
+	switch {
+	case !completion.More():
+		c.uring.awaitingWritable = false
 		c.writable()
+	case !onlyHalfClosed:
+		d.cancel(completion.Tag) // its last completion resumes the output
 	}
 }
 

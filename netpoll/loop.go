@@ -21,7 +21,7 @@ var errTooSlow = errors.New("a frame arrived too slowly while others waited for 
 // driver is what differs between the back ends.
 type driver interface {
 	startAccepting(*acceptor)
-	// send writes data and calls Conn.sent, at once or from the next dispatch.
+	// send writes data and calls Conn.sent, at once or from a later dispatch.
 	send(c *Conn, data []byte)
 	// watch brings the kernel in line with c.wantsInput and c.out.blocked.
 	watch(c *Conn)

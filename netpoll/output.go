@@ -2,6 +2,7 @@ package netpoll
 
 import (
 	"errors"
+	"os"
 	"sync"
 	"time"
 
@@ -49,11 +50,16 @@ type output struct {
 	trailingBytes int // queued bytes behind the last range
 	fileBytes     int
 
-	blocked     bool // the socket is full
-	prefetching bool // another thread is using the next range's file
+	offeredBytes int  // of the send that the back end has not reported on
+	blocked      bool // the socket is full
+	prefetching  bool // another thread is using the next range's file
 }
 
 func (out *output) pendingBytes() int { return out.bytes.Len() + out.fileBytes }
+
+// waiting reports whether nothing can be sent for now. A send's report may be several turns late,
+// when the completion queue overflows, and until then the bytes that left are still queued.
+func (out *output) waiting() bool { return out.blocked || out.prefetching || out.offeredBytes > 0 }
 
 // Write queues a copy of data. All that is queued in one turn leaves together, at the next Wait.
 func (c *Conn) Write(data []byte) {
@@ -67,7 +73,7 @@ func (c *Conn) Write(data []byte) {
 // WriteFile queues a range of a file, to leave without a copy, and takes over the file's release.
 // The range should be in the page cache now.
 func (c *Conn) WriteFile(file File, offset int64, length int) {
-	if c.state >= stateClosing || length == 0 {
+	if c.state >= stateClosing || length <= 0 {
 		file.Release()
 		return
 	}
@@ -88,10 +94,10 @@ func (c *Conn) WriteFile(file File, offset int64, length int) {
 
 func (c *Conn) flush() {
 	out := &c.out
-	for allowance := fileBytesPerTurn; !out.blocked && !out.prefetching && c.state < stateClosing; {
+	for allowance := fileBytesPerTurn; !out.waiting() && c.state < stateClosing; {
 		switch {
 		case out.nextRange == len(out.ranges):
-			if out.bytes.Len() > 0 {
+			if out.offeredBytes = out.bytes.Len(); out.offeredBytes > 0 {
 				c.loop.driver.send(c, out.bytes.Bytes())
 			}
 			return
@@ -119,8 +125,11 @@ func (c *Conn) flushRange(r *fileRange, allowance int) int {
 	}
 	wanted := min(r.warmBytes, allowance)
 	count, errno := socket.SendFile(c.fd, r.file.Fd(), r.offset, wanted)
-	if count == 0 && errno == 0 {
+	switch {
+	case count == 0 && errno == 0:
 		c.close(errFileEnded)
+	case errno == unix.EIO || errno == unix.EBADF || errno == unix.EINVAL:
+		c.close(os.NewSyscallError("sendfile", errno)) // the file's fault, not the peer's
 	}
 	r.offset += int64(count)
 	r.length -= count
@@ -135,9 +144,11 @@ func (c *Conn) flushRange(r *fileRange, allowance int) int {
 	return count
 }
 
-// sent is the back end's report on a send of the offered number of bytes.
-func (c *Conn) sent(offered, count int, errno unix.Errno) {
+// sent is the back end's report on a send.
+func (c *Conn) sent(count int, errno unix.Errno) {
 	out := &c.out
+	offered := out.offeredBytes
+	out.offeredBytes = 0
 	out.bytes.Pop(&c.loop.buffers, count)
 	if out.nextRange < len(out.ranges) {
 		out.ranges[out.nextRange].bytesBefore -= count
@@ -174,9 +185,9 @@ var prefetchBuffers = sync.Pool{New: func() any { return new([128 << 10]byte) }}
 
 func (c *Conn) prefetch(r *fileRange) {
 	c.out.prefetching = true
-	file, offset, length := r.file, r.offset, min(r.length, prefetchBytes)
+	file, fd, offset, length := r.file, r.file.Fd(), r.offset, min(r.length, prefetchBytes)
 	c.loop.prefetches.Go(func() {
-		readAhead(file.Fd(), offset, length)
+		readAhead(fd, offset, length)
 		c.loop.post(func() {
 			c.out.prefetching = false
 			if c.state == stateClosed {

@@ -210,7 +210,13 @@ func (r *Ring) WatchReadable(tag uint64, fd int) {
 	r.queue(submission{opcode: opPollAdd, tag: tag, fd: int32(fd), opFlags: unix.POLLIN, length: pollMultishot})
 }
 
-// AwaitWritable queues a poll that completes once, when fd has room.
+// WatchWritable queues a poll that completes each time fd is signalled as having room.
+func (r *Ring) WatchWritable(tag uint64, fd int) {
+	r.queue(submission{opcode: opPollAdd, tag: tag, fd: int32(fd), opFlags: unix.POLLOUT, length: pollMultishot})
+}
+
+// AwaitWritable queues a poll that completes once, when fd has room. Like every poll, it also
+// completes at once if the peer has stopped sending: the kernel adds POLLRDHUP to each mask.
 func (r *Ring) AwaitWritable(tag uint64, fd int) {
 	r.queue(submission{opcode: opPollAdd, tag: tag, fd: int32(fd), opFlags: unix.POLLOUT})
 }
