@@ -5,14 +5,17 @@ import (
 	"time"
 
 	"golang.org/x/sys/unix"
+
+	"millrace/netpoll/internal/socket"
 )
 
 type connState uint8
 
 const (
-	stateOpen     connState = iota
-	stateDraining           // closes once its output is sent
-	stateClosing            // the next Wait closes the descriptor
+	stateOpen      connState = iota
+	stateDraining            // closes once its output is sent
+	stateLingering           // closes once its output has arrived
+	stateClosing             // the next Wait closes the descriptor
 	stateClosed
 )
 
@@ -88,11 +91,11 @@ func (c *Conn) sync() {
 	if c.state < stateClosing {
 		c.flush()
 	}
-	if c.state == stateDraining && c.out.pendingBytes() == 0 {
-		c.state = stateClosing
+	if c.state == stateDraining || c.state == stateLingering {
+		c.windDown()
 	}
 	switch c.state {
-	case stateOpen, stateDraining:
+	case stateOpen, stateDraining, stateLingering:
 		c.loop.driver.watch(c)
 	case stateClosing:
 		c.state = stateClosed
@@ -103,6 +106,20 @@ func (c *Conn) sync() {
 		c.dropOutput()
 		c.markReady()
 	case stateClosed:
+	}
+}
+
+// windDown moves a connection that was shut down toward its close. Input that meets a closed socket
+// resets it, which would destroy the replies that the kernel still holds. So those are waited for.
+func (c *Conn) windDown() {
+	c.dropInput()
+	switch {
+	case c.out.pendingBytes() > 0:
+	case c.in.peerDone || socket.Delivered(c.fd):
+		c.state = stateClosing
+	case c.state == stateDraining:
+		c.state = stateLingering
+		_ = unix.Shutdown(c.fd, unix.SHUT_WR)
 	}
 }
 

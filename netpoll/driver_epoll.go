@@ -136,7 +136,7 @@ func (d *epollDriver) read(c *Conn) {
 		switch {
 		case errno == unix.EAGAIN || errno == unix.EINTR:
 		case count == 0:
-			c.endInput()
+			c.receivedAll()
 		case inPlace:
 			c.filled(count)
 		default:

@@ -157,7 +157,7 @@ func (d *uringDriver) completed(c *Conn, operation uringOperation, completion ur
 		if completion.Result > 0 {
 			c.received(d.ring.Received(completion))
 		} else if errno != unix.ENOBUFS && errno != unix.ECANCELED && errno != unix.EINTR && errno != unix.EAGAIN {
-			c.endInput()
+			c.receivedAll()
 		}
 		if !completion.More() {
 			state.receive = receiveNone

@@ -68,7 +68,8 @@ type input struct {
 	startedAt  time.Time
 
 	paused      bool
-	ended       bool // nothing more will be read
+	peerDone    bool // the socket has nothing more to give
+	ended       bool // nothing more will be framed but the backlog
 	endReason   error
 	endReported bool
 }
@@ -78,14 +79,23 @@ func (in *input) overdue(now time.Time) bool {
 	return in.partial != nil && now.Sub(in.startedAt) > frameGrace+earned
 }
 
-func (c *Conn) wantsInput() bool {
+func (c *Conn) canUseInput() bool {
 	return c.state == stateOpen && !c.in.ended && c.in.backlog.Len() < readAheadBytes
+}
+
+// wantsInput reports whether the socket should be read. After Shutdown its input is thrown away,
+// because a peer may not turn to its replies until it has written all it has.
+func (c *Conn) wantsInput() bool {
+	if c.state == stateOpen {
+		return c.canUseInput()
+	}
+	return c.state < stateClosing && !c.in.peerDone
 }
 
 // readLimit is the most that the next read should take.
 func (c *Conn) readLimit() int {
 	switch {
-	case !c.loop.budget.thrifty:
+	case !c.loop.budget.thrifty || c.state != stateOpen:
 		return math.MaxInt32
 	case c.in.partial != nil:
 		return c.in.frameBytes - len(c.in.partial)
@@ -100,7 +110,7 @@ func (c *Conn) received(data []byte) {
 	}
 	c.lastActive = c.loop.now
 	// A backlog is topped up only until it can be framed, so that the bulk of data is copied once.
-	for len(data) > 0 && c.in.backlog.Len() > 0 && c.wantsInput() {
+	for len(data) > 0 && c.in.backlog.Len() > 0 && c.canUseInput() {
 		count := min(len(data), readAheadBytes-c.in.backlog.Len())
 		c.pushBacklog(data[:count])
 		data = data[count:]
@@ -121,6 +131,9 @@ func (c *Conn) received(data []byte) {
 
 // room is where a back end may receive the rest of a large frame in place. It then calls filled.
 func (c *Conn) room() []byte {
+	if c.state != stateOpen {
+		return nil
+	}
 	partial := c.in.partial
 	return partial[len(partial):min(cap(partial), c.in.frameBytes)]
 }
@@ -131,7 +144,13 @@ func (c *Conn) filled(count int) {
 	c.deliverIfWhole()
 }
 
-// endInput records that the peer will send no more. What it sent before is still delivered.
+// receivedAll is the back end's report that the peer will send no more.
+func (c *Conn) receivedAll() {
+	c.in.peerDone = true
+	c.endInput()
+}
+
+// endInput takes no more bytes. The frames in the backlog are still delivered.
 func (c *Conn) endInput() {
 	c.in.ended = true
 	c.markChanged()

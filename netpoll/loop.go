@@ -191,6 +191,8 @@ func (l *Loop) sweep() {
 			c.close(errTooSlow)
 		case l.options.IdleTimeout > 0 && l.now.Sub(c.lastActive) > l.options.IdleTimeout:
 			c.close(nil)
+		case c.state == stateLingering:
+			c.markChanged() // no event tells of the last acknowledgement
 		}
 	})
 }

@@ -63,7 +63,7 @@ func (out *output) waiting() bool { return out.blocked || out.prefetching || out
 
 // Write queues a copy of data. All that is queued in one turn leaves together, at the next Wait.
 func (c *Conn) Write(data []byte) {
-	if c.state < stateClosing {
+	if c.state < stateLingering {
 		c.out.bytes.Push(&c.loop.buffers, data)
 		c.out.trailingBytes += len(data)
 		c.markChanged()
@@ -73,7 +73,7 @@ func (c *Conn) Write(data []byte) {
 // WriteFile queues a range of a file, to leave without a copy, and takes over the file's release.
 // The range should be in the page cache now.
 func (c *Conn) WriteFile(file File, offset int64, length int) {
-	if c.state >= stateClosing || length <= 0 {
+	if c.state >= stateLingering || length <= 0 {
 		file.Release()
 		return
 	}

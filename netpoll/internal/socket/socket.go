@@ -95,6 +95,12 @@ func Receive(fd int, into []byte) (int, unix.Errno) {
 	return max(int(n), 0), errno
 }
 
+// Delivered reports whether the peer has acknowledged all that was written.
+func Delivered(fd int) bool {
+	unacknowledged, err := unix.IoctlGetUint32(fd, unix.SIOCOUTQ)
+	return err != nil || unacknowledged == 0
+}
+
 // SendFile writes what fits of a file's range. It waits for the disk if the pages are not cached.
 func SendFile(fd, file int, offset int64, length int) (int, unix.Errno) {
 	n, _, errno := unix.Syscall6(unix.SYS_SENDFILE, uintptr(fd), uintptr(file), uintptr(unsafe.Pointer(&offset)), uintptr(length), 0, 0)
