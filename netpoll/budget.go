@@ -29,10 +29,15 @@ func (b *budget) accountFor(frameBytes int) *account {
 	return &b.large
 }
 
+// short reports whether reads must be sparing. Unlike thrifty, it turns true within a turn.
+func (b *budget) short() bool {
+	return b.backlogBytes > b.backlogLimit || b.thrifty && b.backlogBytes > b.backlogLimit/2
+}
+
 // updateThrift reports whether thrifty changed.
 func (b *budget) updateThrift() bool {
 	was := b.thrifty
-	b.thrifty = b.backlogBytes > b.backlogLimit || was && b.backlogBytes > b.backlogLimit/2
+	b.thrifty = b.short()
 	return b.thrifty != was
 }
 
@@ -76,8 +81,7 @@ func (a *account) refund(frameBytes int) {
 func (a *account) admit() {
 	for a.contended() && a.take(a.waiting[0].in.frameBytes) {
 		c := a.waiting[0]
-		a.waiting[0] = nil
-		a.waiting = a.waiting[1:]
+		a.waiting = slices.Delete(a.waiting, 0, 1) // keeps the capacity, so queueing does not allocate
 		c.in.grant = grantHeld
 		c.markReady()
 	}

@@ -16,7 +16,7 @@ const (
 	// readAheadBytes is how much a connection may have waiting before its socket is left alone.
 	readAheadBytes = lengthBytes + smallFrameBytes
 
-	// While others wait for memory, a frame must keep up this rate after its grace period.
+	// While others wait for memory, a frame may fall behind this rate by the grace period at most.
 	frameGrace          = 3 * time.Second
 	frameBytesPerSecond = 256 << 10
 )
@@ -62,10 +62,11 @@ const (
 type input struct {
 	backlog bufpool.Queue // received, but not yet part of a frame
 
-	frameBytes int // the size of the next frame, once its grant is awaited or held
-	grant      grantState
-	partial    []byte // what has arrived of that frame; nil between frames
-	startedAt  time.Time
+	frameBytes    int // the size of the next frame, once its grant is awaited or held
+	grant         grantState
+	partial       []byte    // what has arrived of that frame; nil between frames
+	deadline      time.Time // for more of it
+	creditedBytes int       // how much of it has moved the deadline
 
 	paused      bool
 	peerDone    bool // the socket has nothing more to give
@@ -74,9 +75,16 @@ type input struct {
 	endReported bool
 }
 
-func (in *input) overdue(now time.Time) bool {
-	earned := time.Duration(len(in.partial)) * time.Second / frameBytesPerSecond
-	return in.partial != nil && now.Sub(in.startedAt) > frameGrace+earned
+// checkProgress credits the bytes since the last check, and reports whether the frame is overdue.
+// Credit is capped, or a fast start would pay for minutes of silence.
+func (in *input) checkProgress(now time.Time) (overdue bool) {
+	if in.partial == nil {
+		return false
+	}
+	earned := time.Duration(len(in.partial)-in.creditedBytes) * time.Second / frameBytesPerSecond
+	left := min(in.deadline.Sub(now)+earned, frameGrace)
+	in.deadline, in.creditedBytes = now.Add(left), len(in.partial)
+	return left < 0
 }
 
 func (c *Conn) canUseInput() bool {
@@ -95,7 +103,7 @@ func (c *Conn) wantsInput() bool {
 // readLimit is the most that the next read should take.
 func (c *Conn) readLimit() int {
 	switch {
-	case !c.loop.budget.thrifty || c.state != stateOpen:
+	case !c.loop.budget.short() || c.state != stateOpen:
 		return math.MaxInt32
 	case c.in.partial != nil:
 		return c.in.frameBytes - len(c.in.partial)
@@ -236,7 +244,9 @@ func (c *Conn) startFrame(data []byte) bool {
 	if in.partial = l.buffers.Idle(size); in.partial == nil {
 		in.partial = l.buffers.Get(min(size, len(data)))
 	}
-	in.startedAt = l.now
+	if size > smallFrameBytes {
+		in.deadline, in.creditedBytes = l.now.Add(frameGrace), 0
+	}
 	return true
 }
 

@@ -187,7 +187,7 @@ func (l *Loop) sweep() {
 	contended := l.budget.large.contended()
 	l.eachConn(func(c *Conn) {
 		switch {
-		case contended && c.in.overdue(l.now):
+		case c.in.checkProgress(l.now) && contended:
 			c.close(errTooSlow)
 		case l.options.IdleTimeout > 0 && l.now.Sub(c.lastActive) > l.options.IdleTimeout:
 			c.close(nil)

@@ -1,5 +1,11 @@
 package bufpool
 
+// Callers budget by Len, so a few leftover bytes must not keep a large buffer.
+const (
+	maxSparseBytes = 32 << 10
+	maxSparseness  = 16
+)
+
 // Queue is a first-in, first-out run of bytes that holds no buffer while it is empty.
 type Queue struct {
 	buffer []byte
@@ -15,17 +21,25 @@ func (q *Queue) Bytes() []byte { return q.buffer[q.head:] }
 // Push adds a copy of data.
 func (q *Queue) Push(pool *Pool, data []byte) {
 	if len(data) > cap(q.buffer)-len(q.buffer) {
-		grown := append(pool.Get(2*q.Len()+len(data)), q.Bytes()...)
-		pool.Put(q.buffer)
-		q.buffer, q.head = grown, 0
+		q.move(pool, 2*q.Len()+len(data))
 	}
 	q.buffer = append(q.buffer, data...)
 }
 
 // Pop drops the oldest count bytes.
 func (q *Queue) Pop(pool *Pool, count int) {
-	if q.head += count; q.head == len(q.buffer) {
+	q.head += count
+	switch {
+	case q.Len() == 0:
 		pool.Put(q.buffer)
 		*q = Queue{}
+	case cap(q.buffer) > maxSparseBytes && q.Len() < cap(q.buffer)/maxSparseness:
+		q.move(pool, q.Len())
 	}
+}
+
+func (q *Queue) move(pool *Pool, capacity int) {
+	moved := append(pool.Get(capacity), q.Bytes()...)
+	pool.Put(q.buffer)
+	q.buffer, q.head = moved, 0
 }
