@@ -185,10 +185,21 @@ func (d *uringDriver) polled(c *Conn, completion uring.Completion) {
 	}
 }
 
+// close runs the cancellations first: a ring lets go of its sockets only some time after it is
+// closed, and never of those that it has accepted.
 func (d *uringDriver) close() {
-	for completion, ok := d.ring.Next(); ok; completion, ok = d.ring.Next() {
-		if uringOperation(completion.Tag>>56) == operationAccept && completion.Result >= 0 {
-			_ = unix.Close(int(completion.Result))
+	for _, a := range d.loop.acceptors {
+		d.cancel(uringTag(operationAccept, a.fd, 0))
+	}
+	for busy := d.enabled; busy; {
+		d.ring.Wait(0)
+		busy = false
+		for completion, ok := d.ring.Next(); ok; completion, ok = d.ring.Next() {
+			operation := uringOperation(completion.Tag >> 56)
+			busy = busy || operation != operationWake
+			if operation == operationAccept && completion.Result >= 0 {
+				_ = unix.Close(int(completion.Result))
+			}
 		}
 	}
 	_ = d.ring.Close()

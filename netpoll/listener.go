@@ -52,16 +52,21 @@ func (l *Listener) Addr() netip.AddrPort { return l.address }
 
 // Close frees the port. Call it after the loops that served it are closed.
 func (l *Listener) Close() error {
+	fd := l.fd
+	if fd < 0 {
+		return net.ErrClosed
+	}
+	l.fd = -1
 	// The shutdown frees the port at once, even while a dying ring still holds the socket.
-	return errors.Join(unix.Shutdown(l.fd, unix.SHUT_RDWR), unix.Close(l.fd))
+	return errors.Join(unix.Shutdown(fd, unix.SHUT_RDWR), unix.Close(fd))
 }
 
 // Serve accepts the listener's connections and deals them out to the loops in turn. open runs on
 // the thread of the loop whose number it is given. Any goroutine may call Serve.
 func (g *Group) Serve(listener *Listener, open func(loop int, conn *Conn) Session) {
 	home := g.loops[0]
+	a := &acceptor{fd: listener.fd, group: g, home: home, open: open}
 	home.post(func() {
-		a := &acceptor{fd: listener.fd, group: g, home: home, open: open}
 		home.acceptors = append(home.acceptors, a)
 		home.driver.startAccepting(a)
 	})

@@ -37,6 +37,7 @@ type Loop struct {
 	options Options
 	driver  driver
 	wakeFD  int
+	wakeMu  sync.RWMutex // keeps a late Wake from writing to a descriptor that was reused
 
 	conns      []*Conn // by descriptor
 	generation uint32  // tells a connection from earlier ones with its descriptor
@@ -48,6 +49,7 @@ type Loop struct {
 	idleFrames []*Frame
 	budget     budget
 
+	clock     func() time.Time
 	now       time.Time
 	nextSweep time.Time
 
@@ -68,7 +70,7 @@ func newLoop(options Options) (*Loop, error) {
 	if err != nil {
 		return nil, os.NewSyscallError("eventfd", err)
 	}
-	l := &Loop{options: options, wakeFD: wakeFD, now: time.Now(), budget: newBudget(options.BudgetBytes / int64(options.Loops))}
+	l := &Loop{options: options, wakeFD: wakeFD, clock: time.Now, now: time.Now(), budget: newBudget(options.BudgetBytes / int64(options.Loops))}
 	l.nextSweep = l.now.Add(sweepInterval)
 	switch options.Backend {
 	case IOUring:
@@ -99,7 +101,7 @@ func (l *Loop) Wait(timeout time.Duration) {
 
 // Dispatch passes to the sessions what Wait found.
 func (l *Loop) Dispatch() {
-	l.now = time.Now()
+	l.now = l.clock()
 	l.serveReady()
 	l.driver.dispatch()
 	if l.mailbox.hasMail.Load() {
@@ -122,8 +124,10 @@ func (l *Loop) serveReady() {
 
 var wakeIncrement = [8]byte{1}
 
-// Wake ends the current or the next Wait. Any goroutine may call it, until Close.
+// Wake ends the current or the next Wait. Any goroutine may call it, even after Close.
 func (l *Loop) Wake() {
+	l.wakeMu.RLock()
+	defer l.wakeMu.RUnlock()
 	// Nobody reads the counter: both back ends watch for its edges.
 	_, _ = unix.Write(l.wakeFD, wakeIncrement[:])
 }
@@ -200,6 +204,9 @@ func (l *Loop) sweep() {
 // Close writes what the sockets take at once and closes every connection. If the loop ever ran,
 // Close belongs on its thread.
 func (l *Loop) Close() {
+	if l.mailbox.closed {
+		return
+	}
 	if l.generation > 0 {
 		l.Wait(0)
 	}
@@ -209,14 +216,17 @@ func (l *Loop) Close() {
 	l.mailbox.mu.Unlock()
 	l.runErrands()
 	l.eachConn(func(c *Conn) {
-		// A ring lets go of its sockets only some time after it is closed.
+		// The peer sees an orderly end ahead of the reset that unread input would bring.
 		_ = unix.Shutdown(c.fd, unix.SHUT_WR)
 		c.close(nil)
 		c.sync()
 	})
 	l.serveReady()
 	l.driver.close()
+	l.wakeMu.Lock()
+	defer l.wakeMu.Unlock()
 	_ = unix.Close(l.wakeFD)
+	l.wakeFD = -1
 }
 
 // connList is a list that can grow while its former content is being worked through.

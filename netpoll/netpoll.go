@@ -7,6 +7,7 @@
 package netpoll
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -58,6 +59,10 @@ type Group struct {
 
 // NewGroup sets up the loops. With Auto it falls back to epoll and logs why.
 func NewGroup(options Options) (*Group, error) {
+	if options.Loops < 1 {
+		return nil, fmt.Errorf("a group needs at least one loop, not %d", options.Loops)
+	}
+	options.Logger = cmp.Or(options.Logger, slog.Default())
 	if options.Backend != Auto {
 		return newGroup(options)
 	}
