@@ -76,14 +76,14 @@ type input struct {
 }
 
 // checkProgress credits the bytes since the last check, and reports whether the frame is overdue.
-// Credit is capped, or a fast start would pay for minutes of silence.
+// Credit is capped, or a fast start would pay for minutes of silence, and old delays are forgiven.
 func (in *input) checkProgress(now time.Time) (overdue bool) {
 	if in.partial == nil {
 		return false
 	}
 	earned := time.Duration(len(in.partial)-in.creditedBytes) * time.Second / frameBytesPerSecond
 	left := min(in.deadline.Sub(now)+earned, frameGrace)
-	in.deadline, in.creditedBytes = now.Add(left), len(in.partial)
+	in.deadline, in.creditedBytes = now.Add(max(left, 0)), len(in.partial)
 	return left < 0
 }
 

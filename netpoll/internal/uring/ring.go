@@ -215,8 +215,8 @@ func (r *Ring) WatchWritable(tag uint64, fd int) {
 	r.queue(submission{opcode: opPollAdd, tag: tag, fd: int32(fd), opFlags: unix.POLLOUT, length: pollMultishot})
 }
 
-// AwaitWritable queues a poll that completes once, when fd has room. Like every poll, it also
-// completes at once if the peer has stopped sending: the kernel adds POLLRDHUP to each mask.
+// AwaitWritable queues a poll that completes once, when fd has room. It may also complete
+// at once if the peer has stopped sending: many kernels add POLLRDHUP to every mask.
 func (r *Ring) AwaitWritable(tag uint64, fd int) {
 	r.queue(submission{opcode: opPollAdd, tag: tag, fd: int32(fd), opFlags: unix.POLLOUT})
 }
