@@ -135,8 +135,12 @@ func (x *Index) Keep(count int) error {
 		return nil
 	}
 	x.window = mapped.Window{}
-	x.fileBytes.Store(int64(count * int(x.kind)))
-	return os.Truncate(x.path, x.fileBytes.Load())
+	length := int64(x.count * int(x.kind))
+	if err := os.Truncate(x.path, length); err != nil {
+		return err
+	}
+	x.fileBytes.Store(length)
+	return nil
 }
 
 // Sync puts the entries on disk. It may run beside the owner.

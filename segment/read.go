@@ -2,6 +2,7 @@ package segment
 
 import (
 	"errors"
+	"fmt"
 
 	"millrace/index"
 	"millrace/internal/batch"
@@ -47,10 +48,11 @@ func (s *Slice) Release() {
 // Slice serves a read of an offset below NextOffset. nowMs is on the clock that Append is given.
 func (s *Segment) Slice(read Read, nowMs int64) (_ Slice, err error) {
 	defer mapped.Catch(mapped.Guard(), &err)
+	read.MaxBytes = min(read.MaxBytes, s.size+1) // so that sums with it cannot overflow
 	view := s.view()
 	fresh := s.warmth.narrow(&view, read.Offset, nowMs)
 	test := !fresh && !read.Prefetched
-	if test && !(s.warmth.indexResident(view.offsets, nowMs) && mapped.Resident(view.touchedBy(read))) {
+	if test && (!s.warmth.indexResident(view.offsets, nowMs) || !mapped.Resident(view.touchedBy(read))) {
 		return Slice{}, ErrCold
 	}
 	start, first, err := view.locate(read.Offset)
@@ -73,7 +75,8 @@ type View struct {
 	log            []byte
 	next           int64
 	offsets, times index.Entries
-	floor          int // a batch boundary at or before all that the view is asked for
+	floor          int   // a batch boundary at or before all that the view is asked for
+	floorOffset    int64 // the offset that is due there
 }
 
 // View returns the segment as it is now, with a reference of its own.
@@ -83,7 +86,7 @@ func (s *Segment) View() View {
 }
 
 func (s *Segment) view() View {
-	return View{segment: s, log: s.memory[:s.size], next: s.next, offsets: s.offsets.Entries(), times: s.times.Entries()}
+	return View{segment: s, log: s.memory[:s.size], next: s.next, floorOffset: s.base, offsets: s.offsets.Entries(), times: s.times.Entries()}
 }
 
 // Release drops the view's reference.
@@ -113,14 +116,15 @@ func (v *View) touchedBy(read Read) []byte {
 		from = int(v.offsets.At(below - 1).Value)
 	}
 	if below < v.offsets.Len() {
-		to = min(to, int(v.offsets.At(below).Value)+read.MaxBytes+batch.HeaderBytes)
+		to = min(to, int(v.offsets.At(below).Value)+min(max(read.MaxBytes, 0), to)+batch.HeaderBytes)
 	}
-	return v.log[min(from, to):to]
+	to = max(to, 0)
+	return v.log[min(max(from, 0), to):to]
 }
 
 // header returns the header at a position, or nil if no batch can start there.
 func (v *View) header(position int) batch.Batch {
-	if position > len(v.log) {
+	if position < 0 || position > len(v.log) {
 		return nil
 	}
 	if header := batch.Batch(v.log[position:]); header.Plausible(len(header)) {
@@ -142,16 +146,25 @@ func (v *View) boundary(count int) int {
 
 // locate returns the position and header of the batch that holds an offset.
 func (v *View) locate(offset int64) (int, batch.Batch, error) {
-	for position := v.boundary(v.offsets.KeysBelow(offset - v.segment.base + 1)); ; {
+	position, due := v.boundary(v.offsets.KeysBelow(offset-v.segment.base+1)), v.floorOffset
+	for indexed := position != v.floor; ; indexed = false {
 		header := v.header(position)
 		if header == nil {
 			return 0, nil, v.segment.damage(position, "no batch starts here")
 		}
+		// The checksum leaves out the offset, so a client could not tell that a batch had moved.
+		if !indexed && header.BaseOffset() != due {
+			return 0, nil, v.segment.misplaced(position, header, due)
+		}
 		if header.LastOffset() >= offset {
 			return position, header, nil
 		}
-		position += header.Size()
+		position, due = position+header.Size(), header.LastOffset()+1
 	}
+}
+
+func (s *Segment) misplaced(position int, b batch.Batch, due int64) error {
+	return s.damage(position, fmt.Sprintf("the batch has offset %d, where %d is due", b.BaseOffset(), due))
 }
 
 // extend moves the batch boundary end forward, as far as maxEnd and the limiting offset allow.

@@ -3,7 +3,6 @@ package segment
 import (
 	"bytes"
 	"errors"
-	"fmt"
 	"math"
 
 	"golang.org/x/sys/unix"
@@ -11,6 +10,9 @@ import (
 	"millrace/internal/batch"
 	"millrace/internal/mapped"
 )
+
+// timeCheckBytes bounds how much log is compared with the end of the time index at each opening.
+const timeCheckBytes = 1 << 20
 
 // Recovery tells Open what is known of a segment.
 type Recovery struct {
@@ -50,8 +52,7 @@ func (s *Segment) recover(recovery Recovery) (repairs Repairs, err error) {
 	if recovery.Replay != nil {
 		trustBelow = min(trustBelow, recovery.ReplayFrom)
 	}
-	untouched := s.offsets.Exact() && s.times.Exact()
-	if (untouched || !sealed) && s.resume(trustBelow, fileBytes) {
+	if (s.indexesExact() || !sealed) && s.resume(trustBelow, fileBytes) {
 		err = s.keepIndexes(trustBelow)
 	} else {
 		repairs.RebuiltIndexes = true
@@ -76,7 +77,18 @@ func (s *Segment) recover(recovery Recovery) (repairs Repairs, err error) {
 	} else if !zeros {
 		repairs.Erased = damage
 	}
-	return repairs, s.settle(repairs, sealed, fileBytes)
+	if err := s.settle(sealed, fileBytes); err != nil {
+		return repairs, err
+	}
+	// Erased batches still have valid checksums, so they must not come back after another crash.
+	// A file without spare room may have been cut by a recovery that was killed before this point.
+	switch {
+	case repairs.Erased != nil || repairs.RebuiltIndexes:
+		err = errors.Join(s.file.Sync(), s.SyncIndexes())
+	case recovery.Replay != nil && s.size == fileBytes:
+		err = s.file.Sync()
+	}
+	return repairs, err
 }
 
 // resume moves the segment's state to the last index entry below trustBelow.
@@ -85,7 +97,8 @@ func (s *Segment) resume(trustBelow int64, fileBytes int) bool {
 	view := s.view()
 	view.log = s.memory[:fileBytes]
 	timeCount := view.times.ValuesBelow(trustBelow - s.base)
-	if _, sound := view.timeBoundary(timeCount); !sound {
+	latestAt, sound := view.timeBoundary(timeCount)
+	if !sound {
 		return false
 	}
 	if timeCount > 0 {
@@ -101,10 +114,27 @@ func (s *Segment) resume(trustBelow int64, fileBytes int) bool {
 	if first == nil || last == nil || last.LastOffset() != s.base+entry.Key || last.MaxTimestamp() > max(s.latest.Key, 0) {
 		return false
 	}
+	if view.hasLater(max(s.latest.Key, 0), latestAt, min(int(entry.Value), latestAt+timeCheckBytes)) {
+		return false // the time index has lost its last entries
+	}
 	s.size, s.indexedAt, s.next = int(entry.Value), int(entry.Value), last.BaseOffset()
 	s.firstTimestamp = first.MaxTimestamp()
 	s.latest.Key = max(s.latest.Key, min(s.firstTimestamp, 0)) // see indexLatest
 	return true
+}
+
+// hasLater reports whether a batch that starts between two positions may be later than a timestamp.
+func (v *View) hasLater(timestamp int64, from, to int) bool {
+	if from < to && mapped.Prefetch(v.log[from:to]) != nil {
+		return true
+	}
+	for header := v.header(from); from < to && header != nil; header = v.header(from) {
+		if header.MaxTimestamp() > timestamp {
+			return true
+		}
+		from += header.Size()
+	}
+	return false
 }
 
 func (s *Segment) readHeader(position, fileBytes int) batch.Batch {
@@ -114,6 +144,8 @@ func (s *Segment) readHeader(position, fileBytes int) batch.Batch {
 	}
 	return header
 }
+
+func (s *Segment) indexesExact() bool { return s.offsets.Exact() && s.times.Exact() }
 
 func (s *Segment) keepIndexes(below int64) error {
 	return errors.Join(
@@ -129,7 +161,7 @@ func (s *Segment) replay(recovery Recovery, fileBytes int) (*DamageError, error)
 		b, err := batches.next()
 		if err == nil && (b.BaseOffset() != s.next || b.LastOffset()-s.base > math.MaxInt32) {
 			// The checksum leaves out the offset, and a batch of an earlier life may lie here.
-			err = s.damage(s.size, fmt.Sprintf("the batch has offset %d, where %d is due", b.BaseOffset(), s.next))
+			err = s.misplaced(s.size, b, s.next)
 		}
 		if damage, ok := errors.AsType[*DamageError](err); ok {
 			return damage, nil
@@ -171,23 +203,19 @@ func (s *Segment) onlyZerosFrom(position, fileBytes int) (bool, error) {
 }
 
 // settle cuts the files to what was recovered. It leaves a sound, sealed segment untouched.
-func (s *Segment) settle(repairs Repairs, sealed bool, fileBytes int) error {
+func (s *Segment) settle(sealed bool, fileBytes int) error {
 	var err error
 	if s.latest.Key > s.latestIndexed {
 		if err = s.times.Reserve(s.times.Entries().Len() + 1); err == nil && sealed {
 			err = s.Finish(0)
 		}
 	}
-	if err == nil && (s.size < fileBytes || sealed && !(s.offsets.Exact() && s.times.Exact())) {
+	if err == nil && (s.size < fileBytes || sealed && !s.indexesExact()) {
 		err = s.file.Truncate(int64(s.size))
 		s.allocated.Store(int64(s.size))
 		if sealed {
 			err = errors.Join(err, s.Trim())
 		}
-	}
-	// Erased batches still have valid checksums, so they must not come back after another crash.
-	if err == nil && (repairs.Erased != nil || repairs.RebuiltIndexes) {
-		err = errors.Join(s.file.Sync(), s.SyncIndexes())
 	}
 	return err
 }

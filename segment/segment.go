@@ -150,6 +150,9 @@ func (s *Segment) Fits(b []byte) bool {
 // Reserve allocates disk blocks up to a length, and index room to match. It is slow, and must not
 // run beside another Reserve or Trim.
 func (s *Segment) Reserve(length int) error {
+	if err := s.checkLength(); err != nil {
+		return err
+	}
 	from, to := s.allocated.Load(), int64(min(length, s.options.MaxBytes))
 	if err := s.reserveIndexes(int(to)); err != nil || to <= from {
 		return err
@@ -159,6 +162,17 @@ func (s *Segment) Reserve(length int) error {
 	}
 	s.allocated.Store(to)
 	return nil
+}
+
+// checkLength notices a file that somebody else has cut short. A write beyond the cut succeeds, and
+// a later change of length would hide the hole for good.
+func (s *Segment) checkLength() error {
+	allocated := s.allocated.Load()
+	info, err := s.file.Stat()
+	if err == nil && info.Size() < allocated {
+		return fmt.Errorf("%w: %s was cut from %d bytes to %d", mapped.ErrFault, s.file.Name(), allocated, info.Size())
+	}
+	return err
 }
 
 func (s *Segment) reserveIndexes(logBytes int) error {
@@ -236,15 +250,24 @@ func (s *Segment) Finish(nowMs int64) (err error) {
 
 // Trim gives back the room that a finished segment did not use. It is slow.
 func (s *Segment) Trim() error {
+	if err := s.checkLength(); err != nil {
+		return err
+	}
 	s.allocated.Store(int64(s.size))
 	return errors.Join(s.file.Truncate(int64(s.size)), s.offsets.Keep(s.offsets.Entries().Len()), s.times.Keep(s.times.Entries().Len()))
 }
 
-// Sync puts on disk the batches that were appended before the call. It is slow.
-func (s *Segment) Sync() error { return mapped.SyncData(s.file) }
+// Sync puts on disk the batches that were appended before the call. It is slow, and must not run
+// beside Trim.
+func (s *Segment) Sync() error { return errors.Join(mapped.SyncData(s.file), s.checkLength()) }
 
 // SyncIndexes does the same for the indexes. It is slow.
-func (s *Segment) SyncIndexes() error { return errors.Join(s.offsets.Sync(), s.times.Sync()) }
+func (s *Segment) SyncIndexes() error {
+	if err := s.offsets.Sync(); err != nil {
+		return err
+	}
+	return s.times.Sync()
+}
 
 // Fd returns the log file's descriptor, for sendfile. Any holder of a reference may call it.
 func (s *Segment) Fd() int { return s.fd }

@@ -38,7 +38,7 @@ func (w *warmth) narrow(view *View, offset, nowMs int64) bool {
 	if !m.set || offset < m.offset || nowMs-m.atMs > freshForMs {
 		return false
 	}
-	view.floor, view.offsets = m.position, view.offsets.From(m.entries)
+	view.floor, view.floorOffset, view.offsets = m.position, m.offset, view.offsets.From(m.entries)
 	return true
 }
 
