@@ -2,6 +2,7 @@
 package epochs
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"strconv"
@@ -83,7 +84,8 @@ func (h *History) Format() []byte {
 // Parse reads what Format wrote.
 func Parse(content []byte) (History, error) {
 	fields := strings.Fields(string(content))
-	if len(fields) < 2 || len(fields)%2 != 0 || fields[0] != "0" || fields[1] != strconv.Itoa(len(fields)/2-1) {
+	ended := bytes.HasSuffix(content, []byte("\n")) // or the last number may have lost digits
+	if !ended || len(fields) < 2 || len(fields)%2 != 0 || fields[0] != "0" || fields[1] != strconv.Itoa(len(fields)/2-1) {
 		return History{}, errors.New("it is not a whole list of epochs in version 0")
 	}
 	var h History

@@ -20,12 +20,18 @@ type Stored struct {
 	lastSequence           int32
 }
 
+func (s *Stored) firstSequence() int32 {
+	return (s.lastSequence - int32(s.LastOffset-s.BaseOffset)) & math.MaxInt32
+}
+
 type producer struct {
 	epoch    int16
 	window   [windowSize]Stored // the oldest first
 	count    int
 	activeMs int64 // by the broker's clock
 }
+
+func (p *producer) dueSequence() int32 { return (p.window[p.count-1].lastSequence + 1) & math.MaxInt32 }
 
 // Table holds one partition's producers. The zero value is ready.
 type Table struct{ byID map[int64]*producer }
@@ -50,11 +56,11 @@ func (t *Table) Check(b batch.Batch) (*Stored, *errcode.Error) {
 		return nil, errcode.Errorf(errcode.InvalidProducerEpoch, "producer %d sent epoch %d, and has since moved on to %d", b.ProducerID(), epoch, p.epoch)
 	case epoch == p.epoch:
 		for i := range p.count {
-			if s := &p.window[i]; s.lastSequence == lastSequenceOf(b) && s.LastOffset-s.BaseOffset == int64(b.LastOffsetDelta()) {
+			if s := &p.window[i]; s.firstSequence() == b.BaseSequence() && s.lastSequence == lastSequenceOf(b) {
 				return s, nil
 			}
 		}
-		due = (p.window[p.count-1].lastSequence + 1) & math.MaxInt32
+		due = p.dueSequence()
 	}
 	if b.BaseSequence() != due {
 		return nil, errcode.Errorf(errcode.OutOfOrderSequenceNumber, "producer %d sent sequence %d, where %d is due", b.ProducerID(), b.BaseSequence(), due)
@@ -78,7 +84,8 @@ func (t *Table) add(id int64, epoch int16, stored Stored, activeMs int64) {
 		p = new(producer)
 		t.byID[id] = p
 	}
-	if epoch != p.epoch {
+	// A break in the sequence means that the producer had expired, which a replay cannot see otherwise.
+	if epoch != p.epoch || p.count > 0 && stored.firstSequence() != p.dueSequence() {
 		p.epoch, p.count = epoch, 0
 	}
 	if p.count == windowSize {
