@@ -5,6 +5,7 @@ import (
 
 	"millrace/internal/batch"
 	"millrace/internal/errcode"
+	"millrace/internal/mapped"
 	"millrace/segment"
 )
 
@@ -77,6 +78,8 @@ func (l *Log) ensureRoom(f *logFile, b batch.Batch) error {
 	switch {
 	case open && !roll && f.segment.Size()+len(b) <= f.segment.Reserved():
 		return nil
+	case f != nil && f.broken != nil:
+		return f.broken
 	case l.room.working:
 	case l.room.err != nil && l.clock.SteadyMs < l.room.retryAtMs:
 		return l.room.err
@@ -158,7 +161,9 @@ func (l *Log) roll(previous *logFile, needed int) {
 }
 
 func (l *Log) roomMade(err error) {
-	if err != nil && l.room.err == nil {
+	if errors.Is(err, mapped.ErrFault) {
+		l.fail(err)
+	} else if err != nil && l.room.err == nil {
 		l.options.Logger.Error("cannot make room for more records", "error", err.Error())
 	}
 	l.room.working, l.room.err = false, err

@@ -19,7 +19,7 @@ type cacheNode struct {
 }
 
 // NewCache returns a cache for about limit segments.
-func NewCache(limit int) *Cache { return &Cache{limit: limit} }
+func NewCache(limit int) *Cache { return &Cache{limit: max(limit, 1)} }
 
 func (c *Cache) add(added *logFile) {
 	for try := 0; c.open.Len() >= c.limit && try < evictionTries; try++ {
@@ -37,6 +37,16 @@ func (c *Cache) add(added *logFile) {
 		c.open.MoveToBack(front)
 	}
 	added.cacheNode = cacheNode{element: c.open.PushBack(added), used: true}
+}
+
+// shed closes what a checkpoint has just freed, if the cache had to overrun its limit meanwhile.
+func (c *Cache) shed(files []*logFile) {
+	for _, f := range files {
+		if c.open.Len() > c.limit && !f.cacheNode.used && f.log.mayClose(f) {
+			c.remove(f)
+			f.close()
+		}
+	}
 }
 
 func (c *Cache) remove(f *logFile) {

@@ -192,18 +192,29 @@ func (l *Log) Close() error {
 	if l.failure != nil {
 		return nil // already reported, and what the disk holds is for recovery to judge
 	}
-	var err error
-	if f := l.active(); f != nil && f.segment != nil {
-		if err = f.segment.Finish(l.clock.SteadyMs); err == nil {
-			err = f.segment.Trim()
-		}
-	}
+	err := l.trimActive()
 	if l.NeedsCheckpoint() {
 		job := l.planSync(true)
 		job.run()
 		err = errors.Join(err, job.fatal, job.passing)
 	}
 	return err
+}
+
+func (l *Log) trimActive() (err error) {
+	f := l.active()
+	if f == nil || f.broken != nil {
+		return nil //nolint:nilerr // the damage is reported, and the file stays as it is
+	}
+	if f.segment == nil { // the cache closed it with its reserved room
+		if f.segment, err = l.reopenSegment(f.base, l.end, true); err != nil {
+			return err
+		}
+	}
+	if err := f.segment.Finish(l.clock.SteadyMs); err != nil {
+		return err
+	}
+	return f.segment.Trim()
 }
 
 // Discard closes the files as they are.

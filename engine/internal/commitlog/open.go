@@ -28,7 +28,13 @@ func Open(options Options) (*Log, error) {
 		return nil, err
 	}
 	l := &Log{options: options}
-	l.disk = diskState{snapshots: found.snapshots, folderIsNew: len(found.snapshots) == 0, namesChanged: true}
+	l.disk = diskState{snapshots: found.snapshots, folderIsNew: len(found.snapshots) == 0, epochsChanged: true}
+	if len(found.segments) > 0 {
+		// If a killed process had removed a segment, a power cut must not bring it back among new records.
+		if err := durable.Sync(options.Dir); err != nil {
+			return nil, err
+		}
+	}
 	for i, base := range found.segments {
 		l.files = append(l.files, &logFile{log: l, base: base, end: unsealed})
 		if i > 0 {
@@ -69,11 +75,16 @@ func (l *Log) recover() error {
 			l.disk.checkpointed, l.disk.checkpointWanted = replayFrom, true
 		}
 	}
+	if len(l.disk.snapshots) == 0 && l.Start() > 0 {
+		l.options.Logger.Warn("the log's first segments are missing", "log_start", l.Start())
+	}
+	// Rolling waits for checkpoints, so older segments were synced even if the snapshot is gone.
+	if oldest := len(l.files) - 1 - maxUnsyncedSegments; oldest > 0 {
+		synced = max(synced, l.files[oldest].base)
+	}
 	replay := func(b []byte) {
 		l.producers.Record(b, nowMs)
-		if l.epochs.Begin(batch.Batch(b).LeaderEpoch(), batch.Batch(b).BaseOffset()) {
-			l.disk.epochsChanged = true
-		}
+		l.epochs.Begin(batch.Batch(b).LeaderEpoch(), batch.Batch(b).BaseOffset())
 	}
 	for _, f := range l.filesFrom(replayFrom) {
 		recovery := segment.Recovery{Synced: min(synced, f.end), Replay: replay, ReplayFrom: replayFrom}
@@ -125,7 +136,7 @@ func (l *Log) recoverFile(f *logFile, recovery segment.Recovery) (err error) {
 	case !f.sealed():
 		return nil
 	case l.end > f.end:
-		return fmt.Errorf("%s runs on to offset %d, past the start of the next segment", segment.Path(l.options.Dir, f.base, logSuffix), l.end)
+		return l.overrun(f.base, f.segment, f.end)
 	case l.end < f.end:
 		return l.eraseAfter(f)
 	}
@@ -146,6 +157,23 @@ func (l *Log) eraseAfter(last *logFile) error {
 	}
 	last.end = unsealed
 	return durable.Sync(l.options.Dir)
+}
+
+// reopenSegment opens a segment that was synced up to its end. It is slow, and may run on any goroutine.
+func (l *Log) reopenSegment(base, end int64, writable bool) (*segment.Segment, error) {
+	s, err := l.openSegment(base, l.segmentOptions(writable), segment.Recovery{Synced: end})
+	if err == nil && s.NextOffset() > end {
+		defer s.Release()
+		return nil, l.overrun(base, s, end)
+	}
+	return s, err
+}
+
+func (l *Log) overrun(base int64, s *segment.Segment, end int64) error {
+	return &segment.DamageError{
+		Path: segment.Path(l.options.Dir, base, logSuffix), Position: s.Size(),
+		Problem: fmt.Sprintf("it runs on to offset %d, but must end at %d", s.NextOffset(), end),
+	}
 }
 
 // openSegment is slow, and may run on any goroutine.

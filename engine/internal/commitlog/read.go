@@ -1,6 +1,7 @@
 package commitlog
 
 import (
+	"cmp"
 	"errors"
 
 	"millrace/internal/mapped"
@@ -15,7 +16,7 @@ func (l *Log) Slice(read segment.Read) (slice segment.Slice, moreLater bool, err
 		f = l.filesFrom(read.Offset)[0]
 	}
 	if f.segment == nil {
-		return segment.Slice{}, false, segment.ErrCold
+		return segment.Slice{}, false, cmp.Or(f.broken, segment.ErrCold)
 	}
 	f.cacheNode.used = true
 	if slice, err = f.segment.Slice(read, l.clock.SteadyMs); err != nil && !errors.Is(err, segment.ErrCold) {
@@ -67,9 +68,9 @@ func (l *Log) open(f *logFile, done func(error)) {
 	}
 	var opened *segment.Segment
 	var err error
-	options, recovery := l.segmentOptions(!f.sealed()), segment.Recovery{Synced: min(f.end, l.end)}
+	writable, end := !f.sealed(), min(f.end, l.end)
 	l.offload(LaneRead, func() {
-		opened, err = l.openSegment(f.base, options, recovery)
+		opened, err = l.reopenSegment(f.base, end, writable)
 	}, func() {
 		if f.segment = opened; err == nil {
 			l.cache.add(f)

@@ -74,6 +74,7 @@ func (l *Log) resumeSync() {
 	l.offload(lane, job.run, func() {
 		d.working = false
 		l.applySync(job)
+		l.cache.shed(job.files)
 		l.resumeSync()
 	})
 }
@@ -82,7 +83,7 @@ func (l *Log) resumeSync() {
 type syncJob struct {
 	dir                       string
 	offset                    int64
-	files                     []*logFile // for applySync only
+	files                     []*logFile // for the handler only
 	segments                  []*segment.Segment
 	trim                      []bool
 	folderIsNew, namesChanged bool

@@ -1,0 +1,332 @@
+package commitlog
+
+import (
+	"bytes"
+	"errors"
+	"flag"
+	"log/slog"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+	"time"
+
+	"pgregory.net/rapid"
+
+	"millrace/internal/batch"
+	"millrace/internal/config"
+	"millrace/internal/kafkatest"
+	"millrace/internal/metadata"
+	"millrace/segment"
+)
+
+// TestMain makes the property tests quick and repeatable. Flags on the command line still win.
+func TestMain(m *testing.M) {
+	if err := errors.Join(flag.Set("rapid.seed", "1"), flag.Set("rapid.checks", "25"), flag.Set("rapid.nofailfile", "true")); err != nil {
+		panic(err)
+	}
+	m.Run()
+}
+
+// A rig's segments hold ten batches of batchBytes, and every third batch is indexed.
+const (
+	batchBytes   = 200
+	segmentBytes = 10 * batchBytes
+)
+
+var testTopic = metadata.TopicID{1, 2, 3}
+
+// host keeps jobs until the test runs them. A job takes two steps: its work, then its outcome.
+type host struct {
+	jobs [][]func()
+}
+
+func (h *host) Offload(_ Lane, work, done func()) { h.jobs = append(h.jobs, []func(){work, done}) }
+func (h *host) Progressed()                       {}
+
+func (h *host) step(i int) {
+	run := h.jobs[i][0]
+	if h.jobs[i] = h.jobs[i][1:]; len(h.jobs[i]) == 0 {
+		h.jobs = slices.Delete(h.jobs, i, i+1)
+	}
+	run()
+}
+
+func (h *host) drain() {
+	for len(h.jobs) > 0 {
+		h.step(0)
+	}
+}
+
+// stored is a batch that the log accepted, and where it went.
+type stored struct {
+	batch.Batch
+	file     int64
+	position int
+}
+
+// rig is a log on real files, with a model of what it must hold.
+type rig struct {
+	rapid.TB
+	*host
+	root    string
+	options Options
+	cache   *Cache
+	clock   Clock
+	logged  bytes.Buffer
+	log     *Log
+	model   []stored
+}
+
+func newRig(t *testing.T, adjust ...func(*rig)) *rig {
+	r := startRig(t, t.TempDir(), adjust...)
+	t.Cleanup(r.discard)
+	return r
+}
+
+func checkProperty(t *testing.T, property func(*rapid.T, *rig)) {
+	root := t.TempDir()
+	rapid.Check(t, func(t *rapid.T) {
+		r := startRig(t, root, func(r *rig) {
+			r.options.Config.IndexIntervalBytes = rapid.SampledFrom([]int{0, 150, 500}).Draw(t, "index interval")
+			r.options.Config.SegmentIndexBytes = rapid.SampledFrom([]int{4096, 60}).Draw(t, "index bytes")
+			r.cache = NewCache(rapid.IntRange(1, 4).Draw(t, "open segments"))
+		})
+		defer r.discard()
+		property(t, r)
+	})
+}
+
+func startRig(t rapid.TB, root string, adjust ...func(*rig)) *rig {
+	r := &rig{TB: t, host: new(host), root: root, cache: NewCache(100), clock: Clock{WallMs: time.Now().UnixMilli()}}
+	r.options = Options{
+		Dir: r.newFolder(), TopicID: testTopic, ProducerExpiration: time.Hour, Logger: slog.New(slog.NewTextHandler(&r.logged, nil)),
+		Config: config.Topic{
+			SegmentBytes: segmentBytes, SegmentIndexBytes: 4096, IndexIntervalBytes: 500,
+			SegmentMs: unlimited, FlushMessages: unlimited, FlushMs: unlimited,
+		},
+	}
+	for _, change := range adjust {
+		change(r)
+	}
+	r.must(r.open())
+	return r
+}
+
+func (r *rig) must(err error) {
+	r.Helper()
+	if err != nil {
+		r.Fatalf("%v\n%s", err, &r.logged)
+	}
+}
+
+func (r *rig) newFolder() string {
+	dir, err := os.MkdirTemp(r.root, "")
+	r.must(err)
+	return dir
+}
+
+func (r *rig) open() (err error) {
+	if r.log, err = Open(r.options); err == nil {
+		r.log.Attach(r.host, r.cache, &r.clock)
+		r.log.BeginEpoch(r.log.Epochs().Latest() + 1)
+	}
+	return err
+}
+
+func (r *rig) detach() *Log {
+	r.drain()
+	log := r.log
+	log.Detach()
+	r.log = nil
+	return log
+}
+
+func (r *rig) stop() { r.must(r.detach().Close()) }
+
+func (r *rig) discard() {
+	if r.log != nil {
+		r.detach().Discard()
+	}
+}
+
+// kill moves on to a copy of the files as they are, which jobs under way can no longer change.
+func (r *rig) kill() {
+	image := r.newFolder()
+	r.must(os.CopyFS(image, os.DirFS(r.options.Dir)))
+	r.discard()
+	r.must(os.RemoveAll(r.options.Dir))
+	r.options.Dir = image
+}
+
+func (r *rig) checkpoint() {
+	r.log.Checkpoint()
+	r.drain()
+}
+
+// try appends a batch. It runs the newest jobs first, so checkpoints lag behind as far as they may.
+func (r *rig) try(b batch.Batch) (Appended, error) {
+	for {
+		end := r.log.End()
+		appended, err := r.log.Append(b)
+		if r.log.End() > end {
+			f := r.log.active()
+			r.model = append(r.model, stored{b, f.base, f.segment.Size() - len(b)})
+		}
+		if !errors.Is(err, ErrNotYet) {
+			return appended, err
+		}
+		if len(r.jobs) == 0 {
+			r.Fatalf("the append waits, but no job is under way")
+		}
+		r.step(len(r.jobs) - 1)
+	}
+}
+
+func (r *rig) append(b kafkatest.Batch) {
+	r.Helper()
+	due := r.end()
+	appended, err := r.try(b.Bytes())
+	if r.must(err); appended.BaseOffset != due {
+		r.Fatalf("appended at %d, want %d", appended.BaseOffset, due)
+	}
+}
+
+// fill appends batches of one record and batchBytes each.
+func (r *rig) fill(count int) {
+	for range count {
+		r.append(kafkatest.Sized(batchBytes))
+	}
+}
+
+func (r *rig) end() int64 {
+	if len(r.model) == 0 {
+		return 0
+	}
+	return r.model[len(r.model)-1].LastOffset() + 1
+}
+
+func (r *rig) warm(read segment.Read) (err error) {
+	finished := false
+	r.log.Warm(read, func(outcome error) { err, finished = outcome, true })
+	for !finished {
+		r.step(len(r.jobs) - 1)
+	}
+	return err
+}
+
+func (r *rig) read(read segment.Read) (content []byte, full bool, err error) {
+	slice, _, err := r.log.Slice(read)
+	if errors.Is(err, segment.ErrCold) {
+		if err = r.warm(read); err == nil {
+			read.Prefetched = true
+			slice, _, err = r.log.Slice(read)
+		}
+	}
+	defer slice.Release()
+	if slice.Length > 0 {
+		content = bytes.Clone(slice.Bytes())
+	}
+	return content, slice.Full, err
+}
+
+func (r *rig) from(offset int64) segment.Read {
+	return segment.Read{Offset: offset, Limit: r.log.End(), MaxBytes: math.MaxInt}
+}
+
+// verify compares the log with the model: its end, and each batch with its epoch.
+func (r *rig) verify() {
+	r.Helper()
+	if r.log.Start() != 0 || r.log.End() != r.end() {
+		r.Fatalf("the log spans %d to %d, want 0 to %d\n%s", r.log.Start(), r.log.End(), r.end(), &r.logged)
+	}
+	for _, want := range r.model {
+		got, _, err := r.read(segment.Read{Offset: want.LastOffset(), Limit: r.end(), WholeFirst: true})
+		if r.must(err); !bytes.Equal(got, want.Batch) {
+			r.Fatalf("offset %d holds another batch", want.BaseOffset())
+		}
+		if epoch := r.log.Epochs().At(want.BaseOffset()); epoch != want.LeaderEpoch() {
+			r.Fatalf("offset %d is in epoch %d, want %d", want.BaseOffset(), epoch, want.LeaderEpoch())
+		}
+	}
+}
+
+func (r *rig) wantLogged(text string) {
+	r.Helper()
+	if !strings.Contains(r.logged.String(), text) {
+		r.Fatalf("nothing logged about %q:\n%s", text, &r.logged)
+	}
+}
+
+func (r *rig) wantDamage(err error) {
+	r.Helper()
+	if _, ok := errors.AsType[*segment.DamageError](err); !ok {
+		r.Fatalf("got %v, want a report of damage", err)
+	}
+}
+
+func (r *rig) path(name string) string { return filepath.Join(r.options.Dir, name) }
+
+func (r *rig) glob(pattern string) (names []string) {
+	paths, err := filepath.Glob(r.path(pattern))
+	r.must(err)
+	for _, path := range paths {
+		names = append(names, filepath.Base(path))
+	}
+	return names
+}
+
+func (r *rig) content(name string) []byte {
+	content, err := os.ReadFile(r.path(name))
+	if !errors.Is(err, os.ErrNotExist) {
+		r.must(err)
+	}
+	return content
+}
+
+func fileName(base int64, suffix string) string { return segment.Path("", base, suffix) }
+func logName(base int64) string                 { return fileName(base, logSuffix) }
+
+// An injury turns a file's content into what is left of it, or into nil for no file at all.
+type injury func([]byte) []byte
+
+func (r *rig) injure(name string, injure injury) {
+	if content := injure(r.content(name)); content == nil {
+		r.must(os.RemoveAll(r.path(name)))
+	} else {
+		r.must(os.WriteFile(r.path(name), content, 0o644))
+	}
+}
+
+func remove([]byte) []byte { return nil }
+
+func cut(length int) injury {
+	return func(content []byte) []byte { return content[:min(length, len(content))] }
+}
+
+func zero(from, to int) injury {
+	return func(content []byte) []byte {
+		clear(content[min(from, len(content)):min(to, len(content))])
+		return content
+	}
+}
+
+func flip(position int) injury {
+	return func(content []byte) []byte {
+		if position < len(content) {
+			content[position] ^= 0x04
+		}
+		return content
+	}
+}
+
+// plant puts a batch with a valid checksum and the given offset at a position.
+func plant(position int, offset int64) injury {
+	return func(content []byte) []byte {
+		b := batch.Batch(kafkatest.Sized(batchBytes).Bytes())
+		b.Place(offset, 0)
+		return slices.Concat(content[:position], b, content[min(position+batchBytes, len(content)):])
+	}
+}
