@@ -134,7 +134,10 @@ func (p *Partition) store(part *AppendPart) bool {
 		}
 		part.fail(errcode.KafkaStorageError)
 		if refusal, ok := errors.AsType[*errcode.Error](err); ok {
-			part.Code, part.Message, part.LogStartOffset = refusal.Code, refusal.Message, p.log.Start()
+			part.Code, part.Message = refusal.Code, refusal.Message
+			if refusal.Code != errcode.RecordListTooLarge {
+				part.LogStartOffset = p.log.Start()
+			}
 		}
 		p.markChanged() // if the log has failed, those who wait on it must hear
 		part.leg.count(1, 1)

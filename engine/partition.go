@@ -4,6 +4,7 @@ import (
 	"math"
 	"path/filepath"
 	"strconv"
+	"sync/atomic"
 
 	"millrace/engine/internal/commitlog"
 	"millrace/engine/internal/wheel"
@@ -42,6 +43,8 @@ type Partition struct {
 
 	// highWatermark ends what consumers may see and producers have been told is stored.
 	highWatermark int64
+	// startOffset mirrors the log's, for other threads.
+	startOffset atomic.Int64
 	// syncOwed is the offset up to which flush.messages wants the log on disk before the watermark moves.
 	syncOwed int64
 	// syncAsked is the log's end when it was last told to sync.
@@ -70,6 +73,7 @@ func (e *Engine) openPartition(spec PartitionSpec) *Partition {
 		return p
 	}
 	p.log = log
+	p.startOffset.Store(log.Start())
 	p.flushTimer.Expire, p.checkpointTimer.Expire, p.stallTimer.Expire = p.sync, log.Checkpoint, log.Retry
 	// Waiting keeps the files that recovery left open from piling up outside the handler's cache.
 	p.await(func(done func()) {
@@ -81,6 +85,9 @@ func (e *Engine) openPartition(spec PartitionSpec) *Partition {
 	})
 	return p
 }
+
+// StartOffset returns the log's first offset. Any thread may call it.
+func (p *Partition) StartOffset() int64 { return p.startOffset.Load() }
 
 // await runs a function on the partition's handler, and returns once that has called done.
 func (p *Partition) await(run func(done func())) {

@@ -147,7 +147,7 @@ func (x *fetchExchange) route(catalog *snapshot) {
 		}
 		x.work.Parts = append(x.work.Parts, engine.FetchPart{
 			Partition: partition, Offset: entry.Offset, MaxBytes: int(entry.MaxBytes),
-			CurrentLeaderEpoch: entry.CurrentLeaderEpoch, LastFetchedEpoch: entry.LastFetchedEpoch,
+			CurrentLeaderEpoch: max(entry.CurrentLeaderEpoch, -1), LastFetchedEpoch: max(entry.LastFetchedEpoch, -1),
 			Code: code, HighWatermark: -1, LogStartOffset: -1, DivergingEpoch: -1,
 		})
 	}
@@ -155,7 +155,7 @@ func (x *fetchExchange) route(catalog *snapshot) {
 
 // strangerError is Kafka's answer to a follower that is no replica of the partition.
 func strangerError(entry *fetchsession.Entry) errcode.Code {
-	if entry.CurrentLeaderEpoch != -1 {
+	if entry.CurrentLeaderEpoch >= 0 {
 		return errcode.UnknownLeaderEpoch
 	}
 	return errcode.NotLeaderOrFollower
@@ -170,7 +170,8 @@ func (x *fetchExchange) reply() {
 			Index: entry.Index, Code: storageErrorFor(part.Code, x.header.Version >= wire.FetchStorageError),
 			HighWatermark: part.HighWatermark, LogStartOffset: part.LogStartOffset,
 			DivergingEpoch: part.DivergingEpoch, DivergingOffset: part.DivergingOffset, RecordBytes: part.Records.Length,
-			ListsAborted: x.request.IsolationLevel == readCommitted && part.Code == errcode.None,
+			ListsAborted: x.request.IsolationLevel == readCommitted && part.Code == errcode.None ||
+				part.Partition == nil && (part.Code == errcode.UnknownTopicOrPartition || part.Code == errcode.UnknownTopicID),
 		}
 		if news := entry.Report(&result); news || !x.incremental {
 			response.Add(entry.Topic.Name, entry.Topic.ID, result)

@@ -28,6 +28,9 @@ var firstVersionToAsk = map[int64]int16{
 var noOffset = segment.Found{Offset: -1, Timestamp: -1, LeaderEpoch: -1}
 
 func answerListOffsets(c *call, request *kmsg.ListOffsetsRequest) kmsg.Response {
+	if request.IsolationLevel != readUncommitted && request.IsolationLevel != readCommitted {
+		return nil
+	}
 	type topicPartition struct {
 		topic string
 		index int32

@@ -127,7 +127,11 @@ func (x *produceExchange) validate(validator *batch.Validator, nowMs int64, perB
 		case refusal == batch.OverAllowance && perBatch == 0:
 			return false
 		case refusal != nil:
+			logStart := part.Partition.StartOffset()
 			x.refuse(x.checked, refusal.Code, refusal.Message)
+			if refusal.Code == errcode.InvalidRecord || refusal.Code == errcode.InvalidTimestamp {
+				part.LogStartOffset = logStart
+			}
 			x.response.Partitions[x.checked].RecordErrors = refusal.Records
 		}
 	}

@@ -30,6 +30,7 @@ type call struct {
 }
 
 // control makes an API's start function from one that answers a decoded request.
+// A nil answer says that the request is malformed.
 func control[Request kmsg.Request](answer func(*call, Request) kmsg.Response) func(*connection, rawRequest) error {
 	return func(c *connection, raw rawRequest) error {
 		if len(raw.rest) > maxControlBytes {
@@ -78,7 +79,11 @@ func serveControl[Request kmsg.Request](c *call, raw rawRequest, answer func(*ca
 	if err := request.ReadFrom(body); err != nil {
 		return nil, err
 	}
-	return encodeResponse(raw.CorrelationID, answer(c, request.(Request))), nil
+	response := answer(c, request.(Request))
+	if response == nil {
+		return nil, errors.New("a field has a value that does not exist")
+	}
+	return encodeResponse(raw.CorrelationID, response), nil
 }
 
 func encodeResponse(correlationID int32, response kmsg.Response) []byte {

@@ -7,7 +7,7 @@ import (
 
 const (
 	// Up to this size, copying records out of the mapping costs less than a sendfile call of their own.
-	maxCopiedSliceBytes = 16 << 10
+	maxCopiedSliceBytes = 32 << 10
 	// This bounds what a consumer that never reads can make us hold.
 	maxCopiedResponseBytes = 256 << 10
 )

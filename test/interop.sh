@@ -38,7 +38,7 @@ fuzz_every_target() {
 	fi
 	while read -r package target; do
 		echo "fuzzing $target in $package"
-		go test "$package" -run '^$' -fuzz "^$target\$" -fuzztime "${FUZZTIME:-20s}" </dev/null
+		go test "$package" -run '^$' -fuzz "^$target\$" -fuzztime "${FUZZTIME:-20s}" -fuzzminimizetime 1x </dev/null
 	done <<<"$targets"
 }
 

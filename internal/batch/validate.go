@@ -104,7 +104,7 @@ func (v *Validator) Validate(b Batch, rules Rules, nowMs int64) *Refusal {
 		return OverAllowance
 	case err != nil:
 		v.InflateAllowance /= 2 // the failed attempt was work too
-		return refuse(errcode.CorruptMessage, "the records cannot be decompressed: %v", err)
+		return refuse(errcode.InvalidRecord, "the records cannot be decompressed: %v", err)
 	case b.codec() != codecNone:
 		v.InflateAllowance -= len(records)
 	}

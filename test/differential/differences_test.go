@@ -122,6 +122,21 @@ var intendedDifferences = []intendedDifference{
 		scenario: "Fetch/unknown partition first", path: "*.Partitions", kafka: "[0 4]", ours: "[4 0]",
 	},
 
+	// Fetch sessions keep less than Kafka's.
+	{
+		reason:   "A session without partitions is not kept. A broker may always decline one.",
+		scenario: "FetchSession/*", path: "*SessionID", kafka: "PLACEHOLDER", ours: "0",
+	},
+	{
+		reason:   "A session knows a topic by its id alone. All these codes make a client refresh its metadata.",
+		scenario: "FetchSession/*its topic is *", path: "*.ErrorCode", kafka: "UNKNOWN_TOPIC_OR_PARTITION|INCONSISTENT_TOPIC_ID", ours: "UNKNOWN_TOPIC_ID",
+		consequences: "*.AbortedTransactions",
+	},
+	{
+		reason:   "A follower that is no replica is not pointed to the leader.",
+		scenario: "Fetch/*replica*", path: "*.CurrentLeader.*", kafka: present, ours: "-1",
+	},
+
 	// Only whole batches are sent.
 	{
 		reason:   "The bytes that Kafka spends on a cut batch go to the next partition.",
