@@ -3,8 +3,8 @@ package engine
 import (
 	"errors"
 
-	"millrace/engine/internal/epochs"
 	"millrace/engine/internal/wheel"
+	"millrace/internal/epochs"
 	"millrace/internal/errcode"
 	"millrace/segment"
 )

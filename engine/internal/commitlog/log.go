@@ -11,9 +11,9 @@ import (
 	"sort"
 	"time"
 
-	"millrace/engine/internal/epochs"
 	"millrace/engine/internal/producers"
 	"millrace/internal/config"
+	"millrace/internal/epochs"
 	"millrace/internal/metadata"
 	"millrace/segment"
 )

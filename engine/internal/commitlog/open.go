@@ -8,10 +8,10 @@ import (
 	"slices"
 	"time"
 
-	"millrace/engine/internal/epochs"
 	"millrace/engine/internal/producers"
 	"millrace/internal/batch"
 	"millrace/internal/durable"
+	"millrace/internal/epochs"
 	"millrace/segment"
 )
 
