@@ -28,9 +28,35 @@ type Notice struct {
 type Broker struct {
 	NodeID      int32
 	Rack        string
-	Listeners   []Listener // for clients; never empty
+	Listeners   []Listener // for clients and other brokers; empty only without the broker role
 	LogDir      string
 	MetadataDir string // the same string as LogDir when both name one folder
+
+	IsBroker, IsController bool
+	ControllerListener     *Listener // nil if this node opens none
+	// Controllers are where the quorum is looked for. With none, this node is the quorum.
+	Controllers         []Controller
+	InterBrokerListener string // the name of one of Listeners
+
+	QuorumTimeout           time.Duration
+	HeartbeatInterval       time.Duration
+	SessionTimeout          time.Duration
+	ControlledShutdown      bool
+	AutoLeaderRebalance     bool
+	LeaderRebalanceInterval time.Duration
+	MinInsyncReplicas       int32 // for topics without their own
+	UncleanElection         bool  // likewise
+
+	ReplicaLagTimeMax               time.Duration
+	ReplicaFetchWaitMax             time.Duration
+	ReplicaFetchBackoff             time.Duration
+	ReplicaSocketTimeout            time.Duration
+	WatermarkCheckpointInterval     time.Duration
+	ReplicaFetchMinBytes            int32
+	ReplicaFetchMaxBytes            int32
+	ReplicaFetchResponseMaxBytes    int32
+	ReplicaSocketReceiveBufferBytes int // -1 for the operating system's default
+	RackAwareFetch                  bool
 
 	NetworkBackend         string // auto, io_uring or epoll
 	EngineCPUs             []int  // ascending; nil for every CPU that the process may use
@@ -69,6 +95,7 @@ func Load(sources Sources) (*Broker, []Notice, error) {
 		l.resolveFolders,
 		l.resolveNetwork,
 		l.resolveMemoryBudget,
+		l.checkTimeouts,
 	} {
 		if err := step(); err != nil {
 			return nil, nil, err

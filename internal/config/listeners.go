@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"log/slog"
 	"net"
@@ -11,7 +12,9 @@ import (
 	"strings"
 )
 
-// Listener is a socket for clients, and the address under which they are told to find it.
+const noSecurity = "%s uses %s, but there is neither TLS nor SASL; remove the listener, or make it PLAINTEXT"
+
+// Listener is a socket, and the address under which others are told to find it.
 type Listener struct {
 	Name           string // in upper case
 	Host           string // empty for every interface
@@ -41,24 +44,21 @@ func (l *loader) resolveNetwork() error {
 		return err
 	}
 	controllerNames := splitList(strings.ToUpper(l.value("controller.listener.names").text))
-	var controllers []endpoint
-	splitOffController := func(e endpoint) bool {
-		isController := slices.Contains(controllerNames, e.name)
-		if isController {
-			controllers = append(controllers, e)
-		}
-		return isController
-	}
-	bound = slices.DeleteFunc(bound, splitOffController)
-	advertised = slices.DeleteFunc(advertised, splitOffController)
-
-	if err := l.checkClientEndpoints(bound); err != nil {
+	forControllers := func(e endpoint) bool { return slices.Contains(controllerNames, e.name) }
+	clients := slices.DeleteFunc(slices.Clone(bound), forControllers)
+	if err := l.checkClientEndpoints(clients); err != nil {
 		return err
 	}
-	if err := l.resolveListeners(bound, advertised); err != nil {
+	if err := l.checkPorts(bound); err != nil {
 		return err
 	}
-	if err := l.checkQuorum(controllers); err != nil {
+	if err := l.resolveListeners(clients, slices.DeleteFunc(slices.Clone(advertised), forControllers)); err != nil {
+		return err
+	}
+	if err := l.resolveInterBrokerListener(); err != nil {
+		return err
+	}
+	if err := l.resolveQuorum(controllerNames, bound, advertised); err != nil {
 		return err
 	}
 	return l.resolveAdminListener()
@@ -66,14 +66,17 @@ func (l *loader) resolveNetwork() error {
 
 func (l *loader) checkClientEndpoints(bound []endpoint) error {
 	listeners := l.value("listeners").from
-	if len(bound) == 0 {
+	switch {
+	case l.broker.IsBroker && len(bound) == 0:
 		return listeners.refuse("there is no listener for clients; add one, such as PLAINTEXT://127.0.0.1:9092")
+	case !l.broker.IsBroker && len(bound) > 0:
+		return listeners.refuse("%s is for clients, but this node is no broker; list only a listener of controller.listener.names", bound[0].name)
 	}
 	protocols, err := parseProtocolMap(l.value("listener.security.protocol.map"))
 	if err != nil {
 		return err
 	}
-	for i, e := range bound {
+	for _, e := range bound {
 		switch protocol, mapped := protocols[e.name]; {
 		case e.name == "CONTROLLER":
 			return listeners.refuse("CONTROLLER would be opened to clients; add it to controller.listener.names, or rename it")
@@ -81,11 +84,30 @@ func (l *loader) checkClientEndpoints(bound []endpoint) error {
 			return listeners.refuse("%s has no protocol; add %[1]s:PLAINTEXT to listener.security.protocol.map, "+
 				"or name it in controller.listener.names", e.name)
 		case protocol != "PLAINTEXT":
-			return listeners.refuse("%s uses %s, but there is neither TLS nor SASL; remove the listener, or make it PLAINTEXT", e.name, protocol)
+			return listeners.refuse(noSecurity, e.name, protocol)
 		}
+	}
+	return nil
+}
+
+func (l *loader) checkPorts(bound []endpoint) error {
+	for i, e := range bound {
 		if j := slices.IndexFunc(bound[:i], e.clashesWith); j >= 0 {
-			return listeners.refuse("%s and %s both use port %d; give each its own", bound[j].name, e.name, e.port)
+			return l.value("listeners").from.refuse("%s and %s both use port %d; give each its own", bound[j].name, e.name, e.port)
 		}
+	}
+	return nil
+}
+
+func (l *loader) resolveInterBrokerListener() error {
+	b, named := l.broker, l.value("inter.broker.listener.name")
+	b.InterBrokerListener = strings.ToUpper(cmp.Or(named.text, "PLAINTEXT"))
+	switch {
+	case !b.IsBroker || slices.ContainsFunc(b.Listeners, func(other Listener) bool { return other.Name == b.InterBrokerListener }):
+	case named.text == "":
+		b.InterBrokerListener = b.Listeners[0].Name
+	default:
+		return named.from.refuse("%s is not one of this broker's listeners for clients; name one that is", quote(named.text))
 	}
 	return nil
 }

@@ -2,7 +2,6 @@ package config
 
 import (
 	"fmt"
-	"log/slog"
 	"os"
 	"path/filepath"
 	"slices"
@@ -23,12 +22,15 @@ func (l *loader) resolveNode() error {
 		}
 	}
 	roles := l.value("process.roles")
-	if names := slices.Sorted(slices.Values(splitList(strings.ToLower(roles.text)))); !slices.Equal(names, []string{"broker", "controller"}) {
-		return roles.from.refuse("%s is not supported, as a node runs alone; write broker,controller", quote(roles.text))
-	}
-	if l.broker.DefaultReplicationFactor > 1 {
-		l.notify(slog.LevelWarn, "%s: default.replication.factor is above the one broker that there is, so creating a topic with the default will fail",
-			l.value("default.replication.factor").from.origin)
+	switch strings.Join(slices.Sorted(slices.Values(splitList(strings.ToLower(roles.text)))), ",") {
+	case "broker":
+		l.broker.IsBroker = true
+	case "controller":
+		l.broker.IsController = true
+	case "broker,controller":
+		l.broker.IsBroker, l.broker.IsController = true, true
+	default:
+		return roles.from.refuse("%s is not valid; write broker, controller or broker,controller", quote(roles.text))
 	}
 	cpus := l.value("engine.cpus")
 	var err error
@@ -109,6 +111,25 @@ func (l *loader) resolveMemoryBudget() error {
 			budget.number, largestRequest)
 	default:
 		l.broker.QueuedMaxRequestBytes = budget.number
+	}
+	return nil
+}
+
+// checkTimeouts refuses a wait that would outlast the timeout that watches it.
+func (l *loader) checkTimeouts() error {
+	for _, pair := range [][2]string{
+		{"broker.heartbeat.interval.ms", "broker.session.timeout.ms"},
+		{"replica.fetch.wait.max.ms", "replica.lag.time.max.ms"},
+		{"replica.fetch.wait.max.ms", "replica.socket.timeout.ms"},
+	} {
+		wait, limit := l.value(pair[0]), l.value(pair[1])
+		switch {
+		case wait.number <= limit.number:
+		case wait.isGiven():
+			return wait.from.refuse("%d ms is above %s (%d ms); lower it, or raise that", wait.number, pair[1], limit.number)
+		default:
+			return limit.from.refuse("%d ms is below %s (%d ms); raise it, or lower that", limit.number, pair[0], wait.number)
+		}
 	}
 	return nil
 }

@@ -9,57 +9,128 @@ import (
 	"strings"
 )
 
-// checkQuorum refuses settings that describe any quorum but this node alone: starting anyway would
-// found a second cluster beside the intended one. controllers has the bound and the advertised endpoints.
-func (l *loader) checkQuorum(controllers []endpoint) error {
-	voters, servers := l.value("controller.quorum.voters"), l.value("controller.quorum.bootstrap.servers")
-	var err error
-	switch {
-	case len(voters.items()) > 0:
-		err = checkVoters(voters, l.broker.NodeID)
-	case len(servers.items()) > 0:
-		err = checkBootstrapServers(servers, controllers)
-	case len(controllers) == 0:
-		return nil
-	}
-	if err == nil {
-		l.notify(slog.LevelInfo, "this node is a quorum of one, so it opens no controller port")
-	}
-	return err
+// UnknownID is the id of a Controller that is named by its address alone.
+const UnknownID = -1
+
+// Controller is an item of controller.quorum.voters or controller.quorum.bootstrap.servers.
+type Controller struct {
+	ID      int32
+	Address string // host:port
 }
 
-func checkVoters(voters value, nodeID int32) error {
-	items := voters.items()
-	if len(items) > 1 {
-		return voters.from.refuse("a quorum of %d voters is not supported; name this node alone", len(items))
+func (a address) String() string { return net.JoinHostPort(a.host, strconv.Itoa(a.port)) }
+
+// resolveQuorum settles where this node looks for controllers, and where they find it.
+func (l *loader) resolveQuorum(names []string, bound, advertised []endpoint) error {
+	if err := l.resolveControllerListener(names, bound, advertised); err != nil {
+		return err
 	}
-	idText, rest, _ := strings.Cut(items[0], "@")
-	id, err := strconv.ParseInt(idText, 10, 32)
-	if _, ok := parseAddress(rest); !ok || err != nil {
-		return voters.from.refuse("%s is not valid; write id@host:port", quote(items[0]))
+	b, list := l.broker, l.value("controller.quorum.voters")
+	withIDs := len(list.items()) > 0
+	if !withIDs {
+		list = l.value("controller.quorum.bootstrap.servers")
 	}
-	if int32(id) != nodeID {
-		return voters.from.refuse("the voter is node %d, but node.id is %d and joining another node is not supported; make them equal", id, nodeID)
+	var err error
+	if b.Controllers, err = parseControllers(list, withIDs); err != nil {
+		return err
+	}
+	if len(b.Controllers) == 1 && b.IsController && l.isThisNode(b.Controllers[0]) {
+		if own := b.ControllerListener; own != nil && indexOfEndpoint(advertised, own.Name) < 0 {
+			listed, _ := parseAddress(b.Controllers[0].Address)
+			own.AdvertisedHost = listed.host
+		}
+		b.Controllers = nil
+	}
+	roles := l.value("process.roles").from
+	switch {
+	case !b.IsController && len(b.Controllers) == 0:
+		return roles.refuse("a broker alone has no metadata; set controller.quorum.bootstrap.servers, or add the controller role")
+	case !b.IsController && slices.ContainsFunc(b.Controllers, l.isThisNode):
+		return list.from.refuse("node %d is a voter, but this node is no controller; give it another node.id, or add the controller role", b.NodeID)
+	case b.IsController && b.ControllerListener == nil && len(b.Controllers) > 0:
+		return list.from.refuse("other controllers could not reach this one; add a listener to listeners and name it in controller.listener.names")
+	case !b.IsBroker && b.ControllerListener == nil:
+		return roles.refuse("brokers could not reach this controller; add a listener to listeners and name it in controller.listener.names")
+	case b.IsController && b.ControllerListener == nil && b.DefaultReplicationFactor > 1:
+		l.notify(slog.LevelWarn, "%s: default.replication.factor is above the one broker that there is, so creating a topic with the default will fail",
+			l.value("default.replication.factor").from.origin)
 	}
 	return nil
 }
 
-func checkBootstrapServers(servers value, controllers []endpoint) error {
-	items := servers.items()
-	if len(items) > 1 {
-		return servers.from.refuse("a quorum of %d controllers is not supported; name this node alone", len(items))
+func (l *loader) resolveControllerListener(names []string, bound, advertised []endpoint) error {
+	listeners := l.value("listeners").from
+	protocols, err := parseProtocolMap(l.value("listener.security.protocol.map"))
+	if err != nil {
+		return err
 	}
-	server, ok := parseAddress(items[0])
-	if !ok {
-		return servers.from.refuse("%s is not valid; write host:port", quote(items[0]))
+	for _, name := range names {
+		i := indexOfEndpoint(bound, name)
+		switch protocol, mapped := protocols[name]; {
+		case mapped && protocol != "PLAINTEXT":
+			return l.value("controller.listener.names").from.refuse(noSecurity, name, protocol)
+		case i < 0:
+			continue
+		case !l.broker.IsController:
+			return listeners.refuse("%s is for controllers, but this node is none; remove the listener, or add the controller role", name)
+		}
+		public := bound[i].address
+		if j := indexOfEndpoint(advertised, name); j >= 0 {
+			public = advertised[j].address
+		}
+		if public.host == "" || net.ParseIP(public.host).IsUnspecified() {
+			if public.host, err = os.Hostname(); err != nil {
+				return listeners.refuse("this machine has no name to advertise; give %s a host in advertised.listeners", name)
+			}
+		}
+		l.broker.ControllerListener = &Listener{
+			Name: name, Host: bound[i].host, Port: bound[i].port, AdvertisedHost: public.host, AdvertisedPort: public.port,
+		}
+		break
 	}
-	hostMatches := slices.ContainsFunc(controllers, func(e endpoint) bool { return strings.EqualFold(e.host, server.host) })
-	portMatches := slices.ContainsFunc(controllers, func(e endpoint) bool { return e.port == server.port || e.port == 0 })
-	if (hostMatches || isThisMachine(server.host)) && (portMatches || len(controllers) == 0) {
-		return nil
+	return nil
+}
+
+func parseControllers(list value, withIDs bool) ([]Controller, error) {
+	var controllers []Controller
+	for _, item := range list.items() {
+		id, rest, form := int64(UnknownID), item, "host:port"
+		var err error
+		if withIDs {
+			var idText string
+			idText, rest, _ = strings.Cut(item, "@")
+			id, err = strconv.ParseInt(idText, 10, 32)
+			form = "id@host:port"
+		}
+		at, ok := parseAddress(rest)
+		if !ok || at.host == "" || err != nil || withIDs && id < 0 {
+			return nil, list.from.refuse("%s is not valid; write %s", quote(item), form)
+		}
+		next := Controller{int32(id), at.String()}
+		if slices.ContainsFunc(controllers, func(c Controller) bool { return c.Address == next.Address || withIDs && c.ID == next.ID }) {
+			return nil, list.from.refuse("%s repeats an id or an address; name each controller once", quote(item))
+		}
+		controllers = append(controllers, next)
 	}
-	return servers.from.refuse("%s is not this node's controller listener, and joining another node is not supported; "+
-		"remove the setting, or give that address to the controller listener in advertised.listeners", quote(items[0]))
+	return controllers, nil
+}
+
+func (l *loader) isThisNode(c Controller) bool {
+	if c.ID != UnknownID || !l.broker.IsController {
+		return c.ID == l.broker.NodeID
+	}
+	at, _ := parseAddress(c.Address)
+	own := l.broker.ControllerListener
+	if own == nil {
+		return isThisMachine(at.host)
+	}
+	if strings.EqualFold(at.host, own.AdvertisedHost) && at.port == own.AdvertisedPort {
+		return true
+	}
+	// Nodes of one machine may share a port by binding different addresses.
+	boundIP, listedIP := net.ParseIP(own.Host), net.ParseIP(at.host)
+	elsewhere := boundIP != nil && listedIP != nil && !boundIP.IsUnspecified() && !boundIP.Equal(listedIP)
+	return at.port == own.Port && !elsewhere && (strings.EqualFold(at.host, own.Host) || isThisMachine(at.host))
 }
 
 // isThisMachine does without DNS, which could hold up the start for seconds.

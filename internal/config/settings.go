@@ -1,6 +1,9 @@
 package config
 
-import "math"
+import (
+	"math"
+	"time"
+)
 
 // setting declares a broker setting that is honoured.
 type setting struct {
@@ -13,7 +16,7 @@ type setting struct {
 
 	// A default for topics also has the name under which a topic overrides it.
 	topicName  string
-	storeTopic func(*Topic, value)
+	storeTopic func(*Topic, value) // nil if only the controller acts on it
 }
 
 // synonym is another name for a setting. Its values are multiplied by factor, if it has one.
@@ -27,6 +30,8 @@ func (s setting) names() []synonym { return append([]synonym{{name: s.name}}, s.
 const (
 	unlimited = "9223372036854775807"
 	hourMs    = 60 * 60 * 1000
+
+	rackAwareSelector = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
 )
 
 var settings = []setting{
@@ -38,24 +43,112 @@ var settings = []setting{
 	},
 	{
 		name: "process.roles", kind: freeText("list of roles"), byDefault: "broker,controller",
-		doc: "Must name both roles.",
+		doc: "`broker` stores partitions, `controller` keeps the metadata log. One or both.",
 	},
 	{
 		name: "broker.rack", kind: freeText("text"),
-		doc:   "The rack that Metadata replies report.",
+		doc:   "The rack of this broker. A partition's replicas are spread over racks.",
 		store: func(b *Broker, v value) { b.Rack = v.text },
 	},
 	{
 		name: "controller.quorum.voters", kind: freeText("list of id@host:port"),
-		doc: "If set, must name this node alone.",
+		doc: "The controllers. When all of them have started with empty folders, they found a cluster.",
 	},
 	{
 		name: "controller.quorum.bootstrap.servers", kind: freeText("list of host:port"),
-		doc: "If set without `controller.quorum.voters`, must name this node's controller listener alone.",
+		doc: "The same without ids, used if `controller.quorum.voters` is empty. A new controller joins the cluster that it finds there as an observer.",
 	},
 	{
 		name: "engine.cpus", kind: freeText("CPU list, such as 0,2-3"),
 		doc: "The CPUs that get a pinned thread. Empty means all that the process may use. Not a Kafka setting.",
+	},
+
+	// The cluster.
+	{
+		name: "controller.quorum.fetch.timeout.ms", kind: int32From(100, "ms"), byDefault: "2000",
+		doc:   "How long the quorum's leader may be silent before another is elected. One whose port refuses connections is replaced at once.",
+		store: func(b *Broker, v value) { b.QuorumTimeout = v.duration() },
+	},
+	{
+		name: "broker.heartbeat.interval.ms", kind: int32From(1, "ms"), byDefault: "250",
+		doc:   "How often a broker reports to the active controller. Kafka's default is 2000.",
+		store: func(b *Broker, v value) { b.HeartbeatInterval = v.duration() },
+	},
+	{
+		name: "broker.session.timeout.ms", kind: int32From(1, "ms"), byDefault: "2000",
+		doc:   "How long the active controller lets a broker be silent before fencing it. One whose port refuses connections is fenced sooner. Kafka's default is 9000.",
+		store: func(b *Broker, v value) { b.SessionTimeout = v.duration() },
+	},
+	{
+		name: "controlled.shutdown.enable", kind: boolean, byDefault: "true",
+		doc:   "Whether a stopping broker first hands its partitions to other leaders.",
+		store: func(b *Broker, v value) { b.ControlledShutdown = v.isTrue() },
+	},
+	{
+		name: "auto.leader.rebalance.enable", kind: boolean, byDefault: "true",
+		doc:   "Whether leadership returns by itself to each partition's first replica.",
+		store: func(b *Broker, v value) { b.AutoLeaderRebalance = v.isTrue() },
+	},
+	{
+		name: "leader.imbalance.check.interval.seconds", kind: int32From(1, "seconds"), byDefault: "300",
+		doc:   "How often the active controller looks for leadership to return.",
+		store: func(b *Broker, v value) { b.LeaderRebalanceInterval = time.Duration(v.number) * time.Second },
+	},
+
+	// Replication.
+	{
+		name: "inter.broker.listener.name", kind: freeText("name"),
+		doc: "The listener on which followers reach leaders. Empty means PLAINTEXT, or the first listener if none has that name.",
+	},
+	{
+		name: "replica.lag.time.max.ms", kind: int64From(1, "ms"), byDefault: "30000",
+		doc:   "How long a follower may stay behind before it leaves the ISR.",
+		store: func(b *Broker, v value) { b.ReplicaLagTimeMax = v.duration() },
+	},
+	{
+		name: "replica.fetch.wait.max.ms", kind: int32From(0, "ms"), byDefault: "500",
+		doc:   "How long a follower's fetch waits for records.",
+		store: func(b *Broker, v value) { b.ReplicaFetchWaitMax = v.duration() },
+	},
+	{
+		name: "replica.fetch.backoff.ms", kind: int32From(0, "ms"), byDefault: "50",
+		doc:   "How long a follower waits after a failed fetch. Kafka's default is 1000.",
+		store: func(b *Broker, v value) { b.ReplicaFetchBackoff = v.duration() },
+	},
+	{
+		name: "replica.fetch.min.bytes", kind: int32From(0, "bytes"), byDefault: "1",
+		doc:   "How much a follower's fetch waits for.",
+		store: func(b *Broker, v value) { b.ReplicaFetchMinBytes = int32(v.number) },
+	},
+	{
+		name: "replica.fetch.max.bytes", kind: int32From(0, "bytes"), byDefault: "1048576",
+		doc:   "The most that a follower fetches of one partition at a time. A larger first batch is still sent whole.",
+		store: func(b *Broker, v value) { b.ReplicaFetchMaxBytes = int32(v.number) },
+	},
+	{
+		name: "replica.fetch.response.max.bytes", kind: int32From(0, "bytes"), byDefault: "10485760",
+		doc:   "The most that a follower fetches in one request.",
+		store: func(b *Broker, v value) { b.ReplicaFetchResponseMaxBytes = int32(v.number) },
+	},
+	{
+		name: "replica.socket.timeout.ms", kind: int32From(1, "ms"), byDefault: "30000",
+		doc:   "How long a follower waits for a reply before it connects again.",
+		store: func(b *Broker, v value) { b.ReplicaSocketTimeout = v.duration() },
+	},
+	{
+		name: "replica.socket.receive.buffer.bytes", kind: int32From(-1, "bytes"), byDefault: "65536",
+		doc:   "SO_RCVBUF of a follower's sockets. -1 leaves it to the kernel.",
+		store: func(b *Broker, v value) { b.ReplicaSocketReceiveBufferBytes = int(v.number) },
+	},
+	{
+		name: "replica.high.watermark.checkpoint.interval.ms", kind: int64From(1, "ms"), byDefault: "5000",
+		doc:   "How often high watermarks are written to disk.",
+		store: func(b *Broker, v value) { b.WatermarkCheckpointInterval = v.duration() },
+	},
+	{
+		name: "replica.selector.class", kind: choice{rackAwareSelector, ""},
+		doc:   "If set, a consumer that names its rack is sent to a replica in that rack.",
+		store: func(b *Broker, v value) { b.RackAwareFetch = v.text != "" },
 	},
 
 	// Storage.
@@ -90,11 +183,11 @@ var settings = []setting{
 	{
 		name: "listener.security.protocol.map", kind: freeText("list of NAME:PROTOCOL"),
 		byDefault: "PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL",
-		doc:       "The protocol of each listener. Client listeners must be PLAINTEXT.",
+		doc:       "The protocol of each listener. Those in use must be PLAINTEXT.",
 	},
 	{
 		name: "controller.listener.names", kind: freeText("list of names"),
-		doc: "The listeners that are not for clients. A quorum of one does not open them.",
+		doc: "The listeners that are not for clients. A controller opens the first of them that is in `listeners`.",
 	},
 	{
 		name: "admin.listener", kind: freeText("host:port"), byDefault: "127.0.0.1:9644",
@@ -227,6 +320,12 @@ var settings = []setting{
 	{
 		name: "min.insync.replicas", topicName: "min.insync.replicas", kind: int32From(1, ""), byDefault: "1",
 		doc:        "The in-sync replicas that acks=all needs. As in Kafka, never more than the partition's replica count.",
+		store:      func(b *Broker, v value) { b.MinInsyncReplicas = int32(v.number) },
 		storeTopic: func(t *Topic, v value) { t.MinInsyncReplicas = int(v.number) },
+	},
+	{
+		name: "unclean.leader.election.enable", topicName: "unclean.leader.election.enable", kind: boolean, byDefault: "false",
+		doc:   "Whether a replica that may lack acknowledged records leads when no other can.",
+		store: func(b *Broker, v value) { b.UncleanElection = v.isTrue() },
 	},
 }

@@ -52,7 +52,7 @@ const (
 	noCompaction    = "logs are not compacted"
 	noRecompression = "batches are stored as the producer sent them"
 	noTiering       = "there is no tiered storage"
-	noReplication   = "each partition has one replica"
+	throttledLater  = "throttles are set on an existing topic, with IncrementalAlterConfigs"
 )
 
 var fixedSettings = []fixedSetting{
@@ -65,9 +65,8 @@ var fixedSettings = []fixedSetting{
 	{"preallocate", choice{"true"}, "segments are always preallocated"},
 	{"remote.storage.enable", choice{"false"}, noTiering},
 	{"segment.jitter.ms", choice{"0"}, "segments roll without jitter"},
-	{"unclean.leader.election.enable", choice{"false", "true"}, noReplication},
-	{"follower.replication.throttled.replicas", choice{""}, noReplication},
-	{"leader.replication.throttled.replicas", choice{""}, noReplication},
+	{"follower.replication.throttled.replicas", choice{""}, throttledLater},
+	{"leader.replication.throttled.replicas", choice{""}, throttledLater},
 	{"errors.deadletterqueue.group.enable", choice{"false"}, "there are no share groups"},
 	{"compression.gzip.level", nil, noRecompression},
 	{"compression.lz4.level", nil, noRecompression},
@@ -97,7 +96,7 @@ func (b *Broker) Topic(overrides map[string]string) (Topic, error) {
 	}
 	var topic Topic
 	for _, s := range settings {
-		if s.topicName == "" {
+		if s.storeTopic == nil {
 			continue
 		}
 		v, overridden := parsed[s.topicName]

@@ -32,7 +32,7 @@ var safeguards = []safeguard{
 	{"alter.config.policy.class.name", choice{""}, "Java plug-ins cannot run, so the policy would not be enforced"},
 	{"cordoned.log.dirs", choice{""}, "new partitions would still go into the cordoned folder"},
 	{"remote.log.storage.system.enable", choice{"false"}, noTiering},
-	{"controller.quorum.auto.join.enable", choice{"false"}, "this node cannot join a quorum"},
+	{"controller.quorum.auto.join.enable", choice{"false"}, "an observer gets its vote only through AddRaftVoter"},
 	{"zookeeper.connect", choice{""}, "this node keeps its own metadata and cannot join a ZooKeeper cluster"},
 }
 
