@@ -22,6 +22,7 @@ const (
 // Conn is one TCP connection. Its methods do nothing once it is closed.
 type Conn struct {
 	loop       *Loop
+	budget     *budget
 	session    Session
 	fd         int
 	generation uint32

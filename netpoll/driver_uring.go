@@ -72,7 +72,7 @@ func (d *uringDriver) send(c *Conn, data []byte) {
 
 func (d *uringDriver) watch(c *Conn) {
 	state, tag := &c.uring, c.uringTag(operationReceive)
-	wanted, thrifty := c.wantsInput(), d.loop.budget.thrifty
+	wanted, thrifty := c.wantsInput(), c.budget.thrifty
 	switch {
 	case state.receive == receiveNone && wanted && thrifty:
 		state.receive = receiveOnce

@@ -30,7 +30,7 @@ func FuzzFraming(f *testing.F) {
 	f.Add(framesOf(9, maxFuzzFrame)[:9000], []byte{})
 	f.Fuzz(func(t *testing.T, stream, steps []byte) {
 		l := &Loop{options: Options{MaxFrameBytes: maxFuzzFrame}, budget: newBudget(maxFuzzFrame)}
-		c := &Conn{loop: l}
+		c := &Conn{loop: l, budget: &l.budget}
 		s := &session{t: t, conn: c, holds: true}
 		c.session = s
 		var echoed []byte

@@ -23,8 +23,9 @@ const (
 
 // Frame is one message, without its length prefix.
 type Frame struct {
-	loop  *Loop
-	bytes []byte
+	loop   *Loop
+	budget *budget
+	bytes  []byte
 }
 
 // Bytes returns the content. Any thread may read and change it, until Release.
@@ -33,20 +34,20 @@ func (f *Frame) Bytes() []byte { return f.bytes }
 // Release returns the frame's memory to the budget. Call it once, on the loop's thread.
 func (f *Frame) Release() {
 	l := f.loop
-	l.budget.accountFor(len(f.bytes)).refund(len(f.bytes))
+	f.budget.accountFor(len(f.bytes)).refund(len(f.bytes))
 	l.buffers.Put(f.bytes)
 	f.bytes = nil
 	l.idleFrames = append(l.idleFrames, f)
 }
 
-func (l *Loop) newFrame(bytes []byte) *Frame {
+func (l *Loop) newFrame(bytes []byte, budget *budget) *Frame {
 	last := len(l.idleFrames) - 1
 	if last < 0 {
-		return &Frame{loop: l, bytes: bytes}
+		return &Frame{loop: l, budget: budget, bytes: bytes}
 	}
 	frame := l.idleFrames[last]
 	l.idleFrames = l.idleFrames[:last]
-	frame.bytes = bytes
+	frame.bytes, frame.budget = bytes, budget
 	return frame
 }
 
@@ -103,7 +104,7 @@ func (c *Conn) wantsInput() bool {
 // readLimit is the most that the next read should take.
 func (c *Conn) readLimit() int {
 	switch {
-	case !c.loop.budget.short() || c.state != stateOpen:
+	case !c.budget.short() || c.state != stateOpen:
 		return math.MaxInt32
 	case c.in.partial != nil:
 		return c.in.frameBytes - len(c.in.partial)
@@ -174,12 +175,12 @@ func (c *Conn) revisitInput() {
 
 func (c *Conn) pushBacklog(data []byte) {
 	c.in.backlog.Push(&c.loop.buffers, data)
-	c.loop.budget.backlogBytes += int64(len(data))
+	c.budget.backlogBytes += int64(len(data))
 }
 
 func (c *Conn) popBacklog(count int) {
 	c.in.backlog.Pop(&c.loop.buffers, count)
-	c.loop.budget.backlogBytes -= int64(count)
+	c.budget.backlogBytes -= int64(count)
 }
 
 func (c *Conn) drainBacklog() {
@@ -226,8 +227,12 @@ func (c *Conn) startFrame(data []byte) bool {
 		return false
 	}
 	size := int(int32(binary.BigEndian.Uint32(data)))
-	if size < 0 || size > l.options.MaxFrameBytes {
-		in.endReason = fmt.Errorf("a frame claims %d bytes, and the limit is %d", size, l.options.MaxFrameBytes)
+	limit := l.options.MaxFrameBytes
+	if c.dialled() {
+		limit = math.MaxInt32
+	}
+	if size < 0 || size > limit {
+		in.endReason = fmt.Errorf("a frame claims %d bytes, and the limit is %d", size, limit)
 		c.endInput()
 		return false
 	}
@@ -236,7 +241,7 @@ func (c *Conn) startFrame(data []byte) bool {
 	}
 	if in.grant == grantNone {
 		in.frameBytes = size
-		l.budget.accountFor(size).request(c)
+		c.budget.accountFor(size).request(c)
 	}
 	if in.grant != grantHeld {
 		return false
@@ -263,7 +268,7 @@ func (c *Conn) extendFrame(data []byte) {
 
 func (c *Conn) deliverIfWhole() {
 	if in := &c.in; len(in.partial) == in.frameBytes {
-		frame := c.loop.newFrame(in.partial)
+		frame := c.loop.newFrame(in.partial, c.budget)
 		in.partial, in.grant = nil, grantNone
 		c.session.Frame(frame)
 	}
@@ -271,7 +276,7 @@ func (c *Conn) deliverIfWhole() {
 
 func (c *Conn) dropInput() {
 	in := &c.in
-	switch account := c.loop.budget.accountFor(in.frameBytes); in.grant {
+	switch account := c.budget.accountFor(in.frameBytes); in.grant {
 	case grantAwaited:
 		account.withdraw(c)
 	case grantHeld:

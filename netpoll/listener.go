@@ -86,7 +86,7 @@ func (a *acceptor) accepted(fd int) {
 	number := a.nextLoop
 	a.nextLoop = (number + 1) % len(a.group.loops)
 	loop := a.group.loops[number]
-	if !loop.post(func() { loop.adopt(fd, func(c *Conn) Session { return a.open(number, c) }) }) {
+	if !loop.post(func() { loop.adopt(fd, &loop.budget, func(c *Conn) Session { return a.open(number, c) }) }) {
 		_ = unix.Close(fd)
 	}
 }

@@ -1,8 +1,10 @@
 package netpoll
 
 import (
+	"context"
 	"errors"
 	"fmt"
+	"math"
 	"os"
 	"sync"
 	"sync/atomic"
@@ -47,14 +49,17 @@ type Loop struct {
 
 	buffers    bufpool.Pool
 	idleFrames []*Frame
-	budget     budget
+	budget     budget // of accepted connections
+	unmetered  budget // of dialled ones: it never runs out
 
 	clock     func() time.Time
 	now       time.Time
 	nextSweep time.Time
 
-	mailbox    mailbox
-	prefetches sync.WaitGroup
+	mailbox     mailbox
+	prefetches  sync.WaitGroup
+	lifetime    context.Context // ends at Close, and with it the dialling
+	endLifetime context.CancelFunc
 }
 
 // mailbox carries the rare errands of other threads.
@@ -83,6 +88,8 @@ func newLoop(options Options) (*Loop, error) {
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(wakeFD))
 	}
+	l.unmetered = newBudget(math.MaxInt64)
+	l.lifetime, l.endLifetime = context.WithCancel(context.Background())
 	return l, nil
 }
 
@@ -159,9 +166,9 @@ func (l *Loop) runErrands() {
 	}
 }
 
-func (l *Loop) adopt(fd int, open func(*Conn) Session) {
+func (l *Loop) adopt(fd int, budget *budget, open func(*Conn) Session) {
 	l.generation++
-	c := &Conn{loop: l, fd: fd, generation: l.generation, peer: socket.Peer(fd), lastActive: l.now}
+	c := &Conn{loop: l, budget: budget, fd: fd, generation: l.generation, peer: socket.Peer(fd), lastActive: l.now}
 	if fd >= len(l.conns) {
 		l.conns = append(l.conns, make([]*Conn, fd+1-len(l.conns))...)
 	}
@@ -191,9 +198,9 @@ func (l *Loop) sweep() {
 	contended := l.budget.large.contended()
 	l.eachConn(func(c *Conn) {
 		switch {
-		case c.in.checkProgress(l.now) && contended:
+		case c.in.checkProgress(l.now) && contended && !c.dialled():
 			c.close(errTooSlow)
-		case l.options.IdleTimeout > 0 && l.now.Sub(c.lastActive) > l.options.IdleTimeout:
+		case l.options.IdleTimeout > 0 && l.now.Sub(c.lastActive) > l.options.IdleTimeout && !c.dialled():
 			c.close(nil)
 		case c.state == stateLingering:
 			c.markChanged() // no event tells of the last acknowledgement
@@ -214,6 +221,7 @@ func (l *Loop) Close() {
 	l.mailbox.mu.Lock()
 	l.mailbox.closed = true
 	l.mailbox.mu.Unlock()
+	l.endLifetime()
 	l.runErrands()
 	l.eachConn(func(c *Conn) {
 		// The peer sees an orderly end ahead of the reset that unread input would bring.

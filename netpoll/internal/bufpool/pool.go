@@ -5,7 +5,7 @@ import "math/bits"
 
 const (
 	smallestShift = 8
-	largestShift  = 23
+	largestShift  = 24 // holds a reply of 10 MiB, which a follower that is catching up gets each time
 	// Four sizes per doubling waste at most a fifth of a buffer.
 	stepShift  = 2
 	classCount = (largestShift-smallestShift)<<stepShift + 1

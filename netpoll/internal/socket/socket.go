@@ -2,10 +2,13 @@
 package socket
 
 import (
+	"context"
 	"errors"
 	"net"
 	"net/netip"
 	"os"
+	"syscall"
+	"time"
 	"unsafe"
 
 	"golang.org/x/sys/unix"
@@ -61,6 +64,42 @@ func open(address *net.TCPAddr) (int, unix.Sockaddr, error) {
 	copy(local.Addr[:], address.IP.To4())
 	fd, err := unix.Socket(unix.AF_INET, kind, 0)
 	return fd, local, err
+}
+
+// Dial waits for a connection, and returns it as a non-blocking socket with TCP_NODELAY and keep-alives.
+func Dial(ctx context.Context, address string, timeout time.Duration, receiveBufferBytes int) (int, error) {
+	dialer := net.Dialer{Timeout: timeout}
+	if receiveBufferBytes > 0 {
+		// The size must be set before the handshake, which fixes the window's scale.
+		dialer.Control = func(_, _ string, raw syscall.RawConn) error {
+			return control(raw, "setsockopt", func(fd int) error {
+				return unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_RCVBUF, receiveBufferBytes)
+			})
+		}
+	}
+	conn, err := dialer.DialContext(ctx, "tcp", address)
+	if err != nil {
+		return -1, err
+	}
+	defer conn.Close() //nolint:errcheck // the duplicate keeps the socket open
+	raw, err := conn.(*net.TCPConn).SyscallConn()
+	if err != nil {
+		return -1, err
+	}
+	duplicate := -1
+	err = control(raw, "fcntl", func(fd int) (err error) {
+		duplicate, err = unix.FcntlInt(uintptr(fd), unix.F_DUPFD_CLOEXEC, 0)
+		return err
+	})
+	return duplicate, err
+}
+
+func control(raw syscall.RawConn, name string, call func(fd int) error) error {
+	var failure error
+	if err := raw.Control(func(fd uintptr) { failure = call(int(fd)) }); err != nil {
+		return err
+	}
+	return os.NewSyscallError(name, failure)
 }
 
 // Local returns the address that fd is bound to.
