@@ -141,10 +141,31 @@ func (s *Segment) Timestamps() (first, largest int64) { return s.firstTimestamp,
 func (s *Segment) Reserved() int { return int(s.allocated.Load()) }
 
 // Fits reports whether the segment could hold a batch, given enough reserved room.
-func (s *Segment) Fits(b []byte) bool {
-	return s.size+len(b) <= s.options.MaxBytes &&
-		s.next+int64(batch.Batch(b).LastOffsetDelta())-s.base <= math.MaxInt32 &&
-		(s.size == 0 || s.offsets.Room() > 0 && s.times.Room() > 1) // one time entry is kept for Finish
+func (s *Segment) Fits(b []byte) bool { return s.FitsAfter(Run{NextOffset: s.next}, b) }
+
+// Run measures batches that are to be appended together.
+type Run struct {
+	Bytes, Batches int
+	NextOffset     int64
+}
+
+// FitsAfter is Fits for a batch that follows a run. Each batch may need an entry in each index.
+func (s *Segment) FitsAfter(run Run, b []byte) bool {
+	position := s.size + run.Bytes
+	return position+len(b) <= s.options.MaxBytes &&
+		run.NextOffset+int64(batch.Batch(b).LastOffsetDelta())-s.base <= math.MaxInt32 &&
+		(position == 0 || s.offsets.Room() > run.Batches && s.times.Room() > run.Batches+1) // one time entry is kept for Finish
+}
+
+// Widen raises MaxBytes of an empty segment, for a batch that is larger. It must not run beside Reserve.
+func (s *Segment) Widen(maxBytes int) error {
+	wider, err := mapped.Map(s.file, max(maxBytes, len(s.memory)))
+	if err != nil {
+		return err
+	}
+	narrow := s.memory
+	s.memory, s.options.MaxBytes = wider, maxBytes
+	return mapped.Unmap(narrow)
 }
 
 // Reserve allocates disk blocks up to a length, and index room to match. It is slow, and must not
@@ -180,8 +201,8 @@ func (s *Segment) reserveIndexes(logBytes int) error {
 	return errors.Join(s.offsets.Reserve(entries), s.times.Reserve(entries))
 }
 
-// Append adds a valid batch that Fits, lies within Reserved and starts at NextOffset. nowMs is a
-// reading of any steady clock. After an error the segment must take no more appends.
+// Append adds valid batches that fit, lie within Reserved and go on from NextOffset, in one write or
+// store. nowMs is a reading of any steady clock. After an error the segment must take no more appends.
 func (s *Segment) Append(b []byte, nowMs int64) (err error) {
 	defer mapped.Catch(mapped.Guard(), &err)
 	s.warmth.beforeAppend(s, nowMs)
@@ -194,7 +215,10 @@ func (s *Segment) Append(b []byte, nowMs int64) (err error) {
 	if err != nil {
 		return &os.PathError{Op: "append", Path: s.file.Name(), Err: err}
 	}
-	return s.advance(b, nowMs)
+	for start := s.size; s.size < end && err == nil; {
+		err = s.advance(b[s.size-start:], nowMs)
+	}
+	return err
 }
 
 func (s *Segment) write(b []byte) error {

@@ -52,18 +52,14 @@ func (l *Log) Append(b batch.Batch) (Appended, error) {
 		return Appended{earlier.BaseOffset, earlier.LastOffset + 1, earlier.MaxTimestamp}, nil
 	}
 	f := l.active()
-	if err := l.ensureRoom(f, b); err != nil {
+	if err := l.ensureRoom(f, b, len(b)); err != nil {
 		return Appended{}, err
 	}
 	b.Place(l.end, l.epochs.Latest())
-	if err := f.segment.Append(b, l.clock.SteadyMs); err != nil {
-		l.fail(err)
+	if err := l.store(f, b); err != nil {
 		return Appended{}, err
 	}
 	l.producers.Record(b, l.clock.WallMs)
-	l.end = f.segment.NextOffset()
-	f.cacheNode.used = true
-	l.growAhead(f.segment)
 	appended := Appended{b.BaseOffset(), l.end, batch.NoTimestamp}
 	if l.options.Config.LogAppendTime {
 		appended.Timestamp = b.MaxTimestamp()
@@ -71,8 +67,20 @@ func (l *Log) Append(b batch.Batch) (Appended, error) {
 	return appended, nil
 }
 
-// ensureRoom returns nil if the batch can go into f now. Otherwise it starts what is missing.
-func (l *Log) ensureRoom(f *logFile, b batch.Batch) error {
+func (l *Log) store(f *logFile, batches []byte) error {
+	if err := f.segment.Append(batches, l.clock.SteadyMs); err != nil {
+		l.fail(err)
+		return err
+	}
+	l.end = f.segment.NextOffset()
+	f.cacheNode.used = true
+	l.growAhead(f.segment)
+	return nil
+}
+
+// ensureRoom returns nil if the batch can go into f now. Otherwise it starts what is missing,
+// with room for wantedBytes: the batch and those that are known to follow.
+func (l *Log) ensureRoom(f *logFile, b batch.Batch, wantedBytes int) error {
 	open := f != nil && f.segment != nil
 	roll := f == nil || l.room.rolling || open && l.mustRoll(f, b)
 	switch {
@@ -88,9 +96,15 @@ func (l *Log) ensureRoom(f *logFile, b batch.Batch) error {
 			return l.disk.stalled
 		}
 	case roll:
-		l.roll(f, len(b))
+		l.roll(f, wantedBytes)
 	case open:
-		l.grow(f.segment, f.segment.Size()+len(b))
+		if !f.segment.Fits(b) { // it is empty, and the leader's segment.bytes is above ours
+			if err := f.segment.Widen(len(b)); err != nil {
+				l.roomMade(err)
+				return err
+			}
+		}
+		l.grow(f.segment, f.segment.Size()+wantedBytes)
 	default:
 		l.room.working = true
 		l.open(f, l.roomMade)
@@ -102,11 +116,17 @@ func (l *Log) mustRoll(f *logFile, b batch.Batch) bool {
 	if f.segment.Size() == 0 {
 		return false
 	}
+	first, _ := f.segment.Timestamps()
+	return l.tooOld(f, first, b) || !f.segment.Fits(b)
+}
+
+// tooOld applies segment.ms to a file whose first batch has the given timestamp.
+func (l *Log) tooOld(f *logFile, firstTimestamp int64, b batch.Batch) bool {
 	age := l.clock.WallMs - f.startedMs
-	if first, _ := f.segment.Timestamps(); first >= 0 {
-		age = b.MaxTimestamp() - first
+	if firstTimestamp >= 0 {
+		age = b.MaxTimestamp() - firstTimestamp
 	}
-	return age > l.options.Config.SegmentMs || !f.segment.Fits(b)
+	return age > l.options.Config.SegmentMs
 }
 
 func step(size int) int { return min(max(size, firstStepBytes), largestStepBytes) }

@@ -64,11 +64,17 @@ func claimFolder(dir string, topicID metadata.TopicID) (contents, error) {
 			found.segments = append(found.segments, offset)
 		} else if offset, ok := parseOffset(name, snapshotSuffix); ok {
 			found.snapshots = append(found.snapshots, offset)
-		} else if _, ok := parseOffset(name, snapshotSuffix+durable.TempSuffix); ok {
+		} else if isUnfinished(name) {
 			err = errors.Join(err, os.Remove(filepath.Join(dir, name)))
 		}
 	}
 	return found, err
+}
+
+func isUnfinished(name string) bool {
+	_, snapshot := parseOffset(name, snapshotSuffix+durable.TempSuffix)
+	_, log := parseOffset(name, logSuffix+durable.TempSuffix)
+	return snapshot || log
 }
 
 func parseOffset(name, suffix string) (int64, bool) {

@@ -133,6 +133,14 @@ func (l *Log) BeginEpoch(epoch int32) {
 	}
 }
 
+// DropEmptyEpoch forgets an epoch that starts at End. A follower's epochs are those of its records.
+func (l *Log) DropEmptyEpoch() {
+	latest := l.epochs.Latest()
+	if l.epochs.DropFrom(l.end); l.epochs.Latest() != latest {
+		l.disk.epochsChanged = true
+	}
+}
+
 // Failure returns why the log is offline, or nil. It stays offline until it is opened again.
 func (l *Log) Failure() error { return l.failure }
 
@@ -177,7 +185,7 @@ func (l *Log) segmentOptions(writable bool) segment.Options {
 }
 
 // Detach takes the log from its handler, on whose thread it must be called, once it is not Busy.
-// Close or Discard follows, on any goroutine.
+// Close, Discard or Truncate follows, on any goroutine.
 func (l *Log) Detach() {
 	for _, f := range l.files {
 		l.cache.remove(f)

@@ -27,8 +27,8 @@ func Open(options Options) (*Log, error) {
 	if err != nil {
 		return nil, err
 	}
-	l := &Log{options: options}
-	l.disk = diskState{snapshots: found.snapshots, folderIsNew: len(found.snapshots) == 0, epochsChanged: true}
+	l := &Log{options: options, clock: &Clock{WallMs: time.Now().UnixMilli()}}
+	l.disk = diskState{snapshots: found.snapshots, committed: unlimited, folderIsNew: len(found.snapshots) == 0, epochsChanged: true}
 	if len(found.segments) > 0 {
 		// If a killed process had removed a segment, a power cut must not bring it back among new records.
 		if err := durable.Sync(options.Dir); err != nil {
@@ -63,10 +63,10 @@ func Open(options Options) (*Log, error) {
 }
 
 func (l *Log) recover() error {
-	nowMs, synced := time.Now().UnixMilli(), l.disk.synced
+	nowMs, synced := l.clock.WallMs, l.disk.synced
 	replayFrom := synced
 	if synced > l.Start() {
-		if err := l.restoreState(nowMs); err != nil {
+		if err := l.restoreState(); err != nil {
 			if !errors.Is(err, errUnusable) {
 				return err
 			}
@@ -100,23 +100,30 @@ func (l *Log) recover() error {
 
 var errUnusable = errors.New("cannot be used")
 
-// restoreState loads the producers and epochs as of the last checkpoint.
-func (l *Log) restoreState(nowMs int64) error {
-	load := func(path string, parse func([]byte) error) error {
-		content, err := os.ReadFile(path)
-		if err != nil && !errors.Is(err, os.ErrNotExist) {
-			return err
-		}
-		if err := parse(content); err != nil {
-			return fmt.Errorf("%s %w: %w", path, errUnusable, err)
-		}
-		return nil
+// load parses a file that can be rebuilt from the log. If it is missing or damaged, the error is errUnusable.
+func load(path string, parse func([]byte) error) error {
+	content, err := os.ReadFile(path)
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
 	}
-	err := load(segment.Path(l.options.Dir, l.disk.synced, snapshotSuffix), func(content []byte) (err error) {
+	if err := parse(content); err != nil {
+		return fmt.Errorf("%s %w: %w", path, errUnusable, err)
+	}
+	return nil
+}
+
+// restoreProducers loads the snapshot of an offset.
+func (l *Log) restoreProducers(offset int64) error {
+	return load(segment.Path(l.options.Dir, offset, snapshotSuffix), func(content []byte) (err error) {
+		nowMs := l.clock.WallMs
 		l.producers, err = producers.Restore(content, nowMs+(restoredProducerGrace-l.options.ProducerExpiration).Milliseconds(), nowMs)
 		return err
 	})
-	if err != nil {
+}
+
+// restoreState loads the producers and epochs as of the last checkpoint.
+func (l *Log) restoreState() error {
+	if err := l.restoreProducers(l.disk.synced); err != nil {
 		return err
 	}
 	return load(filepath.Join(l.options.Dir, epochsFile), func(content []byte) (err error) {
@@ -142,7 +149,12 @@ func (l *Log) recoverFile(f *logFile, recovery segment.Recovery) (err error) {
 	}
 	// Sealing it here, rather than in the background, keeps a long recovery to one open file.
 	defer f.close()
-	return errors.Join(f.segment.Finish(0), f.segment.Trim(), f.segment.Sync(), f.segment.SyncIndexes())
+	return seal(f.segment)
+}
+
+// seal completes a segment and puts it on disk. It is slow.
+func seal(s *segment.Segment) error {
+	return errors.Join(s.Finish(0), s.Trim(), s.Sync(), s.SyncIndexes())
 }
 
 // eraseAfter removes the segments beyond a hole, the newest first.

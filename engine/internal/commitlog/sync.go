@@ -4,6 +4,8 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
+	"sort"
 
 	"millrace/internal/durable"
 	"millrace/segment"
@@ -15,7 +17,8 @@ import (
 // snapshot. The snapshot's name is its offset, so it is the record of the last synced point too.
 type diskState struct {
 	synced, checkpointed int64
-	snapshots            []int64 // on disk now
+	snapshots            []int64 // on disk now, in rising order
+	committed            int64   // the high watermark, or unlimited until it is known
 
 	folderIsNew   bool // the folder's own name and its topic id are not known to be on disk
 	namesChanged  bool
@@ -28,6 +31,20 @@ type diskState struct {
 
 // Synced returns the offset below which the records are on disk.
 func (l *Log) Synced() int64 { return l.disk.synced }
+
+// SetCommitted notes the high watermark. Truncations seldom go below it, so checkpoints keep the
+// newest snapshot that is not above it, for them to replay from.
+func (l *Log) SetCommitted(offset int64) { l.disk.committed = offset }
+
+// snapshotsToKeep chooses, in rising order, what remains after a snapshot at newest: the last at or
+// below the high watermark, and the first above it. Without that one, a watermark that always lags by
+// more than a checkpoint would never reach another snapshot.
+func (d *diskState) snapshotsToKeep(newest int64) []int64 {
+	older, _ := slices.BinarySearch(d.snapshots, newest)
+	all := append(slices.Clone(d.snapshots[:older]), newest)
+	above := sort.Search(len(all), func(i int) bool { return all[i] > d.committed })
+	return slices.Compact(append(all[max(above-1, 0):min(above+1, len(all))], newest))
+}
 
 // NeedsCheckpoint reports whether there is anything that the last checkpoint does not cover.
 func (l *Log) NeedsCheckpoint() bool {
@@ -81,14 +98,14 @@ func (l *Log) resumeSync() {
 
 // syncJob is all that a sync needs, copied from the log, and then what came of it.
 type syncJob struct {
-	dir                       string
-	offset                    int64
-	files                     []*logFile // for the handler only
-	segments                  []*segment.Segment
-	trim                      []bool
-	folderIsNew, namesChanged bool
-	snapshot, epochs          []byte // nil where none is to be written
-	oldSnapshots              []int64
+	dir                         string
+	offset                      int64
+	files                       []*logFile // for the handler only
+	segments                    []*segment.Segment
+	trim                        []bool
+	folderIsNew, namesChanged   bool
+	snapshot, epochs            []byte // nil where none is to be written
+	oldSnapshots, keptSnapshots []int64
 
 	synced  bool
 	fatal   error // the disk may have lost records
@@ -103,7 +120,7 @@ func (l *Log) planSync(checkpoint bool) *syncJob {
 	if checkpoint {
 		from = d.checkpointed - 1 // a segment that ends just there may still be untrimmed
 		l.producers.Expire(l.clock.WallMs - l.options.ProducerExpiration.Milliseconds())
-		job.snapshot, job.oldSnapshots = l.producers.Snapshot(), d.snapshots
+		job.snapshot, job.oldSnapshots, job.keptSnapshots = l.producers.Snapshot(), d.snapshots, d.snapshotsToKeep(l.end)
 		if d.epochsChanged {
 			job.epochs, d.epochsChanged = l.epochs.Format(), false
 		}
@@ -164,8 +181,8 @@ func (j *syncJob) checkpoint() {
 		return
 	}
 	for _, offset := range j.oldSnapshots {
-		if offset != j.offset {
-			_ = os.Remove(segment.Path(j.dir, offset, snapshotSuffix)) // only the newest is ever read
+		if offset < j.offset && !slices.Contains(j.keptSnapshots, offset) {
+			_ = os.Remove(segment.Path(j.dir, offset, snapshotSuffix)) // one that stays does no harm
 		}
 	}
 }
@@ -189,7 +206,7 @@ func (l *Log) applySync(job *syncJob) {
 		d.checkpointWanted = d.checkpointWanted || job.snapshot != nil
 		d.epochsChanged = d.epochsChanged || job.epochs != nil
 	case job.snapshot != nil:
-		d.checkpointed, d.snapshots = job.offset, []int64{job.offset}
+		d.checkpointed, d.snapshots = job.offset, job.keptSnapshots
 		for i, f := range job.files {
 			f.untrimmed = f.untrimmed && !job.trim[i]
 		}

@@ -1,0 +1,169 @@
+package commitlog
+
+import (
+	"errors"
+	"os"
+	"slices"
+
+	"millrace/engine/internal/producers"
+	"millrace/internal/batch"
+	"millrace/internal/durable"
+	"millrace/segment"
+)
+
+// Truncate durably cuts a detached log at the batch boundary at or below an offset, and returns it as
+// Open would, but mindful of SetCommitted. It is slow, and may run on any goroutine. The given log is
+// used up, even after an error.
+//
+// A crash at any point leaves a sound log that ends between the cut and the old end.
+func Truncate(detached *Log, offset int64) (*Log, error) {
+	if err := detached.closeAt(max(offset, detached.Start())); err != nil {
+		return nil, err
+	}
+	l, err := Open(detached.options)
+	if err == nil && detached.disk.committed != unlimited {
+		l.SetCommitted(min(detached.disk.committed, l.end))
+	}
+	return l, err
+}
+
+func (l *Log) closeAt(offset int64) error {
+	defer l.Discard()
+	if l.failure != nil {
+		return l.failure
+	}
+	if offset >= l.end {
+		return l.Close()
+	}
+	for _, step := range (&truncation{log: l, offset: offset}).steps() {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// truncation cuts a log at or below an offset from its Start up to its End.
+type truncation struct {
+	log    *Log
+	offset int64
+}
+
+// steps are in the order that a crash demands. Each is on disk before the next begins.
+func (t *truncation) steps() []func() error {
+	steps := []func() error{t.rewind, t.checkpoint, t.lowerSyncedPoint}
+	for range t.log.filesFrom(t.offset)[1:] {
+		steps = append(steps, t.removeLastSegment)
+	}
+	return append(steps, t.cutLastSegment, t.sealLastSegment, t.startSegment)
+}
+
+// rewind takes the log's end and its producers back to the cut, in memory only.
+func (t *truncation) rewind() error {
+	l := t.log
+	// The folder may hold a snapshot that a failed checkpoint left, and none above the cut may stay.
+	found, err := claimFolder(l.options.Dir, l.options.TopicID)
+	if err != nil {
+		return err
+	}
+	l.disk.snapshots = found.snapshots
+	from, err := t.restoreNearestSnapshot()
+	if err != nil {
+		return err
+	}
+	cut := from
+	record := func(b []byte) {
+		l.producers.Record(b, l.clock.WallMs)
+		cut = batch.Batch(b).LastOffset() + 1
+	}
+	for _, f := range l.filesFrom(from) {
+		if f.base > t.offset {
+			break
+		}
+		wasClosed := f.segment == nil
+		if wasClosed {
+			if f.segment, err = l.reopenSegment(f.base, min(f.end, l.end), !f.sealed()); err != nil {
+				return err
+			}
+		}
+		if err := f.segment.Replay(max(from, f.base), t.offset, record); err != nil {
+			return err
+		}
+		if wasClosed && f.end <= t.offset { // the one to be cut stays open
+			f.close()
+		}
+	}
+	l.end = cut
+	return nil
+}
+
+// restoreNearestSnapshot returns the offset that the producers are then at.
+func (t *truncation) restoreNearestSnapshot() (int64, error) {
+	l := t.log
+	for _, offset := range slices.Backward(l.disk.snapshots) {
+		if offset > t.offset || offset < l.Start() {
+			continue
+		}
+		err := l.restoreProducers(offset)
+		if !errors.Is(err, errUnusable) {
+			return offset, err
+		}
+		l.options.Logger.Warn("reading more of the log to rebuild its producers", "reason", err.Error())
+	}
+	l.producers = producers.Table{}
+	return l.Start(), nil
+}
+
+// checkpoint writes a snapshot at the cut, so that the synced point falls no further than that. The
+// epochs beyond the cut stay in their file, where later snapshots need them and recovery ignores them.
+func (t *truncation) checkpoint() error {
+	job := t.log.planSync(true)
+	job.run()
+	return errors.Join(job.fatal, job.passing)
+}
+
+// lowerSyncedPoint comes before any cutting, which recovery would otherwise take for damage.
+func (t *truncation) lowerSyncedPoint() error {
+	l := t.log
+	for _, offset := range l.disk.snapshots {
+		if offset > l.end {
+			if err := os.Remove(segment.Path(l.options.Dir, offset, snapshotSuffix)); err != nil {
+				return err
+			}
+		}
+	}
+	return durable.Sync(l.options.Dir)
+}
+
+// removeLastSegment syncs each removal, so that a power cut leaves no hole.
+func (t *truncation) removeLastSegment() error {
+	l := t.log
+	f := l.active()
+	f.close()
+	l.files = l.files[:len(l.files)-1]
+	if err := segment.Remove(l.options.Dir, f.base); err != nil {
+		return err
+	}
+	return durable.Sync(l.options.Dir)
+}
+
+func (t *truncation) cutLastSegment() error {
+	f := t.log.active()
+	defer f.close()
+	return f.segment.Cut(t.log.end)
+}
+
+func (t *truncation) sealLastSegment() error {
+	s, err := t.log.reopenSegment(t.log.active().base, t.log.end, true)
+	if err != nil {
+		return err
+	}
+	defer s.Release()
+	return seal(s)
+}
+
+// startSegment gives later records a new file, which replaces one that was cut down to nothing. Slices
+// may still be on their way out of the old one, and must fail rather than carry other records.
+func (t *truncation) startSegment() error {
+	return durable.WriteFile(segment.Path(t.log.options.Dir, t.log.end, logSuffix), nil)
+}
