@@ -48,6 +48,10 @@ const (
 	InvalidRecord                      Code = 87
 	UnknownTopicID                     Code = 100
 	FetchSessionTopicIDError           Code = 106
+	LeaderNotAvailable                 Code = 5
+	NotEnoughReplicas                  Code = 19
+	NotEnoughReplicasAfterAppend       Code = 20
+	OffsetNotAvailable                 Code = 78
 	RebootstrapRequired                Code = 129
 )
 

@@ -1,0 +1,45 @@
+package replica
+
+import (
+	"millrace/internal/epochs"
+	"millrace/internal/metadata"
+)
+
+// Position is where a follower stands.
+type Position struct {
+	LeaderEpoch      int32
+	Offset           int64
+	LastFetchedEpoch int32 // -1 for an empty log
+}
+
+// NextFetch returns what to ask the leader for, or false if there is nobody to follow.
+func (r *Replica) NextFetch(log Log) (Position, bool) {
+	position := Position{LeaderEpoch: r.state.LeaderEpoch, Offset: log.End(), LastFetchedEpoch: log.Epochs().At(log.End() - 1)}
+	return position, !r.Leads() && r.state.Leader != metadata.NoLeader
+}
+
+// Expects reports whether the response to a fetch from the given position still applies.
+func (r *Replica) Expects(log Log, asked Position) bool {
+	position, following := r.NextFetch(log)
+	return following && position == asked
+}
+
+// TruncationPoint returns where to cut a log that the leader has found to diverge. If this log lacks
+// the leader's epoch, the cut may not be the last: the next fetch compares the epoch before.
+func TruncationPoint(log Log, divergence Divergence) int64 {
+	_, ownEnd := log.Epochs().End(divergence.Epoch, log.End())
+	if ownEnd == epochs.None {
+		ownEnd = log.End()
+	}
+	return min(divergence.End, ownEnd)
+}
+
+// Truncated notes the log's new end. It lies below the watermark only after an unclean election.
+func (r *Replica) Truncated(logEnd int64) { r.highWatermark = min(r.highWatermark, logEnd) }
+
+// Follow takes the watermark of a response that showed no divergence, and reports whether ours moved.
+func (r *Replica) Follow(leaderWatermark, logEnd int64) bool {
+	previous := r.highWatermark
+	r.highWatermark = max(previous, min(leaderWatermark, logEnd))
+	return r.highWatermark > previous
+}

@@ -1,0 +1,182 @@
+package replica
+
+import (
+	"math"
+	"slices"
+
+	"millrace/internal/epochs"
+	"millrace/internal/errcode"
+)
+
+const (
+	unknownOffset = -1
+	never         = math.MinInt64 / 2 // a time, far enough from the limit to subtract
+)
+
+// leadership is what a leader knows within one leader epoch.
+type leadership struct {
+	epochStart int64
+	followers  []follower
+	proposal   *proposal
+}
+
+// follower is another replica, as its fetches show it.
+type follower struct {
+	id          int32
+	brokerEpoch int64
+	end         int64 // it has the leader's records up to here
+	caughtUpMs  int64 // when it last had all that the leader had
+
+	fetchedMs      int64
+	leaderEndThen  int64
+	inISR, joining bool
+	eligible       bool
+}
+
+func unheardFrom(id int32, brokerEpoch int64) follower {
+	return follower{id: id, brokerEpoch: brokerEpoch, end: unknownOffset, caughtUpMs: never, fetchedMs: never, leaderEndThen: math.MaxInt64}
+}
+
+func (r *Replica) follower(id int32) *follower {
+	for i := range r.followers {
+		if r.followers[i].id == id {
+			return &r.followers[i]
+		}
+	}
+	return nil
+}
+
+func (r *Replica) updateFollowers(nowMs int64) {
+	r.followers = slices.DeleteFunc(r.followers, func(f follower) bool { return !slices.Contains(r.state.Replicas, f.id) })
+	for _, id := range r.state.Replicas {
+		if id != r.self && r.follower(id) == nil {
+			r.followers = append(r.followers, unheardFrom(id, -1))
+		}
+	}
+	for i := range r.followers {
+		f := &r.followers[i]
+		if !f.inISR && r.InSync(f.id) {
+			f.caughtUpMs = nowMs // a member has the full lag time to show itself
+		}
+		f.inISR, f.eligible = r.InSync(f.id), r.brokers.Eligible(f.id, f.brokerEpoch)
+		f.joining = f.joining && r.proposal != nil
+	}
+}
+
+// AdmitWrite says whether a producer's batch may be appended.
+func (r *Replica) AdmitWrite(acksAll bool) errcode.Code {
+	switch {
+	case !r.Leads():
+		return errcode.NotLeaderOrFollower
+	case acksAll && len(r.state.ISR) < r.quorum:
+		return errcode.NotEnoughReplicas
+	}
+	return errcode.None
+}
+
+// WriteOutcome says whether an acks=all write that ends before nextOffset has its answer yet.
+// The driver asks after every Update, so a write never outlives the leadership that took it.
+func (r *Replica) WriteOutcome(nextOffset int64) (code errcode.Code, decided bool) {
+	switch {
+	case !r.Leads():
+		return errcode.NotLeaderOrFollower, true
+	case nextOffset <= r.highWatermark:
+		return errcode.None, true
+	case len(r.state.ISR) < r.quorum:
+		return errcode.NotEnoughReplicasAfterAppend, true
+	}
+	return errcode.None, false
+}
+
+// Latest returns the end of the log for ListOffsets. A new leader's watermark may lie below one that
+// clients have seen, so it is withheld until it has reached the leader's own epoch.
+func (r *Replica) Latest() (int64, errcode.Code) {
+	if r.highWatermark < r.epochStart {
+		return unknownOffset, errcode.OffsetNotAvailable
+	}
+	return r.highWatermark, errcode.None
+}
+
+// Fetch is a follower's request for one partition.
+type Fetch struct {
+	Follower    int32
+	BrokerEpoch int64
+	Position
+}
+
+// AdmitFollower checks that a fetch comes from a replica, to the leader that it believes in.
+func (r *Replica) AdmitFollower(id, leaderEpoch int32) errcode.Code {
+	switch code := r.AdmitRead(leaderEpoch, true); {
+	case code != errcode.None || r.follower(id) != nil:
+		return code
+	case leaderEpoch != epochs.None:
+		return errcode.UnknownLeaderEpoch // perhaps it knows of a reassignment before we do
+	}
+	return errcode.NotLeaderOrFollower
+}
+
+// ServeFollower checks a fetch, and takes its offset as the follower's progress if that is sound.
+func (r *Replica) ServeFollower(log Log, fetch Fetch, nowMs int64) (Divergence, errcode.Code) {
+	if code := r.AdmitFollower(fetch.Follower, fetch.LeaderEpoch); code != errcode.None {
+		return NoDivergence(), code
+	}
+	divergence, code := Locate(log, fetch.Offset, fetch.LastFetchedEpoch)
+	if code != errcode.None || divergence.Exists() {
+		return divergence, code
+	}
+	// Without both epochs, nothing shows that the follower's records are the leader's.
+	if fetch.LeaderEpoch != epochs.None && (fetch.LastFetchedEpoch != epochs.None || fetch.Offset == log.Start()) {
+		r.noteProgress(r.follower(fetch.Follower), fetch, log.End(), nowMs)
+	}
+	return divergence, code
+}
+
+func (r *Replica) noteProgress(f *follower, fetch Fetch, logEnd, nowMs int64) {
+	if fetch.BrokerEpoch < f.brokerEpoch {
+		return // sent before a restart
+	}
+	if fetch.BrokerEpoch > f.brokerEpoch {
+		f.brokerEpoch, f.eligible, f.leaderEndThen = fetch.BrokerEpoch, r.brokers.Eligible(f.id, fetch.BrokerEpoch), math.MaxInt64
+		if !f.inISR {
+			f.caughtUpMs = never
+		}
+	}
+	// Under steady load a follower is never at the very end, but does reach the end it last saw.
+	if fetch.Offset >= logEnd {
+		f.caughtUpMs = nowMs
+	} else if fetch.Offset >= f.leaderEndThen {
+		f.caughtUpMs = max(f.caughtUpMs, f.fetchedMs)
+	}
+	f.end, f.fetchedMs, f.leaderEndThen = fetch.Offset, nowMs, logEnd
+	// It must hold every committed record, and an earlier leader may have committed up to epochStart.
+	if !f.inISR && f.eligible && f.end >= r.highWatermark && f.end >= r.epochStart {
+		r.proposeJoining(f)
+	}
+}
+
+// Advance moves the watermark as far as the replicas allow, and reports whether it moved.
+// ownEnd is how much of its log the leader itself vouches for.
+func (r *Replica) Advance(ownEnd, nowMs int64) bool {
+	if !r.Leads() || len(r.state.ISR) < r.quorum {
+		return false
+	}
+	reached := ownEnd
+	for i := range r.followers {
+		// The controller may already have made a joining follower electable. And one that keeps
+		// up is waited for, or under steady load it could never reach the watermark and join.
+		if f := &r.followers[i]; f.inISR || f.joining || f.eligible && nowMs-f.caughtUpMs <= r.maxLagMs {
+			reached = min(reached, f.end)
+		}
+	}
+	if reached <= r.highWatermark {
+		return false
+	}
+	r.highWatermark = reached
+	return true
+}
+
+// Holds reports whether a broker is an in-sync follower that has reached an offset.
+func (r *Replica) Holds(broker int32, offset int64) bool {
+	f := r.follower(broker)
+	return f != nil && f.inISR && f.end >= offset
+}
