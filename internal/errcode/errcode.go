@@ -41,17 +41,27 @@ const (
 	KafkaStorageError                  Code = 56
 	FetchSessionIDNotFound             Code = 70
 	InvalidFetchSessionEpoch           Code = 71
+	ListenerNotFound                   Code = 72
 	TopicDeletionDisabled              Code = 73
 	FencedLeaderEpoch                  Code = 74
 	UnknownLeaderEpoch                 Code = 75
 	UnsupportedCompressionType         Code = 76
+	StaleBrokerEpoch                   Code = 77
+	PreferredLeaderNotAvailable        Code = 80
+	EligibleLeadersNotAvailable        Code = 83
+	ElectionNotNeeded                  Code = 84
+	NoReassignmentInProgress           Code = 85
 	InvalidRecord                      Code = 87
 	UnknownTopicID                     Code = 100
+	DuplicateBrokerRegistration        Code = 101
+	BrokerIDNotRegistered              Code = 102
 	FetchSessionTopicIDError           Code = 106
 	LeaderNotAvailable                 Code = 5
 	NotEnoughReplicas                  Code = 19
 	NotEnoughReplicasAfterAppend       Code = 20
 	OffsetNotAvailable                 Code = 78
+	MismatchedEndpointType             Code = 114
+	UnsupportedEndpointType            Code = 115
 	RebootstrapRequired                Code = 129
 )
 
