@@ -16,15 +16,16 @@ const (
 
 // Command is one entry of the metadata log. Whatever is chosen freely, such as ids and placement, is
 // chosen by its proposer. Whatever an earlier entry could have invalidated is checked when it is applied.
+// A proposer that hears nothing tries again, so the repeat of a successful command succeeds and changes nothing.
 type Command interface {
 	// apply changes next, a shallow copy of the current image, without writing to anything the two share.
-	apply(next *Image, index uint64) Outcome
+	apply(next *Image) Outcome
 	encode(e *encoder)
 }
 
 // Outcome is what a command has to tell its proposer.
 type Outcome struct {
-	Errors          []error // for each topic of a CreateTopics or DeleteTopics: nil or an *errcode.Error
+	Errors          []error // nil or an *errcode.Error for each item of a command that can be refused
 	FirstProducerID int64   // of a ReserveProducerIDs
 }
 
@@ -32,66 +33,104 @@ type Outcome struct {
 // The new image shares memory with the command, which must not be changed afterwards.
 func (im *Image) Apply(index uint64, command Command) (*Image, Outcome) {
 	next := *im
-	return &next, command.apply(&next, index)
+	next.index = index
+	return &next, command.apply(&next)
 }
 
-// RegisterBroker announces that a broker has started.
-type RegisterBroker struct{ Broker Broker }
-
-func (c RegisterBroker) apply(next *Image, index uint64) Outcome {
-	broker := c.Broker
-	broker.Epoch = int64(index)
-	i, restarted := next.brokerPosition(broker.ID)
-	next.brokers = slices.Clone(next.brokers)
-	if !restarted {
-		next.brokers = slices.Insert(next.brokers, i, broker)
-		return Outcome{}
-	}
-	next.brokers[i] = broker
-
-	// The broker may have lost unsynced records, so what it writes from now on belongs to a new epoch.
-	next.topics = next.topics.clone()
-	for _, topic := range next.topics.sorted {
-		if !slices.ContainsFunc(topic.Partitions, func(p Partition) bool { return p.Leader == broker.ID }) {
-			continue
-		}
-		changed := *topic
-		changed.Partitions = slices.Clone(topic.Partitions)
-		for i := range changed.Partitions {
-			if p := &changed.Partitions[i]; p.Leader == broker.ID {
-				p.LeaderEpoch++
-			}
-		}
-		next.topics.put(&changed)
-	}
-	next.topics.seal()
-	return Outcome{}
-}
-
-// CreateTopics adds topics. Each succeeds or fails by itself.
+// CreateTopics adds topics. Each succeeds or fails by itself. Of a partition only Replicas counts:
+// its ISR and leader follow from the brokers that are active when the command is applied.
 type CreateTopics struct{ Topics []*Topic }
 
-func (c CreateTopics) apply(next *Image, _ uint64) Outcome {
+func (c CreateTopics) apply(next *Image) Outcome {
 	errs := make([]error, len(c.Topics))
 	next.topics = next.topics.clone()
-	for i, topic := range c.Topics {
-		if errs[i] = next.topics.checkNew(topic); errs[i] == nil {
-			next.topics.put(topic)
+	for i, planned := range c.Topics {
+		if earlier := next.TopicByID(planned.ID); earlier != nil && earlier.Name == planned.Name || next.WasDeleted(planned.ID) {
+			continue // a repeat
+		}
+		if errs[i] = next.topics.checkNew(planned); errs[i] != nil {
+			continue
+		}
+		topic := *planned
+		if topic.Partitions, errs[i] = next.startPartitions(planned.Partitions); errs[i] == nil {
+			next.topics.put(&topic)
 		}
 	}
 	next.topics.seal()
 	return Outcome{Errors: errs}
 }
 
+func (im *Image) startPartitions(planned []Partition) ([]Partition, error) {
+	started := make([]Partition, len(planned))
+	for i, p := range planned {
+		isr := keep(p.Replicas, im.Active)
+		if len(isr) == 0 {
+			return nil, errcode.Errorf(errcode.InvalidReplicationFactor, "the brokers %v of a new partition are all fenced or shutting down", p.Replicas)
+		}
+		started[i] = Partition{Leader: isr[0], Replicas: p.Replicas, ISR: isr}
+	}
+	return started, nil
+}
+
+// CreatePartitions adds partitions to topics. Each topic succeeds or fails by itself.
+type CreatePartitions struct{ Topics []Growth }
+
+// Growth is the new partitions of one topic. As in CreateTopics, only their Replicas count.
+type Growth struct {
+	Topic      TopicID
+	First      int32 // the topic's partition count when this was planned
+	Partitions []Partition
+}
+
+func (c CreatePartitions) apply(next *Image) Outcome {
+	errs := make([]error, len(c.Topics))
+	next.topics = next.topics.clone()
+	for i, growth := range c.Topics {
+		errs[i] = growth.apply(next)
+	}
+	next.topics.seal()
+	return Outcome{Errors: errs}
+}
+
+func (g Growth) apply(next *Image) error {
+	topic := next.TopicByID(g.Topic)
+	switch {
+	case topic == nil:
+		return errcode.Errorf(errcode.UnknownTopicOrPartition, "the topic has been deleted")
+	case g.isPartOf(topic):
+		return nil
+	case int(g.First) != len(topic.Partitions):
+		return errcode.Errorf(errcode.InvalidPartitions, "another request has meanwhile given the topic %d partitions", len(topic.Partitions))
+	}
+	if err := next.topics.checkRoom(len(g.Partitions)); err != nil {
+		return err
+	}
+	added, err := next.startPartitions(g.Partitions)
+	if err != nil {
+		return err
+	}
+	grown := *topic
+	grown.Partitions = slices.Concat(topic.Partitions, added)
+	next.topics.put(&grown)
+	return nil
+}
+
+func (g Growth) isPartOf(topic *Topic) bool {
+	first, end := int(g.First), int(g.First)+len(g.Partitions)
+	return first >= 0 && end <= len(topic.Partitions) &&
+		slices.EqualFunc(topic.Partitions[first:end], g.Partitions, func(a, b Partition) bool { return slices.Equal(a.Replicas, b.Replicas) })
+}
+
 // DeleteTopics removes topics. Each succeeds or fails by itself.
 type DeleteTopics struct{ IDs []TopicID }
 
-func (c DeleteTopics) apply(next *Image, _ uint64) Outcome {
+func (c DeleteTopics) apply(next *Image) Outcome {
 	errs := make([]error, len(c.IDs))
 	var removed []TopicID
 	next.topics = next.topics.clone()
 	for i, id := range c.IDs {
 		switch topic := next.topics.byID[id]; {
+		case topic == nil && next.WasDeleted(id): // a repeat
 		case topic == nil:
 			errs[i] = UnknownTopicID(id)
 		case len(removed) == MaxDeletionsPerCommand:
@@ -111,10 +150,11 @@ func UnknownTopicID(id TopicID) error {
 	return errcode.Errorf(errcode.UnknownTopicID, "no topic has the id %s", id)
 }
 
-// ReserveProducerIDs takes the next Count producer ids, for good.
+// ReserveProducerIDs takes the next Count producer ids, for good. It is the one command
+// whose repeat has an effect: that takes further ids, and the first ones are never used.
 type ReserveProducerIDs struct{ Count int32 }
 
-func (c ReserveProducerIDs) apply(next *Image, _ uint64) Outcome {
+func (c ReserveProducerIDs) apply(next *Image) Outcome {
 	first := next.nextProducerID
 	next.nextProducerID += int64(max(c.Count, 0))
 	return Outcome{FirstProducerID: first}

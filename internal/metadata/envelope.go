@@ -28,6 +28,14 @@ func (e *encoder) int64(n int64)   { e.data = binary.AppendVarint(e.data, n) }
 func (e *encoder) int32(n int32)   { e.int64(int64(n)) }
 func (e *encoder) id(id TopicID)   { e.data = append(e.data, id[:]...) }
 
+func (e *encoder) bool(b bool) {
+	if b {
+		e.int64(1)
+	} else {
+		e.int64(0)
+	}
+}
+
 func (e *encoder) string(s string) {
 	e.int64(int64(len(s)))
 	e.data = append(e.data, s...)
@@ -87,6 +95,18 @@ func (d *decoder) int32() int32 {
 	}
 	return int32(n)
 }
+
+// below reads one of the numbers from 0 to limit-1.
+func (d *decoder) below(limit int8) int8 {
+	n := d.int64()
+	if n < 0 || n >= int64(limit) {
+		d.fail()
+		return 0
+	}
+	return int8(n)
+}
+
+func (d *decoder) bool() bool { return d.below(2) == 1 }
 
 // length reads a count of things that each take at least a byte, so it cannot exceed what is left.
 func (d *decoder) length() int {

@@ -4,76 +4,18 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+
+	"millrace/internal/errcode"
 )
-
-// The kinds of envelope. These numbers are stored.
-const (
-	kindSnapshot byte = iota
-	kindRegisterBroker
-	kindCreateTopics
-	kindDeleteTopics
-	kindReserveProducerIDs
-)
-
-// EncodeCommand returns the stored form of a command.
-func EncodeCommand(command Command) []byte {
-	var e encoder
-	command.encode(&e)
-	return e.finish()
-}
-
-func (c RegisterBroker) encode(e *encoder) {
-	e.begin(kindRegisterBroker)
-	e.broker(c.Broker)
-}
-
-func (c CreateTopics) encode(e *encoder) {
-	e.begin(kindCreateTopics)
-	encodeList(e, c.Topics, e.topic)
-}
-
-func (c DeleteTopics) encode(e *encoder) {
-	e.begin(kindDeleteTopics)
-	encodeList(e, c.IDs, e.id)
-}
-
-func (c ReserveProducerIDs) encode(e *encoder) {
-	e.begin(kindReserveProducerIDs)
-	e.int32(c.Count)
-}
-
-// DecodeCommand is the inverse of EncodeCommand. The result shares no memory with data.
-func DecodeCommand(data []byte) (Command, error) {
-	d, kind, err := openEnvelope(data)
-	if err != nil {
-		return nil, err
-	}
-	var command Command
-	switch kind {
-	case kindRegisterBroker:
-		command = RegisterBroker{d.broker()}
-	case kindCreateTopics:
-		command = CreateTopics{decodeList(d, d.topic)}
-	case kindDeleteTopics:
-		command = DeleteTopics{decodeList(d, d.id)}
-	case kindReserveProducerIDs:
-		command = ReserveProducerIDs{d.int32()}
-	case kindSnapshot:
-		return nil, fmt.Errorf("%w: a snapshot in place of a command", ErrDamaged)
-	default:
-		return nil, fmt.Errorf("%w: command of kind %d", ErrNewerFormat, kind)
-	}
-	if err := d.finish(); err != nil {
-		return nil, err
-	}
-	return command, nil
-}
 
 // EncodeSnapshot returns the stored form of an image. Equal images give equal bytes.
 func EncodeSnapshot(im *Image) []byte {
 	e := &encoder{}
 	e.begin(kindSnapshot)
+	e.int64(int64(im.index))
 	encodeList(e, im.brokers, e.broker)
+	encodeList(e, im.unregistered, e.broker)
+	encodeList(e, im.rates, e.rate)
 	encodeList(e, im.topics.sorted, e.topic)
 	encodeList(e, im.deleted.ids, e.id)
 	e.int64(im.nextProducerID)
@@ -82,14 +24,14 @@ func EncodeSnapshot(im *Image) []byte {
 
 // DecodeSnapshot is the inverse of EncodeSnapshot.
 func DecodeSnapshot(data []byte) (*Image, error) {
-	d, kind, err := openEnvelope(data)
+	d, err := openKind(data, kindSnapshot)
 	if err != nil {
 		return nil, err
 	}
-	if kind != kindSnapshot {
-		return nil, fmt.Errorf("%w: a command in place of a snapshot", ErrDamaged)
+	im := &Image{
+		index: uint64(d.int64()), brokers: decodeList(d, d.broker), unregistered: decodeList(d, d.broker),
+		rates: decodeList(d, d.rate), topics: topicTable{}.clone(),
 	}
-	im := &Image{brokers: decodeList(d, d.broker), topics: topicTable{}.clone()}
 	topics := decodeList(d, d.topic)
 	im.deleted = newDeletions(decodeList(d, d.id))
 	im.nextProducerID = d.int64()
@@ -106,6 +48,50 @@ func DecodeSnapshot(data []byte) (*Image, error) {
 	return im, nil
 }
 
+// EncodeOutcome returns the form in which an outcome goes back to the node that forwarded its command.
+func EncodeOutcome(outcome Outcome) []byte {
+	e := &encoder{}
+	e.begin(kindOutcome)
+	encodeList(e, outcome.Errors, func(err error) {
+		message := ""
+		if err != nil {
+			message = err.Error()
+		}
+		e.int32(int32(errcode.Of(err)))
+		e.string(message)
+	})
+	e.int64(outcome.FirstProducerID)
+	return e.finish()
+}
+
+// DecodeOutcome is the inverse of EncodeOutcome.
+func DecodeOutcome(data []byte) (Outcome, error) {
+	d, err := openKind(data, kindOutcome)
+	if err != nil {
+		return Outcome{}, err
+	}
+	outcome := Outcome{Errors: decodeList(d, d.refusal), FirstProducerID: d.int64()}
+	if err := d.finish(); err != nil {
+		return Outcome{}, err
+	}
+	return outcome, nil
+}
+
+func (d *decoder) refusal() error {
+	if code, message := errcode.Code(d.int32()), d.string(); code != errcode.None {
+		return &errcode.Error{Code: code, Message: message}
+	}
+	return nil
+}
+
+func openKind(data []byte, want byte) (*decoder, error) {
+	d, kind, err := openEnvelope(data)
+	if err == nil && kind != want {
+		return nil, fmt.Errorf("%w: kind %d in place of kind %d", ErrDamaged, kind, want)
+	}
+	return d, err
+}
+
 func (e *encoder) broker(b Broker) {
 	e.int32(b.ID)
 	e.int64(b.Epoch)
@@ -115,12 +101,20 @@ func (e *encoder) broker(b Broker) {
 		e.string(endpoint.Host)
 		e.int32(endpoint.Port)
 	})
+	e.id(b.DirectoryID)
+	e.int64(b.Incarnation)
+	e.bool(b.Fenced)
+	e.bool(b.ShuttingDown)
+	e.int32(b.MinISR)
+	e.bool(b.UncleanElection)
 }
 
 func (d *decoder) broker() Broker {
 	return Broker{
 		ID: d.int32(), Epoch: d.int64(), Rack: d.string(),
-		Endpoints: decodeList(d, func() Endpoint { return Endpoint{Listener: d.string(), Host: d.string(), Port: d.int32()} }),
+		Endpoints:   decodeList(d, func() Endpoint { return Endpoint{Listener: d.string(), Host: d.string(), Port: d.int32()} }),
+		DirectoryID: d.id(), Incarnation: d.int64(), Fenced: d.bool(), ShuttingDown: d.bool(),
+		MinISR: d.int32(), UncleanElection: d.bool(),
 	}
 }
 
@@ -132,6 +126,8 @@ func (e *encoder) topic(t *Topic) {
 		e.string(name)
 		e.string(t.Config[name])
 	})
+	e.replicaSet(t.Throttles[LeaderSide])
+	e.replicaSet(t.Throttles[FollowerSide])
 }
 
 func (d *decoder) topic() *Topic {
@@ -142,16 +138,44 @@ func (d *decoder) topic() *Topic {
 		}
 		t.Config[pair[0]] = pair[1]
 	}
+	t.Throttles = [...]ReplicaSet{d.replicaSet(), d.replicaSet()}
 	return t
 }
 
 func (e *encoder) partition(p Partition) {
 	e.int32(p.Leader)
 	e.int32(p.LeaderEpoch)
-	encodeList(e, p.Replicas, e.int32)
-	encodeList(e, p.ISR, e.int32)
+	e.int32(p.PartitionEpoch)
+	e.int32(p.LastLeader)
+	for _, list := range p.lists() {
+		encodeList(e, *list, e.int32)
+	}
 }
 
 func (d *decoder) partition() Partition {
-	return Partition{Leader: d.int32(), LeaderEpoch: d.int32(), Replicas: decodeList(d, d.int32), ISR: decodeList(d, d.int32)}
+	p := Partition{Leader: d.int32(), LeaderEpoch: d.int32(), PartitionEpoch: d.int32(), LastLeader: d.int32()}
+	for _, list := range p.lists() {
+		*list = decodeList(d, d.int32)
+	}
+	return p
+}
+
+func (e *encoder) rate(r Rate) {
+	e.int32(r.Broker)
+	e.int64(int64(r.Side))
+	e.int64(r.BytesPerSecond)
+}
+
+func (d *decoder) rate() Rate { return Rate{d.int32(), d.side(), d.int64()} }
+func (d *decoder) side() Side { return Side(d.below(int8(FollowerSide) + 1)) }
+
+func (e *encoder) replicaSet(s ReplicaSet) {
+	encodeList(e, s, func(r Replica) {
+		e.int32(r.Partition)
+		e.int32(r.Broker)
+	})
+}
+
+func (d *decoder) replicaSet() ReplicaSet {
+	return decodeList(d, func() Replica { return Replica{d.int32(), d.int32()} })
 }

@@ -1,44 +1,11 @@
-// Package metadata is the cluster's state machine: brokers, topics and producer ids.
-//
-// It does no I/O and reads no clock or random source. Applying the same commands at the same log indexes
-// gives the same Image on every node. An Image never changes, so any goroutine may read one without a lock;
-// callers must not write to what they get from it.
-//
-// # Stored format
-//
-// Commands and snapshots share one envelope:
-//
-//	version (1 byte, now 1) | kind (1 byte) | body | CRC-32C of all that (4 bytes, big-endian)
-//
-// A newer version or an unknown kind is refused with ErrNewerFormat. In a body, an int is a zigzag varint,
-// an id is 16 bytes, and a string or a [list] starts with its length as an int.
-//
-//	kind 0  snapshot            [broker] [topic] [deleted id] nextProducerID:int
-//	kind 1  RegisterBroker      broker
-//	kind 2  CreateTopics        [topic]
-//	kind 3  DeleteTopics        [id]
-//	kind 4  ReserveProducerIDs  count:int
-//
-//	broker     id:int epoch:int rack:string [listener:string host:string port:int]
-//	topic      name:string id [partition] [name:string value:string]
-//	partition  leader:int leaderEpoch:int [replica:int] [inSyncReplica:int]
-//
-// A snapshot has brokers by id, topics and their settings by name, and deleted ids oldest first.
 package metadata
 
 import (
-	"cmp"
 	"slices"
+	"strconv"
+	"strings"
 	"sync"
 )
-
-// Partition says where the replicas of a partition are and which one leads.
-type Partition struct {
-	Leader      int32
-	LeaderEpoch int32
-	Replicas    []int32
-	ISR         []int32
-}
 
 // Topic keeps its address from one Image to the next for as long as nothing in it changes.
 type Topic struct {
@@ -46,44 +13,69 @@ type Topic struct {
 	ID         TopicID
 	Partitions []Partition
 	Config     map[string]string // overrides of the broker's defaults
+	Throttles  [2]ReplicaSet     // by Side
 }
 
-// Endpoint is the address that a broker advertises for one listener.
-type Endpoint struct {
-	Listener string
-	Host     string
-	Port     int32
-}
-
-// Broker is a broker's latest registration.
-type Broker struct {
-	ID        int32
-	Epoch     int64 // the log index of the registration; set when that is applied
-	Rack      string
-	Endpoints []Endpoint
+// setting returns an override without the padding that it may be stored with.
+func (t *Topic) setting(name string) (text string, set bool) {
+	text, set = t.Config[name]
+	return strings.TrimFunc(text, func(r rune) bool { return r <= ' ' }), set
 }
 
 // Image is the metadata at one point of the log. The zero value is an empty cluster.
 type Image struct {
-	brokers        []Broker // by id
+	index          uint64
+	brokers        brokerList
+	unregistered   brokerList // kept to tell whether one returns with the same folder
+	rates          []Rate     // by broker, then side
 	topics         topicTable
 	deleted        deletions
 	nextProducerID int64
 }
+
+// Index returns the log index of the last command applied.
+func (im *Image) Index() uint64 { return im.index }
 
 // Brokers returns the registered brokers, by id.
 func (im *Image) Brokers() []Broker { return im.brokers }
 
 // Broker returns the registration of the broker with that id, or nil.
 func (im *Image) Broker(id int32) *Broker {
-	if i, found := im.brokerPosition(id); found {
-		return &im.brokers[i]
-	}
-	return nil
+	return im.brokers.find(id)
 }
 
-func (im *Image) brokerPosition(id int32) (int, bool) {
-	return slices.BinarySearchFunc(im.brokers, id, func(b Broker, id int32) int { return cmp.Compare(b.ID, id) })
+// Active reports whether a broker may lead and be in ISRs: it is registered, unfenced and not shutting down.
+func (im *Image) Active(broker int32) bool {
+	b := im.Broker(broker)
+	return b != nil && !b.Fenced && !b.ShuttingDown
+}
+
+// Eligible reports whether a broker is active under that very registration.
+func (im *Image) Eligible(broker int32, epoch int64) bool {
+	return im.Active(broker) && im.Broker(broker).Epoch == epoch
+}
+
+// MinISR returns the topic's min.insync.replicas, or else the highest default among the registered brokers.
+// It may exceed a partition's replica count: see Partition.Quorum.
+func (im *Image) MinISR(t *Topic) int {
+	if text, set := t.setting("min.insync.replicas"); set {
+		if n, err := strconv.Atoi(text); err == nil {
+			return max(n, 1)
+		}
+	}
+	highest := int32(1)
+	for i := range im.brokers {
+		highest = max(highest, im.brokers[i].MinISR)
+	}
+	return int(highest)
+}
+
+// allowsUnclean lets no single broker's default decide that records may be lost.
+func (im *Image) allowsUnclean(t *Topic) bool {
+	if text, set := t.setting("unclean.leader.election.enable"); set {
+		return strings.EqualFold(text, "true")
+	}
+	return len(im.brokers) > 0 && !slices.ContainsFunc(im.brokers, func(b Broker) bool { return !b.UncleanElection })
 }
 
 // Topic returns the topic of that name, or nil.

@@ -91,9 +91,71 @@ func (t *topicTable) checkNew(topic *Topic) error {
 	if topic.ID == (TopicID{}) || t.byID[topic.ID] != nil {
 		return errcode.Errorf(errcode.InvalidRequest, "topic id %s is reserved or in use", topic.ID)
 	}
-	if t.partitionCount+len(topic.Partitions) > MaxPartitions {
+	return t.checkRoom(len(topic.Partitions))
+}
+
+func (t *topicTable) checkRoom(partitions int) error {
+	if t.partitionCount+partitions > MaxPartitions {
 		return errcode.Errorf(errcode.PolicyViolation, "the cluster has %d partitions, and %d more would pass its limit of %d",
-			t.partitionCount, len(topic.Partitions), MaxPartitions)
+			t.partitionCount, partitions, MaxPartitions)
 	}
 	return nil
+}
+
+// draft collects changes to existing topics, copying each topic once and the table only if any changed.
+type draft struct {
+	image  *Image
+	copies map[TopicID]*Topic
+}
+
+func newDraft(next *Image) draft { return draft{next, map[TopicID]*Topic{}} }
+
+// topic returns the newest state of a topic, or nil.
+func (d draft) topic(id TopicID) *Topic {
+	if t := d.copies[id]; t != nil {
+		return t
+	}
+	return d.image.TopicByID(id)
+}
+
+// writable returns a copy of an existing topic whose fields and partitions may be replaced.
+func (d draft) writable(id TopicID) *Topic {
+	if d.copies[id] == nil {
+		t := *d.image.TopicByID(id)
+		t.Partitions = slices.Clone(t.Partitions)
+		d.copies[id] = &t
+	}
+	return d.copies[id]
+}
+
+// change lets edit work on a copy of a partition, and stores the settled result unless edit fails.
+func (d draft) change(id PartitionID, edit func(*Partition, rules) error) error {
+	t := d.topic(id.Topic)
+	if t == nil || id.Partition < 0 || int(id.Partition) >= len(t.Partitions) {
+		return errcode.Errorf(errcode.UnknownTopicOrPartition, "there is no such partition")
+	}
+	p, r := t.Partitions[id.Partition], d.image.rulesFor(t)
+	if err := edit(&p, r); err != nil {
+		return err
+	}
+	d.store(t, int(id.Partition), &p, r)
+	return nil
+}
+
+func (d draft) store(t *Topic, index int, p *Partition, r rules) {
+	r.settle(p)
+	if p.follow(&t.Partitions[index]) {
+		d.writable(t.ID).Partitions[index] = *p
+	}
+}
+
+func (d draft) commit() {
+	if len(d.copies) == 0 {
+		return
+	}
+	d.image.topics = d.image.topics.clone()
+	for _, t := range d.copies {
+		d.image.topics.put(t)
+	}
+	d.image.topics.seal()
 }

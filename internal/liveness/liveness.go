@@ -1,0 +1,132 @@
+// Package liveness decides, from heartbeats, which brokers are in service.
+//
+// It does no I/O and reads no clock: the active controller passes in the time and the image, and proposes
+// the commands that come back. A command is returned again until the image shows it, so a lost one needs no care.
+package liveness
+
+import (
+	"maps"
+
+	"millrace/internal/metadata"
+)
+
+// Heartbeat is what a broker says of itself.
+type Heartbeat struct {
+	ID       int32
+	Epoch    int64
+	Applied  uint64 // the index of the image that its partitions reflect
+	Ready    bool   // it wants to serve
+	Stopping bool   // it wants to hand over and stop
+}
+
+// Verdict is the answer to a heartbeat.
+type Verdict struct {
+	Stale   bool // the registration has been superseded or removed
+	MayStop bool // the broker leads nothing that could be handed over, and knows it
+}
+
+// Tracker holds the session of each broker. It is not safe for concurrent use.
+type Tracker struct {
+	sessionMs  int64
+	lastTickMs int64
+	sessions   map[int32]*session
+}
+
+type session struct {
+	epoch      int64
+	heardMs    int64
+	handedOver uint64 // the index of an image that shows it shutting down, or 0
+}
+
+// New returns a tracker that fences a broker after sessionMs without a heartbeat.
+func New(sessionMs int64) *Tracker {
+	return &Tracker{sessionMs: sessionMs, sessions: map[int32]*session{}}
+}
+
+// Reset gives every broker a whole session from now. Call it on becoming the active controller.
+func (t *Tracker) Reset(nowMs int64) {
+	t.lastTickMs = nowMs
+	for _, s := range t.sessions {
+		s.heardMs = nowMs
+	}
+}
+
+// session starts the clock of a registration when it is first seen.
+func (t *Tracker) session(b *metadata.Broker, nowMs int64) *session {
+	s := t.sessions[b.ID]
+	if s == nil || s.epoch != b.Epoch {
+		s = &session{epoch: b.Epoch, heardMs: nowMs}
+		t.sessions[b.ID] = s
+	}
+	return s
+}
+
+// Heartbeat renews a broker's session, and returns the command that its state calls for, or nil.
+func (t *Tracker) Heartbeat(image *metadata.Image, beat Heartbeat, nowMs int64) (Verdict, metadata.Command) {
+	b := image.Broker(beat.ID)
+	if b == nil || b.Epoch != beat.Epoch {
+		// A new controller's image may not have reached the registration yet.
+		return Verdict{Stale: beat.Epoch <= int64(image.Index())}, nil
+	}
+	s := t.session(b, nowMs)
+	s.heardMs = nowMs
+	switch {
+	case beat.Stopping:
+		return s.stop(image, b, beat.Applied)
+	case b.Fenced && !b.ShuttingDown && beat.Ready && beat.Applied >= uint64(b.Epoch):
+		return Verdict{}, metadata.UnfenceBroker{ID: b.ID, Epoch: b.Epoch}
+	}
+	return Verdict{}, nil
+}
+
+// stop holds a broker back until it has applied the handover, and so sends its clients on to the new leaders.
+// It is then fenced, which takes it out of clients' metadata without the wait for its session to end.
+func (s *session) stop(image *metadata.Image, b *metadata.Broker, applied uint64) (Verdict, metadata.Command) {
+	switch {
+	case b.Fenced:
+		return Verdict{MayStop: true}, nil
+	case !b.ShuttingDown:
+		return Verdict{}, metadata.ShutDownBroker{ID: b.ID, Epoch: b.Epoch}
+	case s.handedOver == 0:
+		s.handedOver = image.Index()
+	}
+	if applied < s.handedOver {
+		return Verdict{}, nil
+	}
+	return Verdict{MayStop: true}, metadata.FenceBroker{ID: b.ID, Epoch: b.Epoch}
+}
+
+// Tick returns the commands that fence brokers whose sessions have ended. Call it many times per session:
+// a gap of more than half of one counts as this node's own pause, in which it could hear nobody, and restarts the clocks.
+func (t *Tracker) Tick(image *metadata.Image, nowMs int64) (commands []metadata.Command) {
+	if t.paused(nowMs) {
+		t.Reset(nowMs)
+	}
+	t.lastTickMs = nowMs
+	maps.DeleteFunc(t.sessions, func(id int32, _ *session) bool { return image.Broker(id) == nil })
+	for _, b := range t.Silent(image, nowMs, t.sessionMs) {
+		commands = append(commands, metadata.FenceBroker{ID: b.ID, Epoch: b.Epoch})
+	}
+	return commands
+}
+
+func (t *Tracker) paused(nowMs int64) bool { return nowMs-t.lastTickMs > t.sessionMs/2 }
+
+// Silent returns, by id, the unfenced brokers that have sent nothing for at least forMs.
+func (t *Tracker) Silent(image *metadata.Image, nowMs, forMs int64) (silent []metadata.Broker) {
+	for _, b := range image.Brokers() {
+		if !b.Fenced && nowMs-t.session(&b, nowMs).heardMs >= forMs {
+			silent = append(silent, b)
+		}
+	}
+	return silent
+}
+
+// Refused returns the command that fences a broker whose port refuses connections, or nil if none is needed.
+// Unlike silence, a refusal shows that the process is gone.
+func (t *Tracker) Refused(image *metadata.Image, id int32, epoch int64) metadata.Command {
+	if b := image.Broker(id); b == nil || b.Epoch != epoch || b.Fenced {
+		return nil
+	}
+	return metadata.FenceBroker{ID: id, Epoch: epoch}
+}

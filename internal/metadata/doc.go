@@ -1,0 +1,56 @@
+// Package metadata is the cluster's state machine: brokers, topics, leaders, throttles and producer ids.
+//
+// It does no I/O and reads no clock or random source. Applying the same commands at the same log indexes
+// gives the same Image on every node, elections included. An Image never changes, so any goroutine may read
+// one without a lock; callers must not write to what they get from it.
+//
+// # Who may lead
+//
+// A leader commits records only while its ISR has Partition.Quorum members. A replica that leaves a smaller ISR
+// therefore goes on holding every committed record, and is remembered until the ISR is large enough again.
+// The leader comes from the first of these groups that has any member, and the partition waits if none of them is active:
+//
+//  1. ISR.
+//  2. ELR: those that left the ISR, and have since stopped cleanly or not at all.
+//  3. Cached: those that were killed since, on a machine that kept running.
+//  4. The last leader, though it may have lost what it had not synced.
+//  5. The rest of LastKnownELR, if the last leader's disk was wiped or its broker unregistered.
+//
+// An unclean election does not wait: it goes on down the list, and then to any active replica.
+//
+// # Stored format
+//
+// Commands, snapshots and forwarded outcomes share one envelope:
+//
+//	version (1 byte, now 1) | kind (1 byte) | body | CRC-32C of all that (4 bytes, big-endian)
+//
+// A newer version or an unknown kind is refused with ErrNewerFormat. In a body, an id is 16 bytes, a string
+// or a [list] starts with its length, and all else is a zigzag varint, with 0 and 1 for false and true.
+//
+//	kind 0    snapshot            index [broker] [unregistered broker] [rate] [topic] [deleted:id] nextProducerID
+//	kind 1    RegisterBroker      broker previousEpoch stop
+//	kind 2    CreateTopics        [topic]
+//	kind 3    DeleteTopics        [id]
+//	kind 4    ReserveProducerIDs  count
+//	kind 5    FenceBroker         node epoch
+//	kind 6    UnfenceBroker       node epoch
+//	kind 7    ShutDownBroker      node epoch
+//	kind 8    UnregisterBroker    node
+//	kind 9    AlterPartitions     node epoch [topic:id index leaderEpoch partitionEpoch [node epoch]]
+//	kind 10   ElectLeaders        unclean [topic:id index]
+//	kind 11   Reassign            keepReplicaCount [topic:id index [node]]
+//	kind 12   CreatePartitions    [topic:id first [partition]]
+//	kind 13   SetThrottles        [rate] [topic:id side edit replicas]
+//	kind 255  outcome             [code message:string] firstProducerID
+//
+//	broker     node epoch rack:string [listener:string host:string port] directory:id incarnation
+//	           fenced shuttingDown minISR uncleanElection
+//	rate       node side bytesPerSecond
+//	topic      name:string id [partition] [name:string value:string] leaders:replicas followers:replicas
+//	replicas   [index node], where -1 -1 stands for all
+//	partition  leader leaderEpoch partitionEpoch lastLeader, then a [node] for each of
+//	           Replicas, ISR, ELR, LastKnownELR, Cached, Failed, Adding and Removing
+//
+// Stop, side and edit are the values of their constants. A snapshot has brokers and rates by node,
+// topics and their settings by name, and deleted ids oldest first.
+package metadata

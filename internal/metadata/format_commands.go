@@ -1,0 +1,188 @@
+package metadata
+
+import "fmt"
+
+// The kinds of envelope. These numbers are stored.
+const (
+	kindSnapshot byte = iota
+	kindRegisterBroker
+	kindCreateTopics
+	kindDeleteTopics
+	kindReserveProducerIDs
+	kindFenceBroker
+	kindUnfenceBroker
+	kindShutDownBroker
+	kindUnregisterBroker
+	kindAlterPartitions
+	kindElectLeaders
+	kindReassign
+	kindCreatePartitions
+	kindSetThrottles
+
+	kindOutcome byte = 255
+)
+
+// EncodeCommand returns the stored form of a command.
+func EncodeCommand(command Command) []byte {
+	var e encoder
+	command.encode(&e)
+	return e.finish()
+}
+
+// DecodeCommand is the inverse of EncodeCommand. The result shares no memory with data.
+func DecodeCommand(data []byte) (Command, error) {
+	d, kind, err := openEnvelope(data)
+	if err != nil {
+		return nil, err
+	}
+	var command Command
+	switch kind {
+	case kindRegisterBroker:
+		command = RegisterBroker{d.broker(), d.int64(), Stop(d.below(int8(StopUnknown) + 1))}
+	case kindCreateTopics:
+		command = CreateTopics{decodeList(d, d.topic)}
+	case kindDeleteTopics:
+		command = DeleteTopics{decodeList(d, d.id)}
+	case kindReserveProducerIDs:
+		command = ReserveProducerIDs{d.int32()}
+	case kindFenceBroker:
+		command = FenceBroker(d.member())
+	case kindUnfenceBroker:
+		command = UnfenceBroker(d.member())
+	case kindShutDownBroker:
+		command = ShutDownBroker(d.member())
+	case kindUnregisterBroker:
+		command = UnregisterBroker{d.int32()}
+	case kindAlterPartitions:
+		command = AlterPartitions{d.int32(), d.int64(), decodeList(d, d.isrChange)}
+	case kindElectLeaders:
+		command = ElectLeaders{d.bool(), decodeList(d, d.partitionID)}
+	case kindReassign:
+		command = Reassign{d.bool(), decodeList(d, d.move)}
+	case kindCreatePartitions:
+		command = CreatePartitions{decodeList(d, d.growth)}
+	case kindSetThrottles:
+		command = SetThrottles{decodeList(d, d.rate), decodeList(d, d.throttleEdit)}
+	case kindSnapshot, kindOutcome:
+		return nil, fmt.Errorf("%w: kind %d in place of a command", ErrDamaged, kind)
+	default:
+		return nil, fmt.Errorf("%w: command of kind %d", ErrNewerFormat, kind)
+	}
+	if err := d.finish(); err != nil {
+		return nil, err
+	}
+	return command, nil
+}
+
+func (c RegisterBroker) encode(e *encoder) {
+	e.begin(kindRegisterBroker)
+	e.broker(c.Broker)
+	e.int64(c.PreviousEpoch)
+	e.int64(int64(c.Stop))
+}
+
+func (c CreateTopics) encode(e *encoder) {
+	e.begin(kindCreateTopics)
+	encodeList(e, c.Topics, e.topic)
+}
+
+func (c DeleteTopics) encode(e *encoder) {
+	e.begin(kindDeleteTopics)
+	encodeList(e, c.IDs, e.id)
+}
+
+func (c ReserveProducerIDs) encode(e *encoder) {
+	e.begin(kindReserveProducerIDs)
+	e.int32(c.Count)
+}
+
+func (c FenceBroker) encode(e *encoder) {
+	e.begin(kindFenceBroker)
+	e.member(Member(c))
+}
+
+func (c UnfenceBroker) encode(e *encoder) {
+	e.begin(kindUnfenceBroker)
+	e.member(Member(c))
+}
+
+func (c ShutDownBroker) encode(e *encoder) {
+	e.begin(kindShutDownBroker)
+	e.member(Member(c))
+}
+
+func (c UnregisterBroker) encode(e *encoder) {
+	e.begin(kindUnregisterBroker)
+	e.int32(c.ID)
+}
+
+func (c AlterPartitions) encode(e *encoder) {
+	e.begin(kindAlterPartitions)
+	e.member(Member{c.Broker, c.BrokerEpoch})
+	encodeList(e, c.Changes, func(change ISRChange) {
+		e.partitionID(PartitionID{change.Topic, change.Partition})
+		e.int32(change.LeaderEpoch)
+		e.int32(change.PartitionEpoch)
+		encodeList(e, change.ISR, e.member)
+	})
+}
+
+func (d *decoder) isrChange() ISRChange {
+	return ISRChange{d.id(), d.int32(), d.int32(), d.int32(), decodeList(d, d.member)}
+}
+
+func (c ElectLeaders) encode(e *encoder) {
+	e.begin(kindElectLeaders)
+	e.bool(c.Unclean)
+	encodeList(e, c.Partitions, e.partitionID)
+}
+
+func (c Reassign) encode(e *encoder) {
+	e.begin(kindReassign)
+	e.bool(c.KeepReplicaCount)
+	encodeList(e, c.Moves, func(move Move) {
+		e.partitionID(move.PartitionID)
+		encodeList(e, move.Replicas, e.int32)
+	})
+}
+
+func (d *decoder) move() Move { return Move{d.partitionID(), decodeList(d, d.int32)} }
+
+func (c CreatePartitions) encode(e *encoder) {
+	e.begin(kindCreatePartitions)
+	encodeList(e, c.Topics, func(growth Growth) {
+		e.partitionID(PartitionID{growth.Topic, growth.First})
+		encodeList(e, growth.Partitions, e.partition)
+	})
+}
+
+func (d *decoder) growth() Growth { return Growth{d.id(), d.int32(), decodeList(d, d.partition)} }
+
+func (c SetThrottles) encode(e *encoder) {
+	e.begin(kindSetThrottles)
+	encodeList(e, c.Rates, e.rate)
+	encodeList(e, c.Edits, func(edit ThrottleEdit) {
+		e.id(edit.Topic)
+		e.int64(int64(edit.Side))
+		e.int64(int64(edit.Edit))
+		e.replicaSet(edit.Replicas)
+	})
+}
+
+func (d *decoder) throttleEdit() ThrottleEdit {
+	return ThrottleEdit{d.id(), d.side(), Edit(d.below(int8(Subtract) + 1)), d.replicaSet()}
+}
+
+func (e *encoder) member(m Member) {
+	e.int32(m.ID)
+	e.int64(m.Epoch)
+}
+
+func (d *decoder) member() Member { return Member{d.int32(), d.int64()} }
+
+func (e *encoder) partitionID(id PartitionID) {
+	e.id(id.Topic)
+	e.int32(id.Partition)
+}
+
+func (d *decoder) partitionID() PartitionID { return PartitionID{d.id(), d.int32()} }
