@@ -4,6 +4,7 @@ import (
 	"errors"
 
 	"millrace/engine/internal/commitlog"
+	"millrace/engine/internal/wheel"
 	"millrace/internal/errcode"
 )
 
@@ -11,6 +12,9 @@ import (
 // From Handler.Append until Done it is the engine's; after that it can be used again.
 type Append struct {
 	Parts []AppendPart
+	// AcksAll holds the results until the whole ISR has the batches, or for TimeoutMs at most.
+	AcksAll   bool
+	TimeoutMs int64
 	// Stored is called when the batches' memory is no longer needed, and Done when the parts have
 	// their results. Both run on the thread that made the request.
 	Stored, Done func()
@@ -31,9 +35,10 @@ type AppendPart struct {
 	Message                                   string
 	BaseOffset, LogAppendTime, LogStartOffset int64
 
-	leg        *appendLeg
-	next       *AppendPart // in one of the partition's queues
-	nextOffset int64
+	leg            *appendLeg
+	queue          *appendQueue // one of the partition's, or nil
+	previous, next *AppendPart
+	nextOffset     int64
 }
 
 // appendLeg is the parts that belong to one handler. Its counts are that handler's.
@@ -44,6 +49,13 @@ type appendLeg struct {
 
 	unstored, unanswered int
 	reportedStored       bool
+	timer                wheel.Timer
+}
+
+func newAppendLeg(request *Append, owner *Handler) *appendLeg {
+	leg := &appendLeg{request: request, owner: owner}
+	leg.timer.Expire = leg.timeOut
+	return leg
 }
 
 // The messages that a leg sends home.
@@ -63,7 +75,7 @@ func (h *Handler) Append(request *Append) {
 			continue
 		}
 		owner := part.Partition.handler
-		part.leg = set.forHandler(owner, func() *appendLeg { return &appendLeg{request: request, owner: owner} })
+		part.leg = set.forHandler(owner, func() *appendLeg { return newAppendLeg(request, owner) })
 		if len(part.leg.parts) == 0 {
 			set.active = append(set.active, part.leg)
 		}
@@ -97,6 +109,7 @@ func (leg *appendLeg) count(stored, answered int) {
 	leg.unanswered -= answered
 	switch {
 	case leg.unanswered == 0:
+		leg.owner.timers.Stop(&leg.timer)
 		leg.owner.respond(leg.request.origin, (*appendDone)(leg))
 	case leg.unstored == 0 && !leg.reportedStored:
 		leg.reportedStored = true
@@ -120,38 +133,68 @@ func (leg *appendDone) deliver() {
 	}
 }
 
+// timeOut gives up on the replicas. The batches stay in the log, and may yet be committed.
+func (leg *appendLeg) timeOut() {
+	expired := 0
+	for _, part := range leg.parts {
+		if part.queue == &part.Partition.uncommitted {
+			part.queue.remove(part)
+			part.fail(errcode.RequestTimedOut)
+			expired++
+		}
+	}
+	leg.count(0, expired)
+}
+
 // store appends the part's batch or refuses it. It reports false if the log has to make room first.
 func (p *Partition) store(part *AppendPart) bool {
-	if code := p.unavailable(); code != errcode.None {
-		part.fail(code)
-		part.leg.count(1, 1)
+	leg, code := part.leg, p.unavailable()
+	if code == errcode.None {
+		code = p.replica.AdmitWrite(leg.request.AcksAll)
+	}
+	if code != errcode.None {
+		if part.fail(code); code == errcode.NotEnoughReplicas {
+			part.LogStartOffset = p.log.Start()
+		}
+		leg.count(1, 1)
 		return true
 	}
 	appended, err := p.log.Append(part.Batch)
 	if err != nil {
-		if errors.Is(err, commitlog.ErrNotYet) {
-			return false
-		}
-		part.fail(errcode.KafkaStorageError)
-		if refusal, ok := errors.AsType[*errcode.Error](err); ok {
-			part.Code, part.Message = refusal.Code, refusal.Message
-			if refusal.Code != errcode.RecordListTooLarge {
-				part.LogStartOffset = p.log.Start()
-			}
-		}
-		p.markChanged() // if the log has failed, those who wait on it must hear
-		part.leg.count(1, 1)
-		return true
+		return p.storeFailed(part, err)
 	}
 	part.Code, part.Message, part.LogStartOffset = errcode.None, "", p.log.Start()
 	part.BaseOffset, part.nextOffset, part.LogAppendTime = appended.BaseOffset, appended.NextOffset, appended.Timestamp
 	p.logGrew()
-	if part.nextOffset <= p.highWatermark {
-		part.leg.count(1, 1)
-	} else {
-		p.unacknowledged.push(part)
-		part.leg.count(1, 0)
+	switch {
+	case leg.request.AcksAll && part.nextOffset > p.replica.HighWatermark():
+		p.uncommitted.push(part)
+		if p.replicated() { // alone, it waits for its own disk only, as it does under acks=1
+			p.startTimer(&leg.timer, leg.request.TimeoutMs)
+		}
+	case !leg.request.AcksAll && part.nextOffset > p.vouched:
+		p.unsynced.push(part)
+	default:
+		leg.count(1, 1)
+		return true
 	}
+	leg.count(1, 0)
+	return true
+}
+
+func (p *Partition) storeFailed(part *AppendPart, err error) bool {
+	if errors.Is(err, commitlog.ErrNotYet) {
+		return false
+	}
+	part.fail(errcode.KafkaStorageError)
+	if refusal, ok := errors.AsType[*errcode.Error](err); ok {
+		part.Code, part.Message = refusal.Code, refusal.Message
+		if refusal.Code != errcode.RecordListTooLarge {
+			part.LogStartOffset = p.log.Start()
+		}
+	}
+	p.markChanged() // if the log has failed, those who wait on it must hear
+	part.leg.count(1, 1)
 	return true
 }
 
@@ -161,50 +204,64 @@ func (part *AppendPart) fail(code errcode.Code) {
 }
 
 func (p *Partition) storeWaiting() {
-	for p.unstored.first != nil {
-		if part := p.unstored.pop(); !p.store(part) {
+	for part := p.unstored.first; part != nil; part = p.unstored.first {
+		if p.unstored.remove(part); !p.store(part) {
 			p.unstored.pushFront(part)
 			return
 		}
 	}
 }
 
-// acknowledgeWaiting answers the appends that the watermark has passed, or all if it never will.
+// acknowledgeWaiting answers the appends whose fate is decided.
 func (p *Partition) acknowledgeWaiting() {
-	code := p.unavailable()
-	for p.unacknowledged.first != nil {
-		reached := p.unacknowledged.first.nextOffset <= p.highWatermark
-		if !reached && code == errcode.None {
-			return
+	trouble := p.unavailable()
+	p.unsynced.answer(trouble, func(nextOffset int64) (errcode.Code, bool) { return errcode.None, nextOffset <= p.vouched })
+	p.uncommitted.answer(trouble, p.replica.WriteOutcome)
+}
+
+// appendQueue holds parts in the order in which they came.
+type appendQueue struct{ first, last *AppendPart }
+
+// answer ends the wait of the parts that outcome has decided, and of all if there is trouble.
+func (q *appendQueue) answer(trouble errcode.Code, outcome func(nextOffset int64) (code errcode.Code, decided bool)) {
+	for part := q.first; part != nil; part = q.first {
+		code, decided := outcome(part.nextOffset)
+		if !decided {
+			if code = trouble; code == errcode.None {
+				return
+			}
 		}
-		part := p.unacknowledged.pop()
-		if !reached {
+		if q.remove(part); code != errcode.None {
 			part.fail(code)
 		}
 		part.leg.count(0, 1)
 	}
 }
 
-type appendQueue struct{ first, last *AppendPart }
+func (q *appendQueue) push(part *AppendPart)      { q.link(q.last, part, nil) }
+func (q *appendQueue) pushFront(part *AppendPart) { q.link(nil, part, q.first) }
 
-func (q *appendQueue) push(part *AppendPart) {
-	if q.first == nil {
-		q.first = part
+func (q *appendQueue) link(previous, part, next *AppendPart) {
+	part.queue = q
+	q.join(previous, part)
+	q.join(part, next)
+}
+
+func (q *appendQueue) remove(part *AppendPart) {
+	q.join(part.previous, part.next)
+	part.queue, part.previous, part.next = nil, nil, nil
+}
+
+// join makes two parts neighbours. Nil stands for an end of the queue.
+func (q *appendQueue) join(before, after *AppendPart) {
+	if before == nil {
+		q.first = after
 	} else {
-		q.last.next = part
+		before.next = after
 	}
-	q.last, part.next = part, nil
-}
-
-func (q *appendQueue) pushFront(part *AppendPart) {
-	if q.first == nil {
-		q.last = part
+	if after == nil {
+		q.last = before
+	} else {
+		after.previous = before
 	}
-	q.first, part.next = part, q.first
-}
-
-func (q *appendQueue) pop() *AppendPart {
-	part := q.first
-	q.first, part.next = part.next, nil
-	return part
 }

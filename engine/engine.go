@@ -9,6 +9,8 @@ import (
 	"errors"
 	"hash/fnv"
 	"log/slog"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -16,6 +18,9 @@ import (
 
 	"millrace/engine/internal/commitlog"
 	"millrace/engine/internal/cpus"
+	"millrace/internal/errcode"
+	"millrace/internal/metadata"
+	"millrace/internal/throttle"
 )
 
 const (
@@ -40,6 +45,17 @@ type Options struct {
 	CheckpointInterval time.Duration
 	ProducerExpiration time.Duration
 	Logger             *slog.Logger
+
+	NodeID int32
+	// MaxLag is how long a follower may fail to catch up before it is dropped from the ISR.
+	MaxLag time.Duration
+	// WatermarkInterval is how often high watermarks are saved.
+	WatermarkInterval time.Duration
+	// FollowerReads says that consumers read from followers, which must then hear at once of a new watermark.
+	FollowerReads bool
+	// Propose passes a change of an ISR to the controller. It is called on the handlers' threads and must
+	// not wait. The change may be lost: it is proposed again until a Role shows its fate.
+	Propose func(metadata.ISRChange)
 }
 
 // Processor is the other job of a handler's thread, on which all but Wake are called.
@@ -64,6 +80,10 @@ type Engine struct {
 	purging      sync.Mutex
 	releaseProcs func()
 
+	throttle   throttle.Rate // for followers that are catching up
+	watermarks watermarks
+	intact     bool
+
 	mu         sync.Mutex
 	partitions map[*Partition]struct{}
 }
@@ -86,6 +106,7 @@ func New(options Options) (*Engine, error) {
 	for number, cpu := range plan {
 		e.handlers = append(e.handlers, newHandler(e, number, cpu, len(plan), max(openSegments/len(plan), 1)))
 	}
+	e.restoreWatermarks()
 	return e, nil
 }
 
@@ -103,6 +124,7 @@ func (e *Engine) Start(processors []Processor) {
 	for _, h := range e.handlers {
 		e.threads.Go(h.run)
 	}
+	e.jobs.Go(e.saveWatermarksAtTimes)
 }
 
 // handlerFor spreads a topic's partitions evenly, each topic from a start of its own.
@@ -116,45 +138,46 @@ func (e *Engine) handlerFor(topic string, index int32) *Handler {
 // be opened is logged, and answers every request with a storage error.
 func (e *Engine) Open(specs []PartitionSpec) []*Partition {
 	opened := make([]*Partition, len(specs))
+	restored := e.watermarks.restored
 	_ = inParallel(len(specs), func(i int) error {
-		opened[i] = e.openPartition(specs[i])
+		opened[i] = e.openPartition(specs[i], restored[specs[i].folderName()])
 		return nil
 	})
 	e.mu.Lock()
-	defer e.mu.Unlock()
 	for _, p := range opened {
 		e.partitions[p] = struct{}{}
+	}
+	e.mu.Unlock()
+	if restored != nil {
+		e.watermarks.mu.Lock()
+		e.watermarks.restored = nil
+		e.watermarks.mu.Unlock()
+		e.saveWatermarks()
 	}
 	return opened
 }
 
-// retire takes partitions from their handlers, then passes each to finish.
-func (e *Engine) retire(partitions []*Partition, reason retirement, finish func(*Partition) error) error {
+func (e *Engine) allPartitions() []*Partition {
 	e.mu.Lock()
-	for _, p := range partitions {
-		delete(e.partitions, p)
-	}
-	e.mu.Unlock()
-	return inParallel(len(partitions), func(i int) error {
-		partitions[i].retire(reason)
-		return finish(partitions[i])
-	})
+	defer e.mu.Unlock()
+	return slices.Collect(maps.Keys(e.partitions))
 }
 
 // Close syncs and trims every partition, then stops the handlers and closes their processors.
 // No call from outside the handlers' threads may be under way or follow.
 func (e *Engine) Close() error {
-	var all []*Partition
-	for p := range e.partitions {
-		all = append(all, p)
-	}
-	err := e.retire(all, retiredByStop, func(p *Partition) error {
-		if p.log == nil {
+	all := e.allPartitions()
+	err := inParallel(len(all), func(i int) error {
+		p := all[i]
+		if p.retire(errcode.NotLeaderOrFollower); p.log == nil {
 			return nil
 		}
 		return p.log.Close()
 	})
+	e.intact = err == nil && !slices.ContainsFunc(all, func(p *Partition) bool { return p.log == nil || p.log.Failure() != nil })
+	close(e.watermarks.stop)
 	e.jobs.Wait()
+	e.saveWatermarks()
 	// Counted as looping, so that no processor closes while it is being woken from here.
 	e.looping.Add(1)
 	for _, h := range e.handlers {
@@ -165,6 +188,9 @@ func (e *Engine) Close() error {
 	e.releaseProcs()
 	return err
 }
+
+// Intact reports, after Close, whether every log was whole and is on disk.
+func (e *Engine) Intact() bool { return e.intact }
 
 // inParallel makes every call, whatever fails, and returns all the errors.
 func inParallel(count int, call func(i int) error) error {

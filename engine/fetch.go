@@ -4,6 +4,8 @@ import (
 	"sync/atomic"
 
 	"millrace/internal/errcode"
+	"millrace/internal/metadata"
+	"millrace/internal/replica"
 	"millrace/segment"
 )
 
@@ -15,6 +17,10 @@ type Fetch struct {
 	Parts              []FetchPart
 	MinBytes, MaxBytes int
 	MaxWaitMs          int64
+	// Follower, unless it is nil, is the broker that fetches. It may read past the high watermark.
+	Follower *metadata.Member
+	// AnyReplica lets a consumer read where this broker is a follower.
+	AnyReplica bool
 	// Done runs on the thread that made the request.
 	Done func()
 
@@ -33,13 +39,15 @@ type FetchPart struct {
 	MaxBytes  int
 	// The leader epoch that the client knows, and that of the last batch it has; each may be -1.
 	CurrentLeaderEpoch, LastFetchedEpoch int32
+	// KnownWatermark is the last that a follower was told.
+	KnownWatermark int64
+	// NearbyReplica, unless it is -1, is where a consumer should read. The engine sets it to -1 if that
+	// broker is not ready to serve the offset, and otherwise returns no records.
+	NearbyReplica int32
 
 	Code                          errcode.Code
 	HighWatermark, LogStartOffset int64
-	// DivergingEpoch, unless it is -1, says that the client's copy of the log is right only up to
-	// DivergingOffset, where that epoch ends.
-	DivergingEpoch  int32
-	DivergingOffset int64
+	Divergence                    replica.Divergence
 	// Records are the caller's to release.
 	Records segment.Slice
 

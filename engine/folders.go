@@ -9,6 +9,7 @@ import (
 
 	"millrace/engine/internal/commitlog"
 	"millrace/internal/durable"
+	"millrace/internal/errcode"
 	"millrace/internal/metadata"
 )
 
@@ -23,13 +24,21 @@ var (
 	deletedFolder   = regexp.MustCompile(`\.[A-Z2-7]{26}` + deleteSuffix + `$`)
 )
 
-// Delete ends partitions. Their names are free when it returns, and their files go in the background.
-func (e *Engine) Delete(partitions []*Partition) error {
+// Delete ends partitions, whose waiting requests get the given answer. Their names are free when it
+// returns, and their files go in the background.
+func (e *Engine) Delete(partitions []*Partition, answer errcode.Code) error {
 	if len(partitions) == 0 {
 		return nil
 	}
-	err := e.retire(partitions, retiredByDeletion, func(p *Partition) error {
-		if p.log != nil {
+	e.mu.Lock()
+	for _, p := range partitions {
+		delete(e.partitions, p)
+	}
+	e.mu.Unlock()
+	e.saveWatermarks()
+	err := inParallel(len(partitions), func(i int) error {
+		p := partitions[i]
+		if p.retire(answer); p.log != nil {
 			p.log.Discard()
 		}
 		_, err := e.setAside(p.spec.folderName(), deleteSuffix)
@@ -39,9 +48,9 @@ func (e *Engine) Delete(partitions []*Partition) error {
 }
 
 // Tidy clears the data folder, before Open, of partitions that are not among the wanted.
-// It deletes those of topics known to be deleted. Others it renames and reports, as they may be the
-// only copy of something.
-func (e *Engine) Tidy(wanted []PartitionSpec, wasDeleted func(metadata.TopicID) bool) error {
+// It deletes those of topics that the metadata accounts for, as deleted or as living on other brokers.
+// Others it renames and reports, as they may be the only copy of something.
+func (e *Engine) Tidy(wanted []PartitionSpec, accountedFor func(metadata.TopicID) bool) error {
 	owners := make(map[string]metadata.TopicID, len(wanted))
 	for _, spec := range wanted {
 		owners[spec.folderName()] = spec.TopicID
@@ -58,7 +67,7 @@ func (e *Engine) Tidy(wanted []PartitionSpec, wasDeleted func(metadata.TopicID) 
 		owner, isWanted := owners[name]
 		switch id, readErr := commitlog.ReadTopicID(filepath.Join(e.options.Dir, name)); {
 		case isWanted && (readErr != nil || id == owner), errors.Is(readErr, os.ErrNotExist):
-		case readErr == nil && wasDeleted(id):
+		case readErr == nil && accountedFor(id):
 			_, err = e.setAside(name, deleteSuffix)
 		default:
 			name, err = e.setAside(name, straySuffix)

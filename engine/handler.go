@@ -61,6 +61,9 @@ func newHandler(e *Engine, number, cpu, handlerCount, openSegments int) *Handler
 // NowMs returns the wall clock, in Unix milliseconds, as of the start of this turn.
 func (h *Handler) NowMs() int64 { return h.clock.WallMs }
 
+// SteadyMs returns a clock that never steps back, as of the start of this turn.
+func (h *Handler) SteadyMs() int64 { return h.clock.SteadyMs }
+
 func (h *Handler) run() {
 	if err := cpus.Pin(h.cpu); err != nil {
 		h.engine.options.Logger.Warn("a handler runs unpinned", "cpu", h.cpu, "error", err.Error())

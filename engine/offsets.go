@@ -15,17 +15,43 @@ func noRecord() segment.Found {
 	return segment.Found{Offset: -1, Timestamp: batch.NoTimestamp, LeaderEpoch: -1}
 }
 
-// Bounds returns where the records that consumers can read begin and end.
-func (p *Partition) Bounds(leaderEpoch int32) (start, end segment.Found, code errcode.Code) {
-	start, end = noRecord(), noRecord()
-	p.await(func(done func()) {
-		if code = p.admit(leaderEpoch); code == errcode.None {
-			start.Offset, start.LeaderEpoch = p.log.Start(), p.log.Epochs().At(p.log.Start())
-			end.Offset, end.LeaderEpoch = p.highWatermark, p.spec.LeaderEpoch
-		}
-		done()
+// ask runs a question on the partition's handler, if the client is admitted.
+func (p *Partition) ask(leaderEpoch int32, question func() (segment.Found, errcode.Code)) (found segment.Found, code errcode.Code) {
+	found = noRecord()
+	if refusal := p.consult(leaderEpoch, func(done func(error)) {
+		found, code = question()
+		done(nil)
+	}); refusal != errcode.None {
+		return noRecord(), refusal
+	}
+	return found, code
+}
+
+// Start returns where the log begins.
+func (p *Partition) Start(leaderEpoch int32) (segment.Found, errcode.Code) {
+	return p.ask(leaderEpoch, func() (segment.Found, errcode.Code) {
+		return segment.Found{Offset: p.log.Start(), Timestamp: batch.NoTimestamp, LeaderEpoch: p.log.Epochs().At(p.log.Start())}, errcode.None
 	})
-	return start, end, code
+}
+
+// End returns where the committed records end.
+func (p *Partition) End(leaderEpoch int32) (segment.Found, errcode.Code) {
+	return p.ask(leaderEpoch, func() (segment.Found, errcode.Code) {
+		offset, code := p.replica.Latest()
+		if code != errcode.None {
+			return noRecord(), code
+		}
+		return segment.Found{Offset: offset, Timestamp: batch.NoTimestamp, LeaderEpoch: p.replica.State().LeaderEpoch}, code
+	})
+}
+
+// EndOfEpoch returns the highest leader epoch that is not above the given one, and where it ends.
+func (p *Partition) EndOfEpoch(leaderEpoch, epoch int32) (segment.Found, errcode.Code) {
+	return p.ask(leaderEpoch, func() (segment.Found, errcode.Code) {
+		found := noRecord()
+		found.LeaderEpoch, found.Offset = p.log.Epochs().End(epoch, p.log.End())
+		return found, errcode.None
+	})
 }
 
 // FirstAtOrAfter finds the first readable record whose timestamp is not before the given one.
@@ -33,9 +59,13 @@ func (p *Partition) Bounds(leaderEpoch int32) (start, end segment.Found, code er
 func (p *Partition) FirstAtOrAfter(leaderEpoch int32, timestamp int64) (segment.Found, errcode.Code) {
 	var view *segment.View
 	var limit int64
+	var unsure errcode.Code // the answer if no committed record matches
 	code := p.consult(leaderEpoch, func(done func(error)) {
 		p.log.ViewFrom(timestamp, func(found *segment.View, err error) {
-			view, limit = found, p.highWatermark
+			view, limit = found, p.replica.HighWatermark()
+			if found != nil {
+				_, unsure = p.replica.Latest()
+			}
 			done(err)
 		})
 	})
@@ -52,7 +82,7 @@ func (p *Partition) FirstAtOrAfter(leaderEpoch int32, timestamp int64) (segment.
 		return noRecord(), readFailure(err)
 	}
 	if !ok || found.Offset >= limit {
-		return noRecord(), errcode.None
+		return noRecord(), unsure
 	}
 	return found, errcode.None
 }
@@ -75,7 +105,7 @@ func (p *Partition) Latest(leaderEpoch int32) (segment.Found, errcode.Code) {
 // consult runs a question to the log on its handler, if the client is admitted.
 func (p *Partition) consult(leaderEpoch int32, ask func(done func(error))) (code errcode.Code) {
 	p.await(func(done func()) {
-		if code = p.admit(leaderEpoch); code != errcode.None {
+		if code = p.admit(leaderEpoch, true); code != errcode.None {
 			done()
 			return
 		}

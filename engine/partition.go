@@ -11,6 +11,7 @@ import (
 	"millrace/internal/config"
 	"millrace/internal/errcode"
 	"millrace/internal/metadata"
+	"millrace/internal/replica"
 )
 
 // stallRetryMs is how soon syncing is tried again after a passing error.
@@ -18,76 +19,87 @@ const stallRetryMs = 1000
 
 // PartitionSpec names a partition and gives its settings.
 type PartitionSpec struct {
-	Topic       string
-	TopicID     metadata.TopicID
-	Index       int32
-	LeaderEpoch int32
-	Config      config.Topic
+	Topic   string
+	TopicID metadata.TopicID
+	Index   int32
+	Config  config.Topic
 }
 
 func (s *PartitionSpec) folderName() string { return s.Topic + "-" + strconv.Itoa(int(s.Index)) }
 
-// retirement is what a partition that has left its handler answers.
-type retirement errcode.Code
-
-const (
-	retiredByStop     = retirement(errcode.NotLeaderOrFollower)
-	retiredByDeletion = retirement(errcode.UnknownTopicOrPartition)
-)
-
-// Partition is a log and all that waits on it. Its state belongs to its handler's thread.
+// Partition is this broker's replica of a partition: a log, its role and all that waits on it.
+// Its state belongs to its handler's thread.
 type Partition struct {
 	spec    PartitionSpec
 	handler *Handler
-	log     *commitlog.Log // nil if it could not be opened
+	log     *commitlog.Log // nil if it could not be opened, and while it is being cut
+	replica *replica.Replica
+	role    Role // the latest, which the replica may not have yet
 
-	// highWatermark ends what consumers may see and producers have been told is stored.
-	highWatermark int64
-	// startOffset mirrors the log's, for other threads.
-	startOffset atomic.Int64
-	// syncOwed is the offset up to which flush.messages wants the log on disk before the watermark moves.
+	// vouched ends the records that this broker counts as stored: all, unless a sync is owed.
+	vouched int64
+	// syncOwed is the offset up to which flush.messages wants the log on disk.
 	syncOwed int64
 	// syncAsked is the log's end when it was last told to sync.
 	syncAsked int64
 
-	unstored, unacknowledged appendQueue
-	watchers                 *FetchPart // parked fetches
-	watchersDue              bool
+	unstored, unsynced, uncommitted appendQueue
+	consumers, followers            watchers
+	copying                         *Copy
+	cut                             cut
 
-	flushTimer, checkpointTimer, stallTimer wheel.Timer
+	flushTimer, checkpointTimer, stallTimer, isrTimer wheel.Timer
 
 	isChanged bool
-	retired   retirement
+	retired   errcode.Code  // what it answers once it is leaving its handler
 	detached  chan struct{} // closed when a retired partition has no more jobs
+
+	// For other threads.
+	startOffset     atomic.Int64
+	watermarkToSave atomic.Int64 // unsaved if the partition has no other replica
 }
 
-func (e *Engine) openPartition(spec PartitionSpec) *Partition {
+func (e *Engine) openPartition(spec PartitionSpec, savedWatermark int64) *Partition {
 	p := &Partition{spec: spec, handler: e.handlerFor(spec.Topic, spec.Index)}
+	p.flushTimer.Expire, p.isrTimer.Expire = p.sync, p.checkISR
+	p.checkpointTimer.Expire, p.stallTimer.Expire = func() { p.log.Checkpoint() }, func() { p.log.Retry() }
 	logger := e.options.Logger.With("partition", spec.folderName())
 	log, err := commitlog.Open(commitlog.Options{
 		Dir: filepath.Join(e.options.Dir, spec.folderName()), TopicID: spec.TopicID, Config: spec.Config,
 		ProducerExpiration: e.options.ProducerExpiration, Logger: logger,
 	})
+	watermark := int64(0)
+	if err == nil {
+		watermark = min(max(savedWatermark, log.Start()), log.End())
+	}
+	p.replica = replica.New(e.options.NodeID, e.options.MaxLag.Milliseconds(), watermark)
+	p.watermarkToSave.Store(min(savedWatermark, watermark))
 	if err != nil {
 		logger.Error("partition is offline: it cannot be opened", "error", err.Error())
 		return p
 	}
-	p.log = log
-	p.startOffset.Store(log.Start())
-	p.flushTimer.Expire, p.checkpointTimer.Expire, p.stallTimer.Expire = p.sync, log.Checkpoint, log.Retry
 	// Waiting keeps the files that recovery left open from piling up outside the handler's cache.
 	p.await(func(done func()) {
-		log.Attach((*logHost)(p), p.handler.segments, &p.handler.clock)
-		log.BeginEpoch(spec.LeaderEpoch)
-		p.highWatermark, p.syncAsked = log.Synced(), log.Synced()
-		p.logGrew()
+		p.attach(log)
 		done()
 	})
 	return p
 }
 
+func (p *Partition) attach(log *commitlog.Log) {
+	p.log = log
+	log.SetCommitted(p.replica.HighWatermark())
+	log.Attach((*logHost)(p), p.handler.segments, &p.handler.clock)
+	p.startOffset.Store(log.Start())
+	p.vouched, p.syncOwed, p.syncAsked = log.Synced(), log.Synced(), log.Synced()
+	p.logGrew()
+}
+
 // StartOffset returns the log's first offset. Any thread may call it.
 func (p *Partition) StartOffset() int64 { return p.startOffset.Load() }
+
+// Handler returns the partition's owner. Any thread may call it.
+func (p *Partition) Handler() *Handler { return p.handler }
 
 // await runs a function on the partition's handler, and returns once that has called done.
 func (p *Partition) await(run func(done func())) {
@@ -108,23 +120,22 @@ func (p *logHost) Progressed() { (*Partition)(p).markChanged() }
 // unavailable returns why the partition serves nobody, or None.
 func (p *Partition) unavailable() errcode.Code {
 	switch {
-	case p.retired != 0:
-		return errcode.Code(p.retired)
+	case p.retired != errcode.None:
+		return p.retired
+	case p.cut.state != cutNone:
+		return errcode.NotLeaderOrFollower
 	case p.log == nil || p.log.Failure() != nil:
 		return errcode.KafkaStorageError
 	}
 	return errcode.None
 }
 
-// admit is unavailable for a client that names the leader epoch it knows, or -1.
-func (p *Partition) admit(leaderEpoch int32) errcode.Code {
-	switch code := p.unavailable(); {
-	case code != errcode.None || leaderEpoch == -1 || leaderEpoch == p.spec.LeaderEpoch:
+// admit is unavailable for a reader that names the leader epoch it knows, or -1.
+func (p *Partition) admit(leaderEpoch int32, leaderOnly bool) errcode.Code {
+	if code := p.unavailable(); code != errcode.None {
 		return code
-	case leaderEpoch < p.spec.LeaderEpoch:
-		return errcode.FencedLeaderEpoch
 	}
-	return errcode.UnknownLeaderEpoch
+	return p.replica.AdmitRead(leaderEpoch, leaderOnly)
 }
 
 func (p *Partition) markChanged() {
@@ -134,7 +145,7 @@ func (p *Partition) markChanged() {
 	}
 }
 
-// logGrew applies the flush settings to new records, and shows them if no sync is owed.
+// logGrew applies the flush settings to new records, and passes them on as far as they may go.
 func (p *Partition) logGrew() {
 	end, settings := p.log.End(), &p.spec.Config
 	if end-max(p.syncOwed, p.syncAsked) >= settings.FlushMessages {
@@ -147,7 +158,8 @@ func (p *Partition) logGrew() {
 	if !p.checkpointTimer.IsSet() && p.log.NeedsCheckpoint() {
 		p.startTimer(&p.checkpointTimer, p.handler.engine.options.CheckpointInterval.Milliseconds())
 	}
-	p.raiseWatermark()
+	p.wake(&p.followers)
+	p.advance()
 }
 
 func (p *Partition) startTimer(timer *wheel.Timer, delayMs int64) {
@@ -156,64 +168,97 @@ func (p *Partition) startTimer(timer *wheel.Timer, delayMs int64) {
 	}
 }
 
+func (p *Partition) stopTimers() {
+	for _, timer := range []*wheel.Timer{&p.flushTimer, &p.checkpointTimer, &p.stallTimer, &p.isrTimer} {
+		p.handler.timers.Stop(timer)
+	}
+}
+
 func (p *Partition) sync() {
 	p.syncAsked = p.log.End()
 	p.log.Sync()
 }
 
-func (p *Partition) raiseWatermark() {
+// advance moves what is vouched for and, on a leader, the high watermark.
+func (p *Partition) advance() {
 	reached := p.log.Synced()
 	if reached >= p.syncOwed {
 		reached = p.log.End()
 	}
-	if reached > p.highWatermark {
-		p.highWatermark = reached
-		if p.watchers != nil {
-			p.watchersDue = true
-			p.markChanged()
-		}
+	p.vouched = max(p.vouched, reached)
+	if p.replica.Advance(p.vouched, p.handler.clock.SteadyMs) {
+		p.watermarkMoved()
+	}
+}
+
+func (p *Partition) watermarkMoved() {
+	watermark := p.replica.HighWatermark()
+	p.log.SetCommitted(watermark)
+	if p.replicated() {
+		p.watermarkToSave.Store(watermark)
+	}
+	p.wake(&p.consumers)
+	if p.handler.engine.options.FollowerReads {
+		p.wake(&p.followers)
+	}
+	if p.uncommitted.first != nil {
+		p.markChanged()
+	}
+}
+
+func (p *Partition) wake(list *watchers) {
+	if list.first != nil {
+		list.due = true
+		p.markChanged()
 	}
 }
 
 // settle runs at the end of a turn in which the partition changed.
 func (p *Partition) settle() {
-	available := p.unavailable() == errcode.None
 	p.storeWaiting()
-	if available {
-		p.raiseWatermark()
+	if p.unavailable() == errcode.None {
+		p.advance()
+	}
+	p.continueCopy()
+	code := p.unavailable()
+	switch code {
+	case errcode.None:
 		if p.syncOwed > p.syncAsked {
 			p.sync()
 		}
 		if p.log.Stalled() {
 			p.startTimer(&p.stallTimer, stallRetryMs)
 		}
+	case errcode.KafkaStorageError:
+		p.replica.Resign()
+		p.propose()
+	default:
 	}
 	p.acknowledgeWaiting()
-	if p.watchersDue || !available {
-		p.watchersDue = false
-		for part := p.watchers; part != nil; part = part.nextWatcher {
-			part.leg.poke()
-		}
+	p.consumers.poke(code != errcode.None)
+	p.followers.poke(code != errcode.None)
+	if p.cut.state == cutRunning || p.log != nil && p.log.Busy() {
+		return
 	}
-	if p.detached != nil && (p.log == nil || !p.log.Busy()) {
+	if p.detached != nil {
 		p.detach()
+	} else if p.cut.state == cutDue && p.retired == errcode.None {
+		p.startCut()
 	}
 }
 
 // retire returns when the handler has answered all that waited and let go of the log.
-func (p *Partition) retire(reason retirement) {
+func (p *Partition) retire(answer errcode.Code) {
 	detached := make(chan struct{})
 	p.handler.Post(func() {
-		p.retired, p.detached = reason, detached
+		p.retired, p.detached = answer, detached
 		p.markChanged()
 	})
 	<-detached
 }
 
 func (p *Partition) detach() {
-	for _, timer := range []*wheel.Timer{&p.flushTimer, &p.checkpointTimer, &p.stallTimer} {
-		p.handler.timers.Stop(timer)
-	}
+	p.stopTimers()
 	if p.log != nil {
 		p.log.Detach()
 	}

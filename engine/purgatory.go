@@ -2,10 +2,11 @@ package engine
 
 import (
 	"errors"
+	"math"
 
 	"millrace/engine/internal/wheel"
-	"millrace/internal/epochs"
 	"millrace/internal/errcode"
+	"millrace/internal/replica"
 	"millrace/segment"
 )
 
@@ -56,6 +57,13 @@ func newFetchLeg(request *Fetch, owner *Handler) *fetchLeg {
 
 func (leg *fetchLeg) deliver() {
 	leg.expired, leg.counted = leg.request.MaxWaitMs <= 0, 0
+	if follower := leg.request.Follower; follower != nil {
+		for _, part := range leg.parts {
+			part.Partition.followerFetched(replica.Fetch{Follower: follower.ID, BrokerEpoch: follower.Epoch, Position: replica.Position{
+				LeaderEpoch: part.CurrentLeaderEpoch, Offset: part.Offset, LastFetchedEpoch: part.LastFetchedEpoch,
+			}})
+		}
+	}
 	leg.resume()
 }
 
@@ -110,18 +118,9 @@ func (leg *fetchLeg) resume() {
 // read fills in a part's results, or reports false if its pages have to be brought in first.
 func (leg *fetchLeg) read(part *FetchPart) bool {
 	p, pass := part.Partition, &leg.pass
-	part.DivergingEpoch, part.DivergingOffset = epochs.None, epochs.None
-	if code := p.locate(part); code != errcode.None {
-		leg.refuse(part, code)
-		return true
-	}
-	part.Code, part.HighWatermark, part.LogStartOffset = errcode.None, p.highWatermark, p.log.Start()
-	if part.DivergingEpoch != epochs.None {
-		pass.urgent = true
-		return true
-	}
+	limit, throttled := leg.survey(part)
 	read := segment.Read{
-		Offset: part.Offset, Limit: p.highWatermark, MaxBytes: max(min(part.MaxBytes, leg.request.MaxBytes-pass.taken), 0),
+		Offset: part.Offset, Limit: limit, MaxBytes: max(min(part.MaxBytes, leg.request.MaxBytes-pass.taken), 0),
 		WholeFirst: pass.taken == 0, Prefetched: leg.warmth == warmed,
 	}
 	if read.Offset >= read.Limit || read.MaxBytes == 0 && !read.WholeFirst {
@@ -143,33 +142,47 @@ func (leg *fetchLeg) read(part *FetchPart) bool {
 	default:
 		pass.available += part.Records.Length
 	}
+	if throttled {
+		leg.owner.engine.throttle.Spend(part.Records.Length, leg.owner.clock.SteadyMs)
+	}
 	pass.taken += part.Records.Length
-	pass.urgent = pass.urgent || moreLater
+	pass.urgent = pass.urgent || moreLater || throttled
 	return true
 }
 
-// locate checks where a client stands in the log, and notes in the part if it has diverged.
-func (p *Partition) locate(part *FetchPart) errcode.Code {
-	if code := p.admit(part.CurrentLeaderEpoch); code != errcode.None {
-		return code
+// survey fills in all of a part's results but its records. It returns the offset up to which records
+// may be read, and whether they count against the throttle.
+func (leg *fetchLeg) survey(part *FetchPart) (limit int64, throttled bool) {
+	const nothing = math.MinInt64
+	p, follower := part.Partition, leg.request.Follower
+	code := p.admit(part.CurrentLeaderEpoch, !leg.request.AnyReplica)
+	if code == errcode.None && follower != nil {
+		code = p.replica.AdmitFollower(follower.ID, part.CurrentLeaderEpoch)
 	}
-	if part.Offset < p.log.Start() {
-		return errcode.OffsetOutOfRange
+	if part.Divergence = replica.NoDivergence(); code == errcode.None {
+		part.Divergence, code = replica.Locate(p.log, part.Offset, part.LastFetchedEpoch)
 	}
-	if part.LastFetchedEpoch != epochs.None {
-		epoch, end := p.log.Epochs().End(part.LastFetchedEpoch, p.log.End())
-		if epoch == epochs.None {
-			return errcode.OffsetOutOfRange
-		}
-		if epoch < part.LastFetchedEpoch || end < part.Offset {
-			part.DivergingEpoch, part.DivergingOffset = epoch, end
-			return errcode.None
-		}
+	if code != errcode.None {
+		leg.refuse(part, code)
+		return nothing, false
 	}
-	if part.Offset > p.log.End() {
-		return errcode.OffsetOutOfRange
+	part.Code, part.HighWatermark, part.LogStartOffset = errcode.None, p.replica.HighWatermark(), p.log.Start()
+	if part.NearbyReplica != -1 && !p.replica.Holds(part.NearbyReplica, part.Offset) {
+		part.NearbyReplica = -1
 	}
-	return errcode.None
+	if part.Divergence.Exists() || part.NearbyReplica != -1 {
+		leg.pass.urgent = true
+		return nothing, false
+	}
+	if follower == nil {
+		return part.HighWatermark, false
+	}
+	e := leg.owner.engine
+	leg.pass.urgent = leg.pass.urgent || e.options.FollowerReads && part.HighWatermark > part.KnownWatermark
+	if throttled = p.role.Throttled && !p.replica.InSync(follower.ID); throttled && e.throttle.Spent(leg.owner.clock.SteadyMs) {
+		return nothing, false
+	}
+	return p.log.End(), throttled
 }
 
 func readFailure(err error) errcode.Code {
@@ -180,7 +193,7 @@ func readFailure(err error) errcode.Code {
 }
 
 func (leg *fetchLeg) refuse(part *FetchPart, code errcode.Code) {
-	part.Code, part.HighWatermark, part.LogStartOffset = code, -1, -1
+	part.Code, part.HighWatermark, part.LogStartOffset, part.NearbyReplica = code, -1, -1, -1
 	leg.pass.urgent = true
 }
 
@@ -203,11 +216,7 @@ func (leg *fetchLeg) park() {
 		leg.owner.timers.Set(&leg.timer, leg.owner.clock.SteadyMs+leg.request.MaxWaitMs+1)
 	}
 	for _, part := range leg.parts {
-		p := part.Partition
-		if part.previousWatcher, part.nextWatcher = nil, p.watchers; p.watchers != nil {
-			p.watchers.previousWatcher = part
-		}
-		p.watchers = part
+		leg.watchersOf(part).add(part)
 	}
 }
 
@@ -218,14 +227,47 @@ func (leg *fetchLeg) unpark() {
 	leg.parked = false
 	leg.owner.timers.Stop(&leg.timer)
 	for _, part := range leg.parts {
-		if part.nextWatcher != nil {
-			part.nextWatcher.previousWatcher = part.previousWatcher
+		leg.watchersOf(part).remove(part)
+	}
+}
+
+func (leg *fetchLeg) watchersOf(part *FetchPart) *watchers {
+	if leg.request.Follower != nil {
+		return &part.Partition.followers
+	}
+	return &part.Partition.consumers
+}
+
+// watchers are the parked fetches of a partition that wait for the same thing.
+type watchers struct {
+	first *FetchPart
+	due   bool // it has happened in this turn
+}
+
+func (w *watchers) add(part *FetchPart) {
+	if part.previousWatcher, part.nextWatcher = nil, w.first; w.first != nil {
+		w.first.previousWatcher = part
+	}
+	w.first = part
+}
+
+func (w *watchers) remove(part *FetchPart) {
+	if part.nextWatcher != nil {
+		part.nextWatcher.previousWatcher = part.previousWatcher
+	}
+	if part.previousWatcher != nil {
+		part.previousWatcher.nextWatcher = part.nextWatcher
+	} else {
+		w.first = part.nextWatcher
+	}
+	part.previousWatcher, part.nextWatcher = nil, nil
+}
+
+func (w *watchers) poke(evenIfNotDue bool) {
+	if w.due || evenIfNotDue {
+		w.due = false
+		for part := w.first; part != nil; part = part.nextWatcher {
+			part.leg.poke()
 		}
-		if part.previousWatcher != nil {
-			part.previousWatcher.nextWatcher = part.nextWatcher
-		} else {
-			part.Partition.watchers = part.nextWatcher
-		}
-		part.previousWatcher, part.nextWatcher = nil, nil
 	}
 }

@@ -2,11 +2,14 @@ package server
 
 import (
 	"fmt"
+	"math"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/engine"
 	"millrace/internal/errcode"
+	"millrace/internal/metadata"
+	"millrace/internal/replica"
 	"millrace/server/internal/fetchsession"
 	"millrace/server/internal/wire"
 )
@@ -25,7 +28,7 @@ const (
 	readCommitted   = 1
 )
 
-// fetchExchange is a Fetch request. Entry i of entries and of work.Parts is about the same partition.
+// fetchExchange is a Fetch request. Entry i of entries, topics and work.Parts is about the same partition.
 type fetchExchange struct {
 	exchange
 	header      wire.Header
@@ -34,6 +37,8 @@ type fetchExchange struct {
 	incremental bool
 	sessionless []fetchsession.Entry
 	entries     []*fetchsession.Entry
+	topics      []*topic
+	follower    metadata.Member
 	work        engine.Fetch
 	response    wire.FetchResponse
 	answered    []*engine.FetchPart // the part behind each of response.Partitions
@@ -61,10 +66,11 @@ func startFetch(c *connection, raw rawRequest) error {
 
 	catalog := p.broker.catalog.current.Load()
 	x.response.Code = x.gather(catalog)
+	x.route(catalog)
 	clear(request.Topics)
 	clear(request.ForgottenTopics)
+	request.Rack = nil
 	raw.frame.Release()
-	x.route(catalog)
 	x.work.MaxBytes = int(min(request.MaxBytes, p.broker.settings.FetchMaxBytes))
 	x.work.MinBytes = min(int(request.MinBytes), x.work.MaxBytes)
 	p.handler.Fetch(&x.work)
@@ -131,8 +137,13 @@ func eachPartition(catalog *snapshot, topics []wire.RequestTopic, byID bool, vis
 
 // route makes the engine's request. Partitions that cannot be read get their error here.
 func (x *fetchExchange) route(catalog *snapshot) {
-	byID := x.header.Version >= wire.FetchTopicIDs
-	x.work.Parts, x.work.MaxWaitMs = x.work.Parts[:0], int64(x.request.MaxWaitMs)
+	request, work, byID := &x.request, &x.work, x.header.Version >= wire.FetchTopicIDs
+	work.Parts, x.topics, work.MaxWaitMs, work.Follower = work.Parts[:0], x.topics[:0], int64(request.MaxWaitMs), nil
+	if request.ReplicaID >= 0 {
+		x.follower = metadata.Member{ID: request.ReplicaID, Epoch: request.ReplicaEpoch}
+		work.Follower = &x.follower
+	}
+	work.AnyReplica = work.Follower == nil && len(request.Rack) > 0 && x.conn.processor.broker.settings.RackAwareFetch
 	var t *topic
 	for i, entry := range x.entries {
 		if i == 0 || entry.Topic != x.entries[i-1].Topic {
@@ -140,42 +151,53 @@ func (x *fetchExchange) route(catalog *snapshot) {
 				t = catalog.byName[entry.Topic.Name]
 			}
 		}
-		partition, code := t.partition(entry.Index, byID)
-		if partition != nil && x.request.ReplicaID >= 0 {
-			partition, code = nil, strangerError(entry)
-			x.work.MaxWaitMs = 0
-		}
-		x.work.Parts = append(x.work.Parts, engine.FetchPart{
-			Partition: partition, Offset: entry.Offset, MaxBytes: int(entry.MaxBytes),
+		part := engine.FetchPart{
+			Offset: entry.Offset, MaxBytes: int(entry.MaxBytes),
 			CurrentLeaderEpoch: max(entry.CurrentLeaderEpoch, -1), LastFetchedEpoch: max(entry.LastFetchedEpoch, -1),
-			Code: code, HighWatermark: -1, LogStartOffset: -1, DivergingEpoch: -1,
-		})
+			KnownWatermark: math.MaxInt64, NearbyReplica: -1, HighWatermark: -1, LogStartOffset: -1, Divergence: replica.NoDivergence(),
+		}
+		switch part.Partition, part.Code = t.partition(entry.Index, byID); {
+		case part.Code == errcode.NotLeaderOrFollower, part.Code != errcode.None && work.Follower != nil:
+			work.MaxWaitMs = 0 // the client has to look elsewhere, or to ask again in a moment
+		case part.Code == errcode.None && work.AnyReplica:
+			part.NearbyReplica = catalog.nearbyReplica(&t.Partitions[entry.Index], request.Rack)
+		}
+		if x.session != nil {
+			part.KnownWatermark = entry.KnownWatermark()
+		}
+		work.Parts, x.topics = append(work.Parts, part), append(x.topics, t)
 	}
 }
 
-// strangerError is Kafka's answer to a follower that is no replica of the partition.
-func strangerError(entry *fetchsession.Entry) errcode.Code {
-	if entry.CurrentLeaderEpoch >= 0 {
-		return errcode.UnknownLeaderEpoch
+func (x *fetchExchange) result(i int) wire.FetchResult {
+	part, version := &x.work.Parts[i], x.header.Version
+	result := wire.FetchResult{
+		Index: x.entries[i].Index, Code: storageErrorFor(part.Code, version >= wire.FetchStorageError),
+		HighWatermark: part.HighWatermark, LogStartOffset: part.LogStartOffset, PreferredReplica: part.NearbyReplica,
+		DivergingEpoch: part.Divergence.Epoch, DivergingOffset: part.Divergence.End, RecordBytes: part.Records.Length,
+		ListsAborted: x.request.IsolationLevel == readCommitted && part.Code == errcode.None,
 	}
-	return errcode.NotLeaderOrFollower
+	switch part.Code {
+	case errcode.UnknownTopicOrPartition, errcode.UnknownTopicID:
+		result.ListsAborted = true
+	case errcode.NotLeaderOrFollower, errcode.FencedLeaderEpoch:
+		if version >= wire.FetchLeaderHint {
+			result.Leader = x.conn.leaderHint(x.topics[i], result.Index, &x.response.Endpoints)
+		}
+	default:
+	}
+	return result
 }
 
 func (x *fetchExchange) reply() {
 	c, p, response := x.conn, x.conn.processor, &x.response
-	response.Topics, response.Partitions, response.SessionID, x.answered = response.Topics[:0], response.Partitions[:0], 0, x.answered[:0]
+	*response = wire.FetchResponse{Code: response.Code, Topics: response.Topics[:0], Partitions: response.Partitions[:0]}
+	x.answered = x.answered[:0]
 	for i, entry := range x.entries {
-		part := &x.work.Parts[i]
-		result := wire.FetchResult{
-			Index: entry.Index, Code: storageErrorFor(part.Code, x.header.Version >= wire.FetchStorageError),
-			HighWatermark: part.HighWatermark, LogStartOffset: part.LogStartOffset,
-			DivergingEpoch: part.DivergingEpoch, DivergingOffset: part.DivergingOffset, RecordBytes: part.Records.Length,
-			ListsAborted: x.request.IsolationLevel == readCommitted && part.Code == errcode.None ||
-				part.Partition == nil && (part.Code == errcode.UnknownTopicOrPartition || part.Code == errcode.UnknownTopicID),
-		}
+		result := x.result(i)
 		if news := entry.Report(&result); news || !x.incremental {
 			response.Add(entry.Topic.Name, entry.Topic.ID, result)
-			x.answered = append(x.answered, part)
+			x.answered = append(x.answered, &x.work.Parts[i])
 		}
 	}
 	if x.session != nil {
@@ -192,6 +214,7 @@ func (x *fetchExchange) reply() {
 	}
 	p.keepScratch(frame)
 	clear(x.entries)
+	clear(x.topics)
 	clear(x.work.Parts)
 	c.fetch, x.conn, x.session = nil, nil, nil
 	p.idleFetches.keep(x, max(len(x.entries), len(x.request.Topics), len(x.request.ForgottenTopics), len(x.request.ForgottenPartitions)))

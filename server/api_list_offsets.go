@@ -8,7 +8,7 @@ import (
 	"millrace/segment"
 )
 
-// Version 4 brings leader epochs. Later ones each allow one more of the special timestamps.
+// Version 4 brings leader epochs, and 5 OFFSET_NOT_AVAILABLE. Later ones each allow one more of the special timestamps.
 var listOffsetsAPI = api{key: kmsg.ListOffsets, minVersion: 1, maxVersion: 11, start: control(answerListOffsets)}
 
 // Negative timestamps ask for an offset by its role.
@@ -58,6 +58,9 @@ func answerListOffsets(c *call, request *kmsg.ListOffsetsRequest) kmsg.Response 
 			case partition != nil:
 				found, code = findOffset(partition, p.CurrentLeaderEpoch, p.Timestamp)
 			}
+			if code == errcode.OffsetNotAvailable && request.Version < 5 {
+				code = errcode.LeaderNotAvailable
+			}
 			delete(mentions, key)
 			answered.Partitions = append(answered.Partitions, kmsg.ListOffsetsResponseTopicPartition{
 				Partition: p.Partition, ErrorCode: int16(code), Timestamp: found.Timestamp, Offset: found.Offset, LeaderEpoch: found.LeaderEpoch,
@@ -71,18 +74,16 @@ func answerListOffsets(c *call, request *kmsg.ListOffsetsRequest) kmsg.Response 
 }
 
 func findOffset(partition *engine.Partition, leaderEpoch int32, timestamp int64) (segment.Found, errcode.Code) {
-	switch {
-	case timestamp >= 0:
-		return partition.FirstAtOrAfter(leaderEpoch, timestamp)
-	case timestamp == askLargestTimestamp:
-		return partition.Latest(leaderEpoch)
-	}
-	start, end, code := partition.Bounds(leaderEpoch)
 	switch timestamp {
 	case askLatest:
-		return end, code
+		return partition.End(leaderEpoch)
 	case askEarliest, askEarliestLocal:
-		return start, code
+		return partition.Start(leaderEpoch)
+	case askLargestTimestamp:
+		return partition.Latest(leaderEpoch)
+	case askLatestTiered, askPendingUpload:
+		_, code := partition.Start(leaderEpoch)
+		return noOffset, code // nothing is tiered
 	}
-	return noOffset, code // nothing is tiered
+	return partition.FirstAtOrAfter(leaderEpoch, timestamp)
 }

@@ -48,6 +48,7 @@ func startProduce(c *connection, raw rawRequest) error {
 		return err
 	}
 	x.header, x.frame, x.checked = raw.Header, raw.frame, 0
+	x.work.AcksAll, x.work.TimeoutMs = x.request.Acks == -1, int64(x.request.TimeoutMs)
 	x.route(p.broker.catalog.current.Load())
 	c.begin(&x.exchange)
 	if len(raw.rest) <= maxPinnedRequestBytes {
@@ -92,7 +93,7 @@ func (x *produceExchange) route(catalog *snapshot) {
 func (x *produceExchange) admit(i int, byID bool) {
 	sent, acks := &x.request.Partitions[i], x.request.Acks
 	partition, code := x.topics[i].partition(sent.Index, byID)
-	if code != errcode.None {
+	if code != errcode.None && code != errcode.NotLeaderOrFollower {
 		x.refuse(i, code, "")
 		return
 	}
@@ -105,6 +106,8 @@ func (x *produceExchange) admit(i int, byID bool) {
 		x.refuse(i, errcode.InvalidRequiredAcks, "")
 	case x.topics[i].internal:
 		x.refuse(i, errcode.InvalidTopic, "only brokers write to an internal topic")
+	case partition == nil:
+		x.refuse(i, code, "")
 	default:
 		x.work.Parts[i] = engine.AppendPart{Partition: partition, Batch: b}
 	}
@@ -166,12 +169,16 @@ func (x *produceExchange) releaseFrame() {
 
 func (x *produceExchange) reply() {
 	c, failure := x.conn, errcode.None
+	x.response.Endpoints = nil
 	for i := range x.work.Parts {
 		part, result := &x.work.Parts[i], &x.response.Partitions[i]
 		result.Code, result.Message = storageErrorFor(part.Code, x.header.Version >= wire.ProduceStorageError), part.Message
 		result.BaseOffset, result.LogAppendTime, result.LogStartOffset = part.BaseOffset, part.LogAppendTime, part.LogStartOffset
 		if part.Code != errcode.None {
 			failure = part.Code
+		}
+		if part.Code == errcode.NotLeaderOrFollower && x.header.Version >= wire.ProduceLeaderHint {
+			result.Leader = c.leaderHint(x.topics[i], result.Index, &x.response.Endpoints)
 		}
 	}
 	p := c.processor

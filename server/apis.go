@@ -35,7 +35,7 @@ var apisByKey [128]*api
 func init() {
 	apis = []*api{
 		&produceAPI, &fetchAPI, &listOffsetsAPI, &metadataAPI, &apiVersionsAPI,
-		&createTopicsAPI, &deleteTopicsAPI, &initProducerIDAPI,
+		&createTopicsAPI, &deleteTopicsAPI, &initProducerIDAPI, &offsetForLeaderEpochAPI,
 	}
 	for _, a := range apis {
 		apisByKey[a.key] = a

@@ -2,6 +2,7 @@ package server
 
 import (
 	"fmt"
+	"slices"
 	"sync"
 	"sync/atomic"
 
@@ -9,126 +10,103 @@ import (
 	"millrace/internal/batch"
 	"millrace/internal/errcode"
 	"millrace/internal/metadata"
-	"millrace/server/internal/wire"
+	"millrace/internal/throttle"
 )
 
 // catalog joins the metadata to the engine's partitions.
 type catalog struct {
-	current atomic.Pointer[snapshot]
-	mu      sync.Mutex // one refresh at a time
+	current      atomic.Pointer[snapshot]
+	mu           sync.Mutex // one refresh at a time
+	followerRate throttle.Rate
 }
 
-// snapshot never changes, so any thread reads it without a lock.
-type snapshot struct {
-	image  *metadata.Image
-	byName map[string]*topic
-	byID   map[metadata.TopicID]*topic
-}
-
-// topic is a topic whose partitions are open.
-type topic struct {
-	*metadata.Topic
-	rules      batch.Rules
-	internal   bool
-	partitions []*engine.Partition
-}
-
-// isInternal reports whether a name is that of a topic which only brokers write.
-func isInternal(name string) bool {
-	return name == "__consumer_offsets" || name == "__transaction_state" || name == "__share_group_state"
-}
-
-// partition finds a partition of a topic, which may be nil, or says why there is none.
-func (t *topic) partition(index int32, namedByID bool) (*engine.Partition, errcode.Code) {
-	switch {
-	case t == nil && namedByID:
-		return nil, errcode.UnknownTopicID
-	case t == nil || index < 0 || int(index) >= len(t.partitions):
-		return nil, errcode.UnknownTopicOrPartition
-	}
-	return t.partitions[index], errcode.None
+// refresh is the work that leads from one snapshot to the next.
+type refresh struct {
+	previous, next *snapshot
+	changed        []*topic
+	specs          []engine.PartitionSpec // of the replicas to open
+	movedAway      []*engine.Partition
 }
 
 // refreshCatalog brings the partitions in line with the controller's newest metadata.
+// The first call must wait until this start's registration has been applied.
 func (b *Broker) refreshCatalog() error {
 	b.catalog.mu.Lock()
 	defer b.catalog.mu.Unlock()
-	image, previous := b.controller.Image(), b.catalog.current.Load()
-	starting := previous == nil
+	image, self := b.controller.Image(), b.settings.NodeID
+	r := refresh{previous: b.catalog.current.Load()}
+	starting := r.previous == nil
 	if starting {
-		previous = &snapshot{}
-	} else if previous.image == image {
-		return nil
+		r.previous = &snapshot{image: &metadata.Image{}}
+	} else if registered := image.Broker(self); r.previous.image == image || registered == nil || registered.Epoch != b.controller.Epoch() {
+		return nil // once another process has our id, what the metadata says of that id is not meant for us
 	}
-	next := &snapshot{image: image, byName: make(map[string]*topic), byID: make(map[metadata.TopicID]*topic)}
-	var added []*topic
-	var specs []engine.PartitionSpec
+	r.next = &snapshot{image: image, self: self, byName: make(map[string]*topic), byID: make(map[metadata.TopicID]*topic)}
 	for _, described := range image.Topics() {
-		t := previous.byID[described.ID]
-		if t == nil {
-			var err error
-			if t, specs, err = b.planTopic(described, specs); err != nil {
-				return err
-			}
-			added = append(added, t)
+		if err := b.planTopic(&r, described); err != nil {
+			return fmt.Errorf("topic %s: %w", described.Name, err)
 		}
-		next.byName[t.Name], next.byID[t.ID] = t, t
 	}
 	if starting {
-		if err := b.engine.Tidy(specs, image.WasDeleted); err != nil {
+		accountedFor := func(id metadata.TopicID) bool { return image.WasDeleted(id) || image.TopicByID(id) != nil }
+		if err := b.engine.Tidy(r.specs, accountedFor); err != nil {
 			return fmt.Errorf("cannot tidy the data folder: %w", err)
 		}
 	}
-	b.deleteMissing(previous, next)
-	opened := b.engine.Open(specs)
-	for _, t := range added {
-		t.partitions, opened = opened[:len(t.Partitions)], opened[len(t.Partitions):]
+	b.removeReplicas(r.deleted(), errcode.UnknownTopicOrPartition)
+	for i, opened := range b.engine.Open(r.specs) {
+		r.next.byID[r.specs[i].TopicID].partitions[r.specs[i].Index] = opened
 	}
-	b.catalog.current.Store(next)
+	b.assignRoles(&r)
+	b.catalog.current.Store(r.next)
+	b.removeReplicas(r.movedAway, errcode.NotLeaderOrFollower)
 	return nil
 }
 
-// planTopic returns a topic that still lacks its partitions, and adds their specs to the list.
-func (b *Broker) planTopic(described *metadata.Topic, specs []engine.PartitionSpec) (*topic, []engine.PartitionSpec, error) {
-	settings, err := b.settings.Topic(described.Config)
-	if err != nil {
-		return nil, nil, fmt.Errorf("topic %s: %w", described.Name, err)
+// planTopic adds a topic to the next snapshot, and notes which replicas come and go.
+func (b *Broker) planTopic(r *refresh, described *metadata.Topic) error {
+	t := r.previous.byID[described.ID]
+	if t == nil || t.Topic != described {
+		settings, err := b.settings.Topic(described.Config)
+		if err != nil {
+			return err
+		}
+		partitions := make([]*engine.Partition, len(described.Partitions))
+		if t != nil {
+			copy(partitions, t.partitions)
+		}
+		for index, open := range partitions {
+			switch local := slices.Contains(described.Partitions[index].Replicas, r.next.self); {
+			case local && open == nil:
+				r.specs = append(r.specs, engine.PartitionSpec{Topic: described.Name, TopicID: described.ID, Index: int32(index), Config: settings})
+			case !local && open != nil:
+				r.movedAway, partitions[index] = append(r.movedAway, open), nil
+			}
+		}
+		t = &topic{Topic: described, partitions: partitions, internal: isInternal(described.Name), rules: batch.Rules{
+			MaxBytes: settings.MaxMessageBytes, LogAppendTime: settings.LogAppendTime,
+			BeforeMaxMs: settings.TimestampBeforeMaxMs, AfterMaxMs: settings.TimestampAfterMaxMs,
+		}}
+		r.changed = append(r.changed, t)
 	}
-	for index, partition := range described.Partitions {
-		specs = append(specs, engine.PartitionSpec{
-			Topic: described.Name, TopicID: described.ID, Index: int32(index), LeaderEpoch: partition.LeaderEpoch, Config: settings,
-		})
-	}
-	return &topic{Topic: described, internal: isInternal(described.Name), rules: batch.Rules{
-		MaxBytes: settings.MaxMessageBytes, LogAppendTime: settings.LogAppendTime,
-		BeforeMaxMs: settings.TimestampBeforeMaxMs, AfterMaxMs: settings.TimestampAfterMaxMs,
-	}}, specs, nil
+	r.next.byName[t.Name], r.next.byID[t.ID] = t, t
+	return nil
 }
 
-func (b *Broker) deleteMissing(previous, next *snapshot) {
-	var deleted []*engine.Partition
-	for id, t := range previous.byID {
-		if next.byID[id] == nil {
-			deleted = append(deleted, t.partitions...)
+// deleted returns the replicas of the topics that are gone.
+func (r *refresh) deleted() (partitions []*engine.Partition) {
+	for id, t := range r.previous.byID {
+		if r.next.byID[id] == nil {
+			for _, p := range t.replicas {
+				partitions = append(partitions, p)
+			}
 		}
 	}
-	if err := b.engine.Delete(deleted); err != nil {
-		b.logger.Error("cannot remove a deleted topic's folders; the next start tries again", "error", err.Error())
-	}
+	return partitions
 }
 
-// resolve finds a topic of a Produce or Fetch request, or nil, and how the response names it.
-// It allocates only for an unknown name.
-func (s *snapshot) resolve(named wire.RequestTopic, byID bool) (*topic, wire.ResponseTopic) {
-	answered := wire.ResponseTopic{ID: named.ID, Count: named.Count}
-	if byID {
-		return s.byID[named.ID], answered
+func (b *Broker) removeReplicas(partitions []*engine.Partition, answer errcode.Code) {
+	if err := b.engine.Delete(partitions, answer); err != nil {
+		b.logger.Error("cannot remove a partition's folder; the next start tries again", "error", err.Error())
 	}
-	t := s.byName[string(named.Name)]
-	if t != nil {
-		answered.Name = t.Name
-	} else {
-		answered.Name = string(named.Name)
-	}
-	return t, answered
 }

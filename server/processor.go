@@ -2,10 +2,12 @@ package server
 
 import (
 	"net/netip"
+	"time"
 
 	"millrace/engine"
 	"millrace/internal/batch"
 	"millrace/netpoll"
+	"millrace/server/internal/follower"
 )
 
 const (
@@ -20,8 +22,9 @@ const (
 // processor is the Kafka side of one pinned thread. Everything in it belongs to that thread.
 type processor struct {
 	*netpoll.Loop
-	broker  *Broker
-	handler *engine.Handler
+	broker   *Broker
+	handler  *engine.Handler
+	fetchers *follower.Set
 
 	validator    batch.Validator
 	scratch      []byte // a response, between its encoding and its connection's queue
@@ -32,6 +35,13 @@ type processor struct {
 	nextComplaintMs   int64
 	skippedComplaints int
 }
+
+func newProcessor(b *Broker, loop *netpoll.Loop, handler *engine.Handler) *processor {
+	return &processor{Loop: loop, broker: b, handler: handler, fetchers: follower.NewSet(loop, handler, b.settings, &b.catalog.followerRate, b.logger)}
+}
+
+// Wait sleeps no longer than the fetchers allow.
+func (p *processor) Wait(timeout time.Duration) { p.Loop.Wait(min(timeout, p.fetchers.Patience())) }
 
 // Dispatch lets throttled connections go on, if they may, before it serves the sockets.
 func (p *processor) Dispatch() {
@@ -44,6 +54,7 @@ func (p *processor) Dispatch() {
 		p.throttled = p.throttled[:0]
 	}
 	p.Loop.Dispatch()
+	p.fetchers.Tick()
 }
 
 func (p *processor) keepScratch(used []byte) {

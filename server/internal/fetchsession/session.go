@@ -78,9 +78,12 @@ func (s *Session) dropForgotten() {
 	}
 }
 
+// KnownWatermark returns the high watermark that the client was last told, or -1.
+func (e *Entry) KnownWatermark() int64 { return e.highWatermark }
+
 // Report notes a partition's result, and returns whether it is news to the client.
 func (e *Entry) Report(result *wire.FetchResult) bool {
-	news := result.RecordBytes > 0 || result.Code != 0 || result.DivergingEpoch != -1 ||
+	news := result.RecordBytes > 0 || result.Code != 0 || result.DivergingEpoch != -1 || result.PreferredReplica != -1 ||
 		result.HighWatermark != e.highWatermark || result.LogStartOffset != e.logStartOffset
 	e.highWatermark, e.logStartOffset, e.served = result.HighWatermark, result.LogStartOffset, result.RecordBytes > 0
 	return news

@@ -12,16 +12,20 @@ const (
 	fetchFlexible     = 12
 	FetchTopicIDs     = 13
 	fetchReplicaState = 15
+	FetchLeaderHint   = 16
 )
 
 const (
 	replicaStateTag   = 1
 	divergingEpochTag = 0
+	currentLeaderTag  = 1
 )
 
 // FetchRequest is a Fetch request of version 4 to 18. Fields that a version lacks have their defaults.
 type FetchRequest struct {
 	ReplicaID                     int32
+	ReplicaEpoch                  int64
+	Rack                          []byte
 	MaxWaitMs, MinBytes, MaxBytes int32
 	IsolationLevel                int8
 	SessionID, SessionEpoch       int32
@@ -44,7 +48,7 @@ func (m *FetchRequest) Decode(data []byte, version int16) error {
 	r := reader{data: data, flexible: version >= fetchFlexible}
 	r.skipTags()
 	*m = FetchRequest{
-		ReplicaID: -1, SessionEpoch: -1, Topics: m.Topics[:0], Partitions: m.Partitions[:0],
+		ReplicaID: -1, ReplicaEpoch: -1, SessionEpoch: -1, Topics: m.Topics[:0], Partitions: m.Partitions[:0],
 		ForgottenTopics: m.ForgottenTopics[:0], ForgottenPartitions: m.ForgottenPartitions[:0],
 	}
 	if version < fetchReplicaState {
@@ -66,12 +70,12 @@ func (m *FetchRequest) Decode(data []byte, version int16) error {
 		m.decodeForgotten(&r, version)
 	}
 	if version >= fetchRack {
-		r.string()
+		m.Rack = r.string()
 	}
 	for range r.tagCount() {
 		if number, value := r.tag(); number == replicaStateTag && version >= fetchReplicaState {
 			state := reader{data: value}
-			if m.ReplicaID = state.int32(); state.err != nil {
+			if m.ReplicaID, m.ReplicaEpoch = state.int32(), state.int64(); state.err != nil {
 				r.fail(state.err)
 			}
 		}
@@ -113,6 +117,7 @@ type FetchResponse struct {
 	SessionID  int32
 	Topics     []ResponseTopic
 	Partitions []FetchResult
+	Endpoints  []Endpoint // empty below FetchLeaderHint
 }
 
 // FetchResult is the answer for one partition.
@@ -122,6 +127,8 @@ type FetchResult struct {
 	HighWatermark, LogStartOffset int64
 	DivergingEpoch                int32 // -1 for none
 	DivergingOffset               int64
+	PreferredReplica              int32  // -1 for none
+	Leader                        Leader // unknown below FetchLeaderHint
 	// ListsAborted sends the aborted transactions as an empty list rather than as null.
 	ListsAborted bool
 	RecordBytes  int
@@ -157,7 +164,7 @@ func (m *FetchResponse) Encode(buffer []byte, header Header) []byte {
 		results = results[m.Topics[i].Count:]
 		w.noTags()
 	}
-	w.noTags()
+	w.endpointTags(m.Endpoints)
 	return w.finish(recordBytes)
 }
 
@@ -175,18 +182,19 @@ func (w *writer) fetchResult(result *FetchResult, version int16) {
 		w.length(-1)
 	}
 	if version >= fetchRack {
-		w.int32(-1) // no preferred replica
+		w.int32(result.PreferredReplica)
 	}
 	w.length(result.RecordBytes)
 	result.RecordsAt = len(w.data)
-	if result.DivergingEpoch == -1 || !w.flexible {
+	diverges := result.DivergingEpoch != -1 && w.flexible
+	w.tags(diverges, result.Leader.Known)
+	if diverges {
+		w.tag(divergingEpochTag, 4+8+1)
+		w.int32(result.DivergingEpoch)
+		w.int64(result.DivergingOffset)
 		w.noTags()
-		return
 	}
-	w.uvarint(1)
-	w.uvarint(divergingEpochTag)
-	w.uvarint(4 + 8 + 1)
-	w.int32(result.DivergingEpoch)
-	w.int64(result.DivergingOffset)
-	w.noTags()
+	if result.Leader.Known {
+		w.leaderTag(currentLeaderTag, result.Leader)
+	}
 }

@@ -12,6 +12,7 @@ const (
 	ProduceZstd         = 7
 	produceRecordErrors = 8
 	produceFlexible     = 9
+	ProduceLeaderHint   = 10
 	ProduceTopicIDs     = 13
 )
 
@@ -19,6 +20,7 @@ const (
 type ProduceRequest struct {
 	HasTransactionalID bool
 	Acks               int16
+	TimeoutMs          int32
 	Topics             []RequestTopic
 	Partitions         []ProducePartition
 }
@@ -35,7 +37,7 @@ func (m *ProduceRequest) Decode(data []byte, version int16) error {
 	r.skipTags()
 	m.HasTransactionalID = r.nullableString() != nil
 	m.Acks = r.int16()
-	r.int32() // the timeout bounds a wait for other replicas only
+	m.TimeoutMs = r.int32()
 	m.Topics, m.Partitions = m.Topics[:0], m.Partitions[:0]
 	for range r.count(0) {
 		topic := r.topic(version >= ProduceTopicIDs, len(m.Partitions))
@@ -54,6 +56,7 @@ func (m *ProduceRequest) Decode(data []byte, version int16) error {
 type ProduceResponse struct {
 	Topics     []ResponseTopic
 	Partitions []ProduceResult
+	Endpoints  []Endpoint // empty below ProduceLeaderHint
 }
 
 // ProduceResult is what became of one partition's records.
@@ -63,6 +66,7 @@ type ProduceResult struct {
 	BaseOffset, LogAppendTime, LogStartOffset int64
 	Message                                   string
 	RecordErrors                              []batch.RecordError
+	Leader                                    Leader // unknown below ProduceLeaderHint
 }
 
 // Encode writes the whole frame into an empty buffer.
@@ -79,7 +83,7 @@ func (m *ProduceResponse) Encode(buffer []byte, header Header) []byte {
 		w.noTags()
 	}
 	w.int32(0) // throttle time
-	w.noTags()
+	w.endpointTags(m.Endpoints)
 	return w.finish(0)
 }
 
@@ -100,5 +104,7 @@ func (w *writer) produceResult(result *ProduceResult, version int16) {
 		}
 		w.stringOrNull(result.Message)
 	}
-	w.noTags()
+	if w.tags(result.Leader.Known); result.Leader.Known {
+		w.leaderTag(0, result.Leader)
+	}
 }

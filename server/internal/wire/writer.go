@@ -79,6 +79,61 @@ func (w *writer) topic(topic *ResponseTopic, byID bool) {
 	w.length(topic.Count)
 }
 
+// Leader tells a client that came to the wrong broker where to go. The zero value says nothing.
+type Leader struct {
+	Known     bool
+	ID, Epoch int32
+}
+
+// Endpoint is the address of a broker that a Leader names.
+type Endpoint struct {
+	ID, Port   int32
+	Host, Rack string
+}
+
+// tags begins a structure's tagged fields, given which of them follow.
+func (w *writer) tags(present ...bool) {
+	count := 0
+	for _, follows := range present {
+		if follows {
+			count++
+		}
+	}
+	if w.flexible {
+		w.uvarint(count)
+	}
+}
+
+func (w *writer) tag(number, size int) {
+	w.uvarint(number)
+	w.uvarint(size)
+}
+
+func (w *writer) leaderTag(number int, leader Leader) {
+	w.tag(number, 4+4+1)
+	w.int32(leader.ID)
+	w.int32(leader.Epoch)
+	w.noTags()
+}
+
+// endpointTags ends a response, with its only tagged field if there are endpoints.
+func (w *writer) endpointTags(endpoints []Endpoint) {
+	if w.tags(len(endpoints) > 0); len(endpoints) == 0 {
+		return
+	}
+	field := writer{flexible: true}
+	field.length(len(endpoints))
+	for _, e := range endpoints {
+		field.int32(e.ID)
+		field.string(e.Host)
+		field.int32(e.Port)
+		field.stringOrNull(e.Rack)
+		field.noTags()
+	}
+	w.tag(0, len(field.data))
+	w.data = append(w.data, field.data...)
+}
+
 // EncodeResponse frames a body that appendBody adds to a buffer.
 func EncodeResponse(correlationID int32, flexibleHeader bool, appendBody func([]byte) []byte) []byte {
 	w := startResponse(nil, correlationID, flexibleHeader)

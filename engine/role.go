@@ -1,0 +1,119 @@
+package engine
+
+import (
+	"sync"
+
+	"millrace/internal/errcode"
+	"millrace/internal/metadata"
+	"millrace/internal/replica"
+)
+
+// isrChecksPerLag is how often a leader looks for lagging followers within the time that they may lag.
+const isrChecksPerLag = 4
+
+// Role is a partition's place in the cluster, as the metadata has it.
+type Role struct {
+	Partition *Partition
+	State     metadata.Partition
+	MinISR    int
+	// Throttled holds followers outside the ISR to the rate that Assign is given.
+	Throttled bool
+
+	brokers replica.Brokers
+}
+
+// Assign gives partitions their roles, and returns when their handlers have taken them.
+// Until its first role, a partition serves nobody. A rate of 0 is unlimited.
+func (e *Engine) Assign(roles []Role, brokers replica.Brokers, throttledBytesPerSecond int64) {
+	e.throttle.Set(throttledBytesPerSecond)
+	byHandler := make([][]Role, len(e.handlers))
+	for _, role := range roles {
+		role.brokers = brokers
+		number := role.Partition.handler.number
+		byHandler[number] = append(byHandler[number], role)
+	}
+	var taken sync.WaitGroup
+	for number, share := range byHandler {
+		taken.Add(1)
+		e.handlers[number].Post(func() {
+			defer taken.Done()
+			for _, role := range share {
+				role.Partition.role = role
+				role.Partition.takeRole()
+			}
+		})
+	}
+	taken.Wait()
+}
+
+func (p *Partition) replicated() bool { return len(p.replica.State().Replicas) > 1 }
+
+// takeRole waits out a cut: the role may be a leader's, whose epoch has to begin at the final end.
+func (p *Partition) takeRole() {
+	if p.cut.state != cutNone || p.retired != errcode.None {
+		return
+	}
+	usable, end := p.unavailable() == errcode.None, int64(0)
+	if usable {
+		end = p.log.End()
+	}
+	transition := p.replica.Update(p.role.State, p.role.MinISR, p.role.brokers, end, p.handler.clock.SteadyMs)
+	if transition != replica.Unchanged {
+		p.consumers.due, p.followers.due = true, true
+	}
+	p.markChanged()
+	if !usable {
+		return
+	}
+	switch transition {
+	case replica.BecameLeader:
+		p.log.BeginEpoch(p.role.State.LeaderEpoch)
+	case replica.BecameFollower:
+		p.log.DropEmptyEpoch()
+	case replica.Unchanged:
+	}
+	if p.replicated() {
+		p.watermarkToSave.Store(p.replica.HighWatermark())
+	} else {
+		p.watermarkToSave.Store(unsaved)
+	}
+	// Writes that wait are judged now, before another role can follow in the same turn.
+	p.advance()
+	p.acknowledgeWaiting()
+	p.propose()
+}
+
+func (p *Partition) checkISR() {
+	if p.unavailable() == errcode.None {
+		p.replica.Tick(p.log.End(), p.handler.clock.SteadyMs)
+		p.advance()
+	}
+	p.propose()
+}
+
+// propose sends the replica's change of the ISR if one is due, and keeps the timer for the next.
+func (p *Partition) propose() {
+	h := p.handler
+	if change, due := p.replica.Proposal(h.clock.SteadyMs); due {
+		change.Topic, change.Partition = p.spec.TopicID, p.spec.Index
+		h.engine.options.Propose(change)
+		h.timers.Stop(&p.isrTimer)
+	}
+	switch {
+	case p.replica.Proposing():
+		p.startTimer(&p.isrTimer, replica.ResendMs)
+	case p.replica.Leads() && p.replicated():
+		p.startTimer(&p.isrTimer, h.engine.options.MaxLag.Milliseconds()/isrChecksPerLag)
+	}
+}
+
+// followerFetched takes a follower's fetch as a report of its progress.
+func (p *Partition) followerFetched(fetch replica.Fetch) {
+	if p.unavailable() != errcode.None {
+		return
+	}
+	if _, code := p.replica.ServeFollower(p.log, fetch, p.handler.clock.SteadyMs); code == errcode.None {
+		p.advance()
+		p.propose()
+	}
+}

@@ -1,0 +1,28 @@
+package server
+
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// Consumers ask this after a change of leader, to learn whether what they read was truncated.
+var offsetForLeaderEpochAPI = api{key: kmsg.OffsetForLeaderEpoch, minVersion: 2, maxVersion: 4, start: control(answerOffsetForLeaderEpoch)}
+
+func answerOffsetForLeaderEpoch(c *call, request *kmsg.OffsetForLeaderEpochRequest) kmsg.Response {
+	catalog := c.broker.catalog.current.Load()
+	response := request.ResponseKind().(*kmsg.OffsetForLeaderEpochResponse)
+	for _, t := range request.Topics {
+		answered := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			end := noOffset
+			partition, code := catalog.byName[t.Topic].partition(p.Partition, false)
+			if partition != nil {
+				end, code = partition.EndOfEpoch(p.CurrentLeaderEpoch, p.LeaderEpoch)
+			}
+			answered.Partitions = append(answered.Partitions, kmsg.OffsetForLeaderEpochResponseTopicPartition{
+				Partition: p.Partition, ErrorCode: int16(code), LeaderEpoch: end.LeaderEpoch, EndOffset: end.Offset,
+			})
+		}
+		response.Topics = append(response.Topics, answered)
+	}
+	return response
+}

@@ -1,0 +1,64 @@
+package follower
+
+import (
+	"fmt"
+
+	"millrace/engine"
+	"millrace/internal/errcode"
+	"millrace/internal/replica"
+	"millrace/server/internal/wire"
+)
+
+// entry is a target, and how far the leader knows it to be.
+type entry struct {
+	Target
+	fetcher *fetcher
+
+	asked               replica.Position
+	inSession, included bool
+	retryAtMs           int64
+	backoff             backoff
+
+	answer  engine.Copy
+	storing bool
+}
+
+func newEntry(f *fetcher) *entry {
+	e := &entry{fetcher: f}
+	e.answer.Done = e.stored
+	return e
+}
+
+func (e *entry) store(result *wire.LeaderResult) {
+	f := e.fetcher
+	if result.Code != errcode.None {
+		e.fail(fmt.Errorf("the leader answers with error code %d", result.Code))
+		return
+	}
+	if e.Throttled {
+		f.set.rate.Spend(len(result.Records), f.nowMs())
+	}
+	f.unstored++
+	e.storing = true
+	e.answer.Asked, e.answer.Batches, e.answer.HighWatermark = e.asked, result.Records, result.HighWatermark
+	e.answer.Divergence = replica.Divergence{Epoch: result.DivergingEpoch, End: result.DivergingOffset}
+	e.Partition.Copy(&e.answer)
+}
+
+func (e *entry) stored(err error) {
+	e.storing, e.answer.Batches = false, nil
+	if err != nil {
+		e.fail(err)
+	} else {
+		e.backoff = backoff{}
+	}
+	e.fetcher.stored()
+}
+
+func (e *entry) fail(reason error) {
+	f := e.fetcher
+	e.retryAtMs = f.nowMs() + e.backoff.nextMs(f.set.settings.ReplicaFetchBackoff)
+	if e.backoff.failures == reportedFailure {
+		f.set.logger.Warn("cannot copy a partition; still trying", "topic", e.Name, "partition", e.Index, "leader", f.leader, "error", reason.Error())
+	}
+}
