@@ -31,15 +31,16 @@ func drawInjury(t *rapid.T, spared, span int) injury {
 	return injuries[rapid.IntRange(0, len(injuries)-1).Draw(t, "injury")]
 }
 
-// cutPower injures whatever was not synced, and any index. The model keeps the batches before the
-// first that was hit.
 func (r *rig) cutPower(t *rapid.T) {
 	synced := r.log.Synced()
 	r.kill()
-	for _, name := range r.glob("*" + snapshotSuffix) {
-		offset, _ := parseOffset(name, snapshotSuffix)
-		synced = max(synced, offset)
-	}
+	r.injureUnsynced(t, synced)
+	r.forgetLost()
+}
+
+// injureUnsynced injures any index, and the records that lie beyond both an offset and every snapshot.
+func (r *rig) injureUnsynced(t *rapid.T, synced int64) {
+	synced = slices.Max(append(r.snapshots(), synced))
 	spared := map[string]int{logName(0): 1} // a log may start anywhere, so its first file has to stay
 	for _, b := range r.model {
 		if b.BaseOffset() < synced {
@@ -52,12 +53,48 @@ func (r *rig) cutPower(t *rapid.T) {
 	for _, name := range r.glob("*index") {
 		r.injure(name, drawInjury(t, 0, 64))
 	}
+}
+
+// forgetLost leaves in the model the batches before the first that the files have lost.
+func (r *rig) forgetLost() {
 	if hit := slices.IndexFunc(r.model, func(b stored) bool {
 		content := r.content(logName(b.file))
 		return !bytes.HasPrefix(content[min(b.position, len(content)):], b.Batch)
 	}); hit >= 0 {
 		r.model = r.model[:hit]
 	}
+}
+
+// interruptTruncation takes as many steps of a truncation as choose says, and is then killed.
+func (r *rig) interruptTruncation(offset int64, choose func(steps int) int) {
+	log := r.detach()
+	steps := (&truncation{log: log, offset: offset}).steps()
+	for _, step := range steps[:choose(len(steps))] {
+		r.must(step())
+	}
+	log.Discard()
+	r.kill()
+	owed := len(r.below(offset))
+	if r.forgetLost(); len(r.model) < owed {
+		r.Fatalf("%d batches are left of the %d below the cut", len(r.model), owed)
+	}
+}
+
+func (r *rig) crashWhileTruncating(t *rapid.T) {
+	if r.end() == 0 {
+		t.Skip("nothing to cut")
+	}
+	offset, synced := drawOffset(t, r.end()-1), r.log.Synced()
+	r.interruptTruncation(offset, func(steps int) int { return rapid.IntRange(0, steps).Draw(t, "steps taken") })
+	if rapid.Bool().Draw(t, "power cut") {
+		r.injureUnsynced(t, min(synced, offset))
+		r.forgetLost()
+	}
+}
+
+// drawOffset favours the offsets just below the highest, so that logs still grow long.
+func drawOffset(t *rapid.T, highest int64) int64 {
+	return highest - rapid.Int64Range(0, highest).Draw(t, "offsets back")
 }
 
 // mishaps are all that can happen to a log between appends.
@@ -80,6 +117,12 @@ func (r *rig) mishaps() map[string]func(*rapid.T) {
 		"stop":      restartAfter(func(*rapid.T) { r.stop() }),
 		"kill":      restartAfter(func(*rapid.T) { r.kill() }),
 		"power cut": restartAfter(r.cutPower),
+		"commit":    func(t *rapid.T) { r.log.SetCommitted(drawOffset(t, r.end())) },
+		"truncate": func(t *rapid.T) {
+			r.truncate(drawOffset(t, r.end()+1))
+			r.verify()
+		},
+		"crash while truncating": restartAfter(r.crashWhileTruncating),
 	}
 }
 
@@ -89,10 +132,27 @@ func (r *rig) appendSome(t *rapid.T) {
 	}
 }
 
+// follow copies batches in the epoch of the last record, or in a later one.
+func (r *rig) follow(t *rapid.T, batches ...kafkatest.Batch) {
+	if rapid.Bool().Draw(t, "drop the empty epoch") {
+		r.log.DropEmptyEpoch()
+	}
+	r.copy(max(r.lastEpoch(), 0)+rapid.Int32Range(0, 2).Draw(t, "epochs ahead"), batches...)
+}
+
+func (r *rig) copySome(t *rapid.T) {
+	batches := rapid.SliceOfN(rapid.Custom(drawBatch), 1, 20).Draw(t, "batches")
+	if at := rapid.IntRange(0, 40).Draw(t, "outsize batch"); at < len(batches) {
+		batches[at].Records[0].Value = kafkatest.Noise(3 * segmentBytes)
+	}
+	r.follow(t, batches...)
+}
+
 func TestLogFollowsItsModelThroughCrashes(t *testing.T) {
 	checkProperty(t, func(t *rapid.T, r *rig) {
 		actions := r.mishaps()
 		actions["append"], actions["append more"] = r.appendSome, r.appendSome
+		actions["copy"], actions["copy more"] = r.copySome, r.copySome
 		actions["search"] = func(t *rapid.T) { r.verifySearch(rapid.Int64Range(0, 61).Draw(t, "timestamp")) }
 		t.Repeat(actions)
 		r.verify()
@@ -121,6 +181,20 @@ func (r *rig) lastEpochOf(id int64) (batches []stored) {
 	return batches
 }
 
+// verifyRetries wants the last five batches of each producer to be known again, and none before them.
+func (r *rig) verifyRetries(ids ...int64) {
+	r.Helper()
+	for _, id := range ids {
+		sent := r.lastEpochOf(id)
+		for i, b := range sent {
+			appended, err := r.try(bytes.Clone(b.Batch))
+			if inWindow := len(sent)-i <= 5; inWindow != (err == nil) || inWindow && appended.BaseOffset != b.BaseOffset() {
+				r.Fatalf("the retry of batch %d of %d gave %+v, %v", i, len(sent), appended, err)
+			}
+		}
+	}
+}
+
 func TestRetriesAreKnownThroughCrashes(t *testing.T) {
 	checkProperty(t, func(t *rapid.T, r *rig) {
 		produce := func(t *rapid.T) {
@@ -137,22 +211,16 @@ func TestRetriesAreKnownThroughCrashes(t *testing.T) {
 						epoch, sequence = epoch+1, 0
 					}
 				}
-				r.append(drawBatch(t).From(id, epoch, sequence))
+				if b := drawBatch(t).From(id, epoch, sequence); rapid.Bool().Draw(t, "as a follower") {
+					r.follow(t, b)
+				} else {
+					r.append(b)
+				}
 			}
 		}
 		actions := r.mishaps()
 		actions["produce"], actions["produce more"] = produce, produce
-		actions[""] = func(t *rapid.T) {
-			for id := range int64(2) {
-				sent := r.lastEpochOf(id)
-				for i, b := range sent {
-					appended, err := r.try(bytes.Clone(b.Batch))
-					if inWindow := len(sent)-i <= 5; inWindow != (err == nil) || inWindow && appended.BaseOffset != b.BaseOffset() {
-						t.Fatalf("the retry of batch %d of %d gave %+v, %v", i, len(sent), appended, err)
-					}
-				}
-			}
-		}
+		actions[""] = func(*rapid.T) { r.verifyRetries(0, 1) }
 		t.Repeat(actions)
 	})
 }

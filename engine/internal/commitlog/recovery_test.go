@@ -140,8 +140,7 @@ func TestInjuredSideFilesLoseNothing(t *testing.T) {
 			t.Run(file+" "+name, func(t *testing.T) {
 				r := newRig(t)
 				r.discard()
-				r.options.Dir, r.model = r.newFolder(), original.model
-				r.must(os.CopyFS(r.options.Dir, os.DirFS(original.options.Dir)))
+				r.options.Dir, r.model = r.copyOf(original.options.Dir), original.model
 				if r.content(file) == nil {
 					t.Fatal("no such file")
 				}

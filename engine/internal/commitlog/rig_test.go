@@ -17,6 +17,7 @@ import (
 
 	"millrace/internal/batch"
 	"millrace/internal/config"
+	"millrace/internal/epochs"
 	"millrace/internal/kafkatest"
 	"millrace/internal/metadata"
 	"millrace/segment"
@@ -128,12 +129,22 @@ func (r *rig) newFolder() string {
 	return dir
 }
 
+func (r *rig) copyOf(dir string) string {
+	image := r.newFolder()
+	r.must(os.CopyFS(image, os.DirFS(dir)))
+	return image
+}
+
 func (r *rig) open() (err error) {
 	if r.log, err = Open(r.options); err == nil {
-		r.log.Attach(r.host, r.cache, &r.clock)
-		r.log.BeginEpoch(r.log.Epochs().Latest() + 1)
+		r.lead()
 	}
 	return err
+}
+
+func (r *rig) lead() {
+	r.log.Attach(r.host, r.cache, &r.clock)
+	r.log.BeginEpoch(r.log.Epochs().Latest() + 1)
 }
 
 func (r *rig) detach() *Log {
@@ -154,8 +165,7 @@ func (r *rig) discard() {
 
 // kill moves on to a copy of the files as they are, which jobs under way can no longer change.
 func (r *rig) kill() {
-	image := r.newFolder()
-	r.must(os.CopyFS(image, os.DirFS(r.options.Dir)))
+	image := r.copyOf(r.options.Dir)
 	r.discard()
 	r.must(os.RemoveAll(r.options.Dir))
 	r.options.Dir = image
@@ -172,17 +182,94 @@ func (r *rig) try(b batch.Batch) (Appended, error) {
 		end := r.log.End()
 		appended, err := r.log.Append(b)
 		if r.log.End() > end {
-			f := r.log.active()
-			r.model = append(r.model, stored{b, f.base, f.segment.Size() - len(b)})
+			r.remember(b)
 		}
 		if !errors.Is(err, ErrNotYet) {
 			return appended, err
 		}
-		if len(r.jobs) == 0 {
-			r.Fatalf("the append waits, but no job is under way")
-		}
-		r.step(len(r.jobs) - 1)
+		r.makeRoom()
 	}
+}
+
+func (r *rig) makeRoom() {
+	if len(r.jobs) == 0 {
+		r.Fatalf("the append waits, but no job is under way")
+	}
+	r.step(len(r.jobs) - 1)
+}
+
+// remember adds to the model the batches that the log has just taken.
+func (r *rig) remember(run batch.Batch) {
+	for ; len(run) > 0; run = run[run.Size():] {
+		b := stored{Batch: run[:run.Size()], file: r.log.filesFrom(run.BaseOffset())[0].base}
+		if b.BaseOffset() > b.file {
+			previous := r.model[len(r.model)-1]
+			b.position = previous.position + len(previous.Batch)
+		}
+		r.model = append(r.model, b)
+	}
+}
+
+// placed returns batches as a leader would send them.
+func placed(offset int64, epoch int32, batches ...kafkatest.Batch) (run []byte) {
+	for _, each := range batches {
+		b := batch.Batch(each.Bytes())
+		b.Place(offset, epoch)
+		run, offset = append(run, b...), b.LastOffset()+1
+	}
+	return run
+}
+
+// tryCopy is try for a follower.
+func (r *rig) tryCopy(run []byte, leaderEpoch int32) (total int, err error) {
+	for {
+		used, err := r.log.Copy(run[total:], leaderEpoch)
+		r.remember(run[total : total+used])
+		if total += used; !errors.Is(err, ErrNotYet) {
+			return total, err
+		}
+		r.makeRoom()
+	}
+}
+
+func (r *rig) copy(epoch int32, batches ...kafkatest.Batch) {
+	r.Helper()
+	run := placed(r.end(), epoch, batches...)
+	used, err := r.tryCopy(run, epoch)
+	if r.must(err); used != len(run) {
+		r.Fatalf("copied %d bytes of %d", used, len(run))
+	}
+}
+
+// below returns the batches that a truncation to an offset must leave.
+func (r *rig) below(offset int64) []stored {
+	return slices.DeleteFunc(slices.Clone(r.model), func(b stored) bool { return b.LastOffset() >= offset })
+}
+
+func (r *rig) truncate(offset int64) {
+	r.Helper()
+	log, err := Truncate(r.detach(), offset)
+	r.must(err)
+	r.log, r.model = log, r.below(offset)
+	if latest := log.Epochs().Latest(); latest != r.lastEpoch() || log.Synced() != r.end() {
+		r.Fatalf("epoch %d and synced to %d, want %d and %d", latest, log.Synced(), r.lastEpoch(), r.end())
+	}
+	r.lead()
+}
+
+func (r *rig) lastEpoch() int32 {
+	if len(r.model) == 0 {
+		return epochs.None
+	}
+	return r.model[len(r.model)-1].LeaderEpoch()
+}
+
+func (r *rig) snapshots() (offsets []int64) {
+	for _, name := range r.glob("*" + snapshotSuffix) {
+		offset, _ := parseOffset(name, snapshotSuffix)
+		offsets = append(offsets, offset)
+	}
+	return offsets
 }
 
 func (r *rig) append(b kafkatest.Batch) {
