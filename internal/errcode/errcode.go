@@ -18,6 +18,7 @@ const (
 	UnknownTopicOrPartition            Code = 3
 	NotLeaderOrFollower                Code = 6
 	RequestTimedOut                    Code = 7
+	ReplicaNotAvailable                Code = 9
 	MessageTooLarge                    Code = 10
 	CoordinatorLoadInProgress          Code = 14
 	NotCoordinator                     Code = 16
