@@ -33,7 +33,7 @@ func TestMain(m *testing.M) {
 	<-ctx.Done()
 }
 
-// answerMetadata names no broker in its first two replies, as one that is not ready yet.
+// answerMetadata names one more broker in every third reply, and so none at first, as one that is not ready yet.
 func answerMetadata(listener net.Listener) {
 	for replies := 1; ; replies++ {
 		conn, err := listener.Accept()

@@ -2,60 +2,42 @@
 package brokerproc
 
 import (
+	"cmp"
 	"fmt"
 	"maps"
 	"net"
 	"os"
 	"path/filepath"
 	"slices"
+	"strconv"
 	"strings"
 )
 
-// Node is a one-node cluster laid out in a folder, not yet running.
+// Node is a broker and controller laid out in a folder, not yet running.
 type Node struct {
 	Addr       string // the client listener
 	SpareAddr  string // one more free loopback address, for an admin listener
 	Dir        string
 	DataDir    string
 	Properties string // path of the properties file
+
+	id             int
+	controllerAddr string
+	clusterSize    int
 }
 
-// NewNode picks free loopback ports and writes dir/server.properties. The settings add to the least that one
-// node needs, or replace it.
+// NewNode lays out a cluster of one: it picks free loopback ports and writes dir/server.properties. The settings add
+// to the least that one node needs, or replace it.
 func NewNode(dir string, settings map[string]string) (Node, error) {
 	if err := CheckSettings(settings); err != nil {
 		return Node{}, err
 	}
-	dir, err := filepath.Abs(dir)
+	nodes, err := placeNodes(dir)
 	if err != nil {
 		return Node{}, err
 	}
-	if err := os.MkdirAll(dir, 0o755); err != nil {
-		return Node{}, err
-	}
-	addrs, err := freeAddrs(3)
-	if err != nil {
-		return Node{}, err
-	}
-	node := Node{
-		Addr:       addrs[0],
-		SpareAddr:  addrs[1],
-		Dir:        dir,
-		DataDir:    filepath.Join(dir, "data"),
-		Properties: filepath.Join(dir, "server.properties"),
-	}
-	controller := addrs[2]
-	listeners := "PLAINTEXT://" + node.Addr + ",CONTROLLER://" + controller
-	all := map[string]string{
-		"process.roles":                       "broker,controller",
-		"node.id":                             "1",
-		"log.dirs":                            node.DataDir,
-		"listeners":                           listeners,
-		"advertised.listeners":                listeners,
-		"controller.listener.names":           "CONTROLLER",
-		"inter.broker.listener.name":          "PLAINTEXT",
-		"listener.security.protocol.map":      "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT",
-		"controller.quorum.bootstrap.servers": controller,
+	alone := map[string]string{
+		"controller.quorum.bootstrap.servers": nodes[0].controllerAddr,
 
 		"offsets.topic.replication.factor":                 "1",
 		"transaction.state.log.replication.factor":         "1",
@@ -63,13 +45,96 @@ func NewNode(dir string, settings map[string]string) (Node, error) {
 		"share.coordinator.state.topic.replication.factor": "1",
 		"share.coordinator.state.topic.min.isr":            "1",
 	}
-	maps.Copy(all, settings)
-	return node, os.WriteFile(node.Properties, encodeProperties(all), 0o644)
+	return nodes[0], nodes[0].writeProperties(alone, settings)
+}
+
+// NewNodes lays out a cluster whose nodes all vote, with ids from 1, each in a folder of its own under dir.
+func NewNodes(dir string, count int, settings map[string]string) ([]Node, error) {
+	if err := CheckClusterSettings(settings); err != nil {
+		return nil, err
+	}
+	var dirs, voters []string
+	for i := range count {
+		dirs = append(dirs, filepath.Join(dir, fmt.Sprint("node-", i+1)))
+	}
+	nodes, err := placeNodes(dirs...)
+	if err != nil {
+		return nil, err
+	}
+	for _, node := range nodes {
+		voters = append(voters, fmt.Sprintf("%d@%s", node.id, node.controllerAddr))
+	}
+	quorum := map[string]string{"controller.quorum.voters": strings.Join(voters, ",")}
+	for _, node := range nodes {
+		if err := node.writeProperties(quorum, settings); err != nil {
+			return nil, err
+		}
+	}
+	return nodes, nil
+}
+
+func placeNodes(dirs ...string) ([]Node, error) {
+	const addrsPerNode = 3
+	addrs, err := freeAddrs(addrsPerNode * len(dirs))
+	if err != nil {
+		return nil, err
+	}
+	var nodes []Node
+	for i, dir := range dirs {
+		dir, err := filepath.Abs(dir)
+		if err != nil {
+			return nil, err
+		}
+		own := addrs[addrsPerNode*i:]
+		nodes = append(nodes, Node{
+			Addr:           own[0],
+			SpareAddr:      own[1],
+			Dir:            dir,
+			DataDir:        filepath.Join(dir, "data"),
+			Properties:     filepath.Join(dir, "server.properties"),
+			id:             i + 1,
+			controllerAddr: own[2],
+			clusterSize:    len(dirs),
+		})
+	}
+	return nodes, nil
+}
+
+// writeProperties lets each layer of settings replace those before it.
+func (n Node) writeProperties(layers ...map[string]string) error {
+	listeners := "PLAINTEXT://" + n.Addr + ",CONTROLLER://" + n.controllerAddr
+	all := map[string]string{
+		"process.roles":                  "broker,controller",
+		"node.id":                        strconv.Itoa(n.id),
+		"log.dirs":                       n.DataDir,
+		"listeners":                      listeners,
+		"advertised.listeners":           listeners,
+		"controller.listener.names":      "CONTROLLER",
+		"inter.broker.listener.name":     "PLAINTEXT",
+		"listener.security.protocol.map": "CONTROLLER:PLAINTEXT,PLAINTEXT:PLAINTEXT",
+	}
+	for _, layer := range layers {
+		maps.Copy(all, layer)
+	}
+	if err := os.MkdirAll(n.Dir, 0o755); err != nil {
+		return err
+	}
+	return os.WriteFile(n.Properties, encodeProperties(all), 0o644)
 }
 
 // CheckSettings refuses the settings that would move a node away from the ports and the folder picked for it.
 func CheckSettings(settings map[string]string) error {
-	for _, key := range []string{"listeners", "advertised.listeners", "log.dirs", "log.dir"} {
+	return refuse(settings, "listeners", "advertised.listeners", "log.dirs", "log.dir")
+}
+
+// CheckClusterSettings also refuses those that the nodes of a cluster cannot share, or that would undo its quorum.
+func CheckClusterSettings(settings map[string]string) error {
+	return cmp.Or(CheckSettings(settings), refuse(settings, "node.id", "broker.id", "metadata.log.dir",
+		"process.roles", "controller.quorum.voters", "controller.quorum.bootstrap.servers"))
+}
+
+func refuse(settings map[string]string, keys ...string) error {
+	for _, key := range keys {
 		if _, set := settings[key]; set {
 			return fmt.Errorf("%s is chosen anew for each broker start; leave it out", key)
 		}

@@ -10,7 +10,7 @@ import (
 )
 
 // servesMetadata asks once, with no client library between: their back-off would blur the start-up time.
-func servesMetadata(ctx context.Context, addr string) bool {
+func servesMetadata(ctx context.Context, addr string, brokers int) bool {
 	conn, err := new(net.Dialer).DialContext(ctx, "tcp", addr)
 	if err != nil {
 		return false
@@ -33,5 +33,5 @@ func servesMetadata(ctx context.Context, addr string) bool {
 		return false
 	}
 	response := kmsg.MetadataResponse{Version: request.Version}
-	return response.ReadFrom(body) == nil && len(response.Brokers) > 0
+	return response.ReadFrom(body) == nil && len(response.Brokers) >= brokers
 }

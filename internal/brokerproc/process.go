@@ -26,7 +26,7 @@ type Process struct {
 	Addr    string
 	PID     int
 	LogFile string        // the broker's stdout and stderr
-	Startup time.Duration // from exec to the first Metadata reply that names a broker
+	Startup time.Duration // from exec to the first Metadata reply that names every broker
 
 	cmd      *exec.Cmd
 	started  time.Time
@@ -39,7 +39,7 @@ type Process struct {
 // Launch runs argv, confined to cpus if any are given, and returns once it serves the node's address.
 // The context bounds only the start. The child is killed if this process dies.
 func (n Node) Launch(ctx context.Context, cpus []int, argv ...string) (*Process, error) {
-	log, err := os.Create(filepath.Join(n.Dir, "broker.log"))
+	log, err := os.OpenFile(filepath.Join(n.Dir, "broker.log"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
 	if err != nil {
 		return nil, err
 	}
@@ -56,7 +56,7 @@ func (n Node) Launch(ctx context.Context, cpus []int, argv ...string) (*Process,
 	if err := <-launched; err != nil {
 		return nil, err
 	}
-	if err := p.awaitReady(ctx); err != nil {
+	if err := p.awaitReady(ctx, n.clusterSize); err != nil {
 		p.kill()
 		return nil, err
 	}
@@ -88,10 +88,10 @@ func (p *Process) supervise(cpus []int, launched chan<- error) {
 	close(p.exited)
 }
 
-func (p *Process) awaitReady(ctx context.Context) error {
-	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("no Metadata reply within %v", startTimeout))
+func (p *Process) awaitReady(ctx context.Context, brokers int) error {
+	ctx, cancel := context.WithTimeoutCause(ctx, startTimeout, fmt.Errorf("no Metadata reply named every broker within %v", startTimeout))
 	defer cancel()
-	for !servesMetadata(ctx, p.Addr) {
+	for !servesMetadata(ctx, p.Addr, brokers) {
 		// A pause of 1% of the time so far measures fast and slow starts equally well.
 		pause := max(time.Millisecond, time.Since(p.started)/100)
 		select {
@@ -114,9 +114,8 @@ func (p *Process) Stop() error {
 }
 
 func (p *Process) terminate() error {
-	if err := p.cmd.Process.Signal(syscall.SIGTERM); errors.Is(err, os.ErrProcessDone) {
-		<-p.exited
-		return fmt.Errorf("the broker had ended by itself (%v)%s", p.cmd.ProcessState, p.logTail())
+	if err := p.signal(syscall.SIGTERM); err != nil {
+		return err
 	}
 	select {
 	case <-p.exited:
@@ -129,6 +128,15 @@ func (p *Process) terminate() error {
 		return fmt.Errorf("stop the broker: %w%s", p.waitErr, p.logTail())
 	}
 	return nil
+}
+
+func (p *Process) signal(signal syscall.Signal) error {
+	err := p.cmd.Process.Signal(signal)
+	if errors.Is(err, os.ErrProcessDone) {
+		<-p.exited
+		return fmt.Errorf("the broker had ended by itself (%v)%s", p.cmd.ProcessState, p.logTail())
+	}
+	return err
 }
 
 func (p *Process) kill() {

@@ -11,12 +11,14 @@ import (
 	"millrace/internal/brokerproc"
 )
 
-// BrokerOptions describes a one-node Kafka.
+// BrokerOptions describes a Kafka of one node or several.
 type BrokerOptions struct {
-	Dir      string            // a fresh folder for the properties file, the data and the logs
-	Settings map[string]string // on top of the least that one node needs
+	Dir      string            // a fresh folder for the properties, the data and the logs
+	Settings map[string]string // on top of the least that a node needs
 	CPUs     []int             // empty means those of this process
 }
+
+var errNoDir = errors.New("a Kafka broker needs a folder; set BrokerOptions.Dir")
 
 // Broker is a running Kafka, with its Addr and PID. End it with Stop.
 type Broker = brokerproc.Process
@@ -25,23 +27,51 @@ type Broker = brokerproc.Process
 // until it answers. The context bounds only the start.
 func (d *Dist) StartBroker(ctx context.Context, options BrokerOptions) (*Broker, error) {
 	if options.Dir == "" {
-		return nil, errors.New("a Kafka broker needs a folder; set BrokerOptions.Dir")
+		return nil, errNoDir
 	}
 	node, err := brokerproc.NewNode(options.Dir, options.Settings)
 	if err != nil {
 		return nil, err
 	}
-	format := d.Command(ctx, "kafka.tools.StorageTool",
-		"format", "--standalone", "--cluster-id="+newClusterID(), "--config", node.Properties)
-	if output, err := format.CombinedOutput(); err != nil {
-		return nil, fmt.Errorf("format Kafka's data folder: %w\n%s", err, output)
+	if err := d.format(ctx, node, "--standalone", "--cluster-id="+newClusterID()); err != nil {
+		return nil, err
 	}
+	return node.Launch(ctx, options.CPUs, d.brokerArgv(node)...)
+}
+
+// StartCluster is StartBroker for several nodes, each a broker and a voter, which share the CPUs.
+func (d *Dist) StartCluster(ctx context.Context, size int, options BrokerOptions) (*brokerproc.Cluster, error) {
+	if options.Dir == "" {
+		return nil, errNoDir
+	}
+	nodes, err := brokerproc.NewNodes(options.Dir, size, options.Settings)
+	if err != nil {
+		return nil, err
+	}
+	clusterID := newClusterID()
+	for _, node := range nodes {
+		if err := d.format(ctx, node, "--cluster-id="+clusterID); err != nil {
+			return nil, err
+		}
+	}
+	return brokerproc.LaunchCluster(ctx, nodes, options.CPUs, d.brokerArgv)
+}
+
+func (d *Dist) format(ctx context.Context, node brokerproc.Node, flags ...string) error {
+	args := append([]string{"format", "--config", node.Properties}, flags...)
+	if output, err := d.Command(ctx, "kafka.tools.StorageTool", args...).CombinedOutput(); err != nil {
+		return fmt.Errorf("format Kafka's data folder: %w\n%s", err, output)
+	}
+	return nil
+}
+
+func (d *Dist) brokerArgv(node brokerproc.Node) []string {
 	flags := []string{
 		"-Xmx1G", "-Xms1G",
 		"-Xlog:gc*:file=" + filepath.Join(node.Dir, "kafkaServer-gc.log") + ":time,tags:filecount=10,filesize=100M",
 		"-Dkafka.logs.dir=" + node.Dir,
 	}
-	return node.Launch(ctx, options.CPUs, d.argv(flags, "INFO", "kafka.Kafka", node.Properties)...)
+	return d.argv(flags, "INFO", "kafka.Kafka", node.Properties)
 }
 
 func newClusterID() string {
