@@ -31,7 +31,8 @@ type CompareOptions struct {
 	Backends []string
 	// Settings are broker settings for both.
 	Settings map[string]string
-	// BrokerCPUs confines each broker from its exec on; empty means the last CPU.
+	// BrokerCPUs confines each broker from its exec on, and is shared by the nodes of a cluster;
+	// empty means the last CPU.
 	BrokerCPUs []int
 	// Dir is where the brokers' data goes, in a folder that is removed afterwards; empty means os.TempDir.
 	Dir string
@@ -39,11 +40,11 @@ type CompareOptions struct {
 
 // Compare runs Apache Kafka and millrace in turn under the same load, and writes a Markdown report.
 func Compare(ctx context.Context, out io.Writer, options CompareOptions) (err error) {
-	plan, err := options.plan()
+	plan, err := options.plan(bench.OwnCluster)
 	if err != nil {
 		return err
 	}
-	if err := options.complete(); err != nil {
+	if err := options.complete(plan); err != nil {
 		return err
 	}
 	dir, err := os.MkdirTemp(options.Dir, "millrace-compare-")
@@ -83,7 +84,7 @@ func Compare(ctx context.Context, out io.Writer, options CompareOptions) (err er
 }
 
 // complete fills in the defaults, and refuses now what would otherwise fail minutes later.
-func (o *CompareOptions) complete() error {
+func (o *CompareOptions) complete(plan bench.Plan) error {
 	cpus, err := host.AllowedCPUs()
 	if err != nil {
 		return err
@@ -109,7 +110,11 @@ func (o *CompareOptions) complete() error {
 			return fmt.Errorf("%w; name a millrace binary, or none to have it built", err)
 		}
 	}
-	return errors.Join(host.CheckCPUs(o.BrokerCPUs), brokerproc.CheckSettings(o.Settings))
+	checkSettings := brokerproc.CheckSettings
+	if plan.Needs() > bench.OneBroker {
+		checkSettings = brokerproc.CheckClusterSettings
+	}
+	return errors.Join(host.CheckCPUs(o.BrokerCPUs), checkSettings(o.Settings))
 }
 
 // firstOutside settles for a taken CPU if there is no other.
@@ -140,6 +145,10 @@ func (o *CompareOptions) facts(plan bench.Plan, kafka *kafkadist.Dist, dir strin
 		placement,
 		fmt.Sprintf("%s; %s; data on %s.", host.Hardware(), host.Kernel(), host.Filesystem(dir)),
 		fmt.Sprintf("Apache Kafka %s on Java %s; %s.", kafka.Version, kafka.JavaVersion, bench.DescribeMillrace(o.Millrace)),
+	}
+	if plan.Needs() > bench.OneBroker {
+		facts = append(facts, "A cluster is three nodes, each a broker and a controller, that share the broker's CPUs and disk; "+
+			"its CPU time is that of all three. Its topics have three replicas and `min.insync.replicas=2`.")
 	}
 	var settings []string
 	for _, key := range slices.Sorted(maps.Keys(o.Settings)) {

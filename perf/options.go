@@ -14,7 +14,8 @@ import (
 
 // Options describes the load. Start from [DefaultOptions].
 type Options struct {
-	// Workloads names those to run; empty means all. The default lists them.
+	// Workloads names those to run, among [Workloads]. Empty means all in Compare, and in Run those that need only
+	// one broker.
 	Workloads []string
 	// Runs is how often to measure each workload. The report gives the median and the range.
 	Runs int
@@ -22,7 +23,8 @@ type Options struct {
 	Duration time.Duration
 	// Warmup bounds the time spent before each measurement waiting for the figures to be flat.
 	Warmup time.Duration
-	// MaxBytes bounds what one topic takes in. A measurement that reaches it goes on with a new topic.
+	// MaxBytes bounds what one topic takes in; the replicated workload counts each copy. A measurement that reaches
+	// it goes on with a new topic.
 	MaxBytes int64
 	// Rate is the records per second of the latency workload.
 	Rate int
@@ -33,20 +35,22 @@ type Options struct {
 	Progress io.Writer
 }
 
-// DefaultOptions returns one run of every workload.
+// Workloads lists the names of the workloads, in the order that they run.
+func Workloads() []string { return bench.Names() }
+
+// DefaultOptions returns one run of the usual workloads.
 func DefaultOptions() Options {
 	return Options{
-		Workloads: bench.Names(),
-		Runs:      1,
-		Duration:  5 * time.Second,
-		Warmup:    2 * time.Minute,
-		MaxBytes:  1 << 30,
-		Rate:      5000,
+		Runs:     1,
+		Duration: 5 * time.Second,
+		Warmup:   2 * time.Minute,
+		MaxBytes: 1 << 30,
+		Rate:     2000,
 	}
 }
 
-func (o Options) plan() (bench.Plan, error) {
-	workloads, err := bench.Select(o.Workloads, o.Rate)
+func (o Options) plan(usual bench.Needs) (bench.Plan, error) {
+	workloads, err := bench.Select(o.Workloads, usual, o.Rate)
 	switch {
 	case err != nil:
 	case o.Runs < 1:

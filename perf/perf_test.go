@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -21,24 +22,14 @@ import (
 func briefOptions(addr string) RunOptions {
 	options := DefaultOptions()
 	options.Duration, options.Warmup, options.MaxBytes = 20*time.Millisecond, 0, 4<<20
-	return RunOptions{Options: options, Bootstrap: addr, BrokerPID: os.Getpid()}
-}
-
-func startMock(t *testing.T, tamper mockbroker.Tamper) *mockbroker.Broker {
-	t.Helper()
-	broker, err := mockbroker.Listen("127.0.0.1:0", tamper)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(broker.Close)
-	return broker
+	return RunOptions{Options: options, Bootstrap: addr, BrokerPIDs: []int{os.Getpid()}}
 }
 
 // runEachWorkload wants a table with a headline and a CPU figure from each.
 func runEachWorkload(t *testing.T, addr string) {
 	t.Helper()
 	headline := regexp.MustCompile(`\| (requests/s|MiB/s|p99, µs) \| [\d.,]*[1-9]`)
-	for _, name := range DefaultOptions().Workloads {
+	for _, name := range Workloads()[:slices.Index(Workloads(), "replicated")] {
 		t.Run(name, func(t *testing.T) {
 			options := briefOptions(addr)
 			options.Workloads = []string{name}
@@ -52,15 +43,46 @@ func runEachWorkload(t *testing.T, addr string) {
 }
 
 func TestRunReportsEachWorkloadAndDeletesItsTopics(t *testing.T) {
-	broker := startMock(t, nil)
+	broker := mockbroker.Start(t, 1, nil)
 	runEachWorkload(t, broker.Addr())
 	if broker.Topics() > 0 {
 		t.Errorf("%d topics are left", broker.Topics())
 	}
 }
 
+func TestRunReplicatesOnAClusterOfThreeOrMore(t *testing.T) {
+	for nodes, want := range map[int]string{2: "the cluster has 2", 3: "", 5: ""} {
+		broker := mockbroker.Start(t, nodes, nil)
+		options := briefOptions(broker.Addr())
+		options.Workloads, options.BrokerPIDs = []string{"replicated"}, nil
+		var table strings.Builder
+		err := Run(t.Context(), &table, options)
+		switch rows := strings.Count(table.String(), "| Three replicas"); {
+		case want != "" && (err == nil || !strings.Contains(err.Error(), want)):
+			t.Errorf("%d nodes: got %v, want an error with %q", nodes, err, want)
+		case want == "" && (err != nil || rows != 2 || broker.Topics() > 0):
+			t.Errorf("%d nodes: got %v, %d topics left, and\n%s", nodes, err, broker.Topics(), table.String())
+		}
+	}
+}
+
+func TestRunRefusesWhatItCannotMeasure(t *testing.T) {
+	broker := mockbroker.Start(t, 3, nil)
+	for want, spoil := range map[string]func(*RunOptions){
+		"only compare":           func(o *RunOptions) { o.Workloads = []string{"failover"} },
+		"every broker's process": func(o *RunOptions) { o.Workloads = []string{"replicated"} },
+		"positive and differ":    func(o *RunOptions) { o.BrokerPIDs = []int{os.Getpid(), os.Getpid()} },
+	} {
+		options := briefOptions(broker.Addr())
+		spoil(&options)
+		if err := Run(t.Context(), io.Discard, options); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want an error with %q", err, want)
+		}
+	}
+}
+
 func TestAWrongReplyGivesAnErrorAndNoTable(t *testing.T) {
-	broker := startMock(t, func(reply *mockbroker.Reply) {
+	broker := mockbroker.Start(t, 1, func(reply *mockbroker.Reply) {
 		if reply.Body.Key() == kmsg.Fetch.Int16() {
 			reply.CorrelationID++
 		}
@@ -75,7 +97,7 @@ func TestAWrongReplyGivesAnErrorAndNoTable(t *testing.T) {
 func TestAnInterruptedRunDeletesItsTopic(t *testing.T) {
 	for _, key := range []kmsg.Key{kmsg.CreateTopics, kmsg.Produce} {
 		ctx, cancel := context.WithCancel(t.Context())
-		broker := startMock(t, func(reply *mockbroker.Reply) {
+		broker := mockbroker.Start(t, 1, func(reply *mockbroker.Reply) {
 			if reply.Body.Key() == key.Int16() {
 				cancel()
 			}
@@ -99,6 +121,7 @@ func TestCompareRefusesBadOptionsBeforeItStarts(t *testing.T) {
 		"CPU 99999":              func(o *CompareOptions) { o.BrokerCPUs = []int{99999} },
 		`no back end "kqueue"`:   func(o *CompareOptions) { o.Backends = []string{"kqueue"} },
 		"listeners is chosen":    func(o *CompareOptions) { o.Settings = map[string]string{"listeners": "x"} },
+		"node.id is chosen":      func(o *CompareOptions) { o.Settings = map[string]string{"node.id": "7"} },
 		"name a millrace binary": func(o *CompareOptions) { o.Millrace = missing },
 		"make a folder":          func(o *CompareOptions) { o.Dir = missing },
 	} {

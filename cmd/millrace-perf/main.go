@@ -51,12 +51,12 @@ func newRunCommand() *cobra.Command {
 		Short: "Load a running broker or cluster",
 		Long: "Load a running broker or cluster, on topics named millrace-perf-* that are deleted after each round.\n" +
 			"Apache Kafka keeps a deleted topic's files for log.segment.delete.delay.ms, a minute by default,\n" +
-			"so it needs the disk for a minute of writes.",
+			"so it needs the disk for a minute of writes. The replicated workload needs three brokers or more.",
 		Args: cobra.NoArgs,
 	}
-	loadOptions := addLoadFlags(cmd, "any")
+	loadOptions := addLoadFlags(cmd, "all but replicated and failover", "any")
 	cmd.Flags().StringVar(&options.Bootstrap, "bootstrap", "", "`host:port` of a plaintext listener")
-	cmd.Flags().IntVar(&options.BrokerPID, "broker-pid", 0, "also report the CPU time of this local process")
+	cmd.Flags().IntSliceVar(&options.BrokerPIDs, "broker-pid", nil, "also report the summed CPU time of these local processes, like 41,42,43")
 	cobra.CheckErr(cmd.MarkFlagRequired("bootstrap"))
 	cmd.RunE = func(cmd *cobra.Command, _ []string) error {
 		options.Options = loadOptions()
@@ -73,14 +73,14 @@ func newCompareCommand() *cobra.Command {
 		Short: "Run Apache Kafka and millrace in turn under the same load",
 		Args:  cobra.NoArgs,
 	}
-	loadOptions := addLoadFlags(cmd, "the first")
+	loadOptions := addLoadFlags(cmd, "all", "the first")
 	flags := cmd.Flags()
 	flags.StringVar(&options.KafkaHome, "kafka-home", "", "`folder` of an unpacked Kafka (default: download it with mvn)")
 	flags.StringVar(&options.KafkaVersion, "kafka-version", "", "Kafka `version` to download (default: the newest 4.x)")
 	flags.StringVar(&options.Millrace, "millrace", "", "millrace `binary` (default: build this checkout)")
 	flags.StringSliceVar(&options.Backends, "backends", []string{"auto"}, "millrace's network back ends, a column each: auto, io_uring, epoll")
 	flags.StringArrayVar(&settings, "set", nil, "broker setting for both, as `key=value`; repeatable")
-	flags.IntSliceVar(&options.BrokerCPUs, "broker-cpus", nil, "CPUs for the broker, like 2,3 (default: the last)")
+	flags.IntSliceVar(&options.BrokerCPUs, "broker-cpus", nil, "CPUs for the broker, or for all the nodes of a cluster, like 2,3 (default: the last)")
 	flags.StringVar(&options.Dir, "dir", "", "`folder` on the disk to test (default: the temporary folder)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		options.Options = loadOptions()
@@ -93,11 +93,12 @@ func newCompareCommand() *cobra.Command {
 }
 
 // addLoadFlags returns a function that gives the options once the flags are parsed.
-func addLoadFlags(cmd *cobra.Command, defaultCPU string) func() perf.Options {
+func addLoadFlags(cmd *cobra.Command, defaultWorkloads, defaultCPU string) func() perf.Options {
 	options := perf.DefaultOptions()
 	flags := cmd.Flags()
 	flags.SortFlags = false
-	flags.StringSliceVar(&options.Workloads, "workloads", options.Workloads, "workloads to run")
+	flags.StringSliceVar(&options.Workloads, "workloads", nil,
+		"workloads to run, among "+strings.Join(perf.Workloads(), ", ")+" (default: "+defaultWorkloads+")")
 	flags.IntVar(&options.Runs, "runs", options.Runs, "runs to take the median of")
 	flags.DurationVar(&options.Duration, "duration", options.Duration, "measured time of each workload in each run")
 	flags.DurationVar(&options.Warmup, "warmup", options.Warmup, "longest warm-up of each workload; it ends once the figures are flat")

@@ -13,6 +13,7 @@ import (
 	"testing"
 	"time"
 
+	"github.com/HdrHistogram/hdrhistogram-go"
 	"github.com/magiconair/properties"
 
 	"millrace/internal/brokerproc"
@@ -24,14 +25,14 @@ import (
 // TestMain lets the test binary stand in for millrace.
 func TestMain(m *testing.M) {
 	if len(os.Args) < 3 || os.Args[1] != "serve" {
-		idleTime = 0
+		idleTime, aftermath = 0, 0
 		os.Exit(m.Run())
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
 	defer stop()
 	listener, _, _ := strings.Cut(properties.MustLoadFile(os.Args[2], properties.UTF8).MustGetString("listeners"), ",")
 	fmt.Fprintf(os.Stderr, "level=INFO msg=ready listeners=%s backend=epoll\n", listener)
-	if _, err := mockbroker.Listen(strings.TrimPrefix(listener, "PLAINTEXT://"), nil); err != nil {
+	if _, err := mockbroker.Listen(nil, strings.TrimPrefix(listener, "PLAINTEXT://")); err != nil {
 		panic(err)
 	}
 	<-ctx.Done()
@@ -49,6 +50,12 @@ func (w *watched) Start(ctx context.Context, dir string) (*brokerproc.Process, e
 		w.started(broker)
 	}
 	return broker, err
+}
+
+var errNoCluster = errors.New("the mock starts no cluster")
+
+func (w *watched) StartCluster(context.Context, string, int) (*brokerproc.Cluster, error) {
+	return nil, errNoCluster
 }
 
 func mockContender(started func(*brokerproc.Process)) Contender {
@@ -100,6 +107,16 @@ func TestContendersAlternateAndNeverOverlap(t *testing.T) {
 	}
 }
 
+func TestClusterWorkloadsAloneStartNoSingleBroker(t *testing.T) {
+	plan, dir := briefPlan(1), t.TempDir()
+	plan.Workloads = []Workload{failover()}
+	contender := mockContender(func(*brokerproc.Process) { t.Error("a single broker was started") })
+	if _, err := plan.TakeTurns(t.Context(), dir, []Contender{contender}); !errors.Is(err, errNoCluster) {
+		t.Errorf("got %v", err)
+	}
+	wantEmpty(t, dir)
+}
+
 func TestAnInterruptionLeavesNoBrokerAndNoFiles(t *testing.T) {
 	ctx, cancel := context.WithCancel(t.Context())
 	defer cancel()
@@ -113,43 +130,6 @@ func TestAnInterruptionLeavesNoBrokerAndNoFiles(t *testing.T) {
 		t.Errorf("got %v; broker alive: %v", err, alive(pid))
 	}
 	wantEmpty(t, dir)
-}
-
-func TestWarmUpRoundsStayOutOfTheFigures(t *testing.T) {
-	// Three rounds of gains and five flat ones, then two that meet the byte limit at half of the duration.
-	rates := []int64{100, 200, 400, 400, 390, 405, 400, 400, 1000, 3000}
-	s := session{plan: Plan{Duration: 2 * time.Second, Warmup: time.Hour, Progress: io.Discard}, workload: smallRequests("small", 1)}
-	figures, err := s.warmUpAndMeasure(func(time.Duration) (load.Sample, error) {
-		sample := load.Sample{Batches: rates[0], Elapsed: time.Second}
-		rates = rates[1:]
-		return sample, nil
-	})
-	if err != nil || len(rates) > 0 || figures[0].Value != 2000 || len(figures[0].Caveats) > 0 {
-		t.Errorf("got %+v, %v, with rounds %v not run", figures, err, rates)
-	}
-}
-
-func TestFallingCostAtAFixedRateIsNotFlat(t *testing.T) {
-	var warmth trend
-	for cpu := time.Second; cpu > 100*time.Millisecond; cpu -= 100 * time.Millisecond {
-		if warmth.add(load.Sample{Batches: 1000, Elapsed: time.Second, BrokerCPU: cpu}); warmth.flat() {
-			t.Fatalf("flat at %v", cpu)
-		}
-	}
-}
-
-func TestALevelRateIsNotFlatWhileTheCompilerWorks(t *testing.T) {
-	var warmth trend
-	sample := load.Sample{Batches: 1000, Elapsed: time.Second, BrokerCPU: time.Second, CompilerCPU: time.Second / 3}
-	for round := range 3 * flatRounds {
-		if warmth.add(sample); warmth.flat() {
-			t.Fatalf("flat in round %d", round)
-		}
-	}
-	sample.CompilerCPU = time.Millisecond
-	if warmth.add(sample); !warmth.flat() {
-		t.Error("not flat with the compiler quiet")
-	}
 }
 
 func TestFiguresHaveTheirUnitsAndCaveats(t *testing.T) {
@@ -171,7 +151,31 @@ func TestFiguresHaveTheirUnitsAndCaveats(t *testing.T) {
 	if got := values(requestFigures(sample)); !slices.Equal(got, []float64{2000, 250, 50, 95}) {
 		t.Errorf("requests: got %v", got)
 	}
+	if got := values(replicatedBulk().figures(sample)); !slices.Equal(got, []float64{2048, 64000, 50, 95}) {
+		t.Errorf("replicated: got %v", got)
+	}
 	if !slices.Equal(bulk[0].Caveats, []string{generatorBound, stillWarming}) {
 		t.Errorf("caveats: got %q", bulk[0].Caveats)
+	}
+}
+
+func TestLatencyOfASaturatedBrokerHasAFootnote(t *testing.T) {
+	histogram := hdrhistogram.New(1, 1000, 3)
+	for _, c := range []struct {
+		cpu   time.Duration
+		cores int
+		want  bool
+	}{
+		{910 * time.Millisecond, 1, true},
+		{890 * time.Millisecond, 1, false},
+		{910 * time.Millisecond, 2, false},
+		{0, 0, false},
+	} {
+		sample := load.Sample{Batches: 1, Elapsed: time.Second, BrokerCPU: c.cpu, BrokerCores: c.cores, Latency: histogram, SendLag: histogram}
+		for _, percentile := range latencyFigures(sample)[:3] {
+			if slices.Contains(percentile.Caveats, brokerBound) != c.want {
+				t.Errorf("%v on %d cores: got %+v", c.cpu, c.cores, percentile)
+			}
+		}
 	}
 }

@@ -30,11 +30,21 @@ type Kafka struct {
 // Name includes the version.
 func (k Kafka) Name() string { return "Kafka " + k.Dist.Version }
 
-// Start adds two settings to the common ones. Without them, a deleted topic would hold its disk for a minute.
+// Start runs one node.
 func (k Kafka) Start(ctx context.Context, dir string) (*brokerproc.Process, error) {
+	return k.Dist.StartBroker(ctx, k.options(dir))
+}
+
+// StartCluster runs several.
+func (k Kafka) StartCluster(ctx context.Context, dir string, size int) (*brokerproc.Cluster, error) {
+	return k.Dist.StartCluster(ctx, size, k.options(dir))
+}
+
+// options adds two settings to the common ones. Without them, a deleted topic would hold its disk for a minute.
+func (k Kafka) options(dir string) kafkadist.BrokerOptions {
 	settings := map[string]string{"log.segment.delete.delay.ms": "500", "log.initial.task.delay.ms": "500"}
 	maps.Copy(settings, k.Settings)
-	return k.Dist.StartBroker(ctx, kafkadist.BrokerOptions{Dir: dir, Settings: settings, CPUs: k.CPUs})
+	return kafkadist.BrokerOptions{Dir: dir, Settings: settings, CPUs: k.CPUs}
 }
 
 // Millrace is a millrace binary on one network back end as a contender.
@@ -57,16 +67,42 @@ func (m *Millrace) Start(ctx context.Context, dir string) (*brokerproc.Process, 
 	if err != nil {
 		return nil, err
 	}
-	broker, err := node.Launch(ctx, m.CPUs, m.Binary, "serve", node.Properties,
-		"--override", "admin.listener="+node.SpareAddr, "--override", "network.backend="+m.Backend)
+	broker, err := node.Launch(ctx, m.CPUs, m.argv(node)...)
 	if err != nil {
 		return nil, err
 	}
+	m.learnBackend(broker)
+	return broker, nil
+}
+
+// StartCluster runs it once for each node.
+func (m *Millrace) StartCluster(ctx context.Context, dir string, size int) (*brokerproc.Cluster, error) {
+	nodes, err := brokerproc.NewNodes(dir, size, m.Settings)
+	if err != nil {
+		return nil, err
+	}
+	cluster, err := brokerproc.LaunchCluster(ctx, nodes, m.CPUs, m.argv)
+	if err != nil {
+		return nil, err
+	}
+	for _, broker := range cluster.Running() {
+		m.learnBackend(broker)
+	}
+	return cluster, nil
+}
+
+func (m *Millrace) argv(node brokerproc.Node) []string {
+	return []string{
+		m.Binary, "serve", node.Properties,
+		"--override", "admin.listener=" + node.SpareAddr, "--override", "network.backend=" + m.Backend,
+	}
+}
+
+func (m *Millrace) learnBackend(broker *brokerproc.Process) {
 	log, _ := os.ReadFile(broker.LogFile) // only the column's name depends on it
 	if match := readyLine.FindSubmatch(log); match != nil {
 		m.chosenBackend = string(match[1])
 	}
-	return broker, nil
 }
 
 // BuildMillrace compiles the broker of the current checkout into dir and returns the binary's path.

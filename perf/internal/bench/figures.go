@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"fmt"
 	"slices"
 	"time"
 
@@ -9,10 +10,10 @@ import (
 )
 
 const (
-	saturated = 0.9 // of a core
+	saturated = 0.9
 
 	generatorBound = "The generator used over 90% of its core in at least one run, so the broker may be able to do more."
-	stillWarming   = "The warm-up ran out of time in at least one run before the figures were flat."
+	brokerBound    = "The broker was over 90% busy in at least one run, so this is the latency of an overload; a lower rate gives a fair one."
 )
 
 // figureSet turns a sample into rows, the headline first.
@@ -30,10 +31,12 @@ func requestFigures(s load.Sample) []report.Figure {
 }
 
 func byteFigures(s load.Sample) []report.Figure {
-	mebibytes := float64(s.Bytes) / (1 << 20)
-	return closedLoopFigures(s,
-		figure("MiB/s", report.Higher, mebibytes/s.Elapsed.Seconds()),
-		figure("broker CPU, s/GiB", report.Lower, s.BrokerCPU.Seconds()/(mebibytes/(1<<10))))
+	return closedLoopFigures(s, byteThroughput(s),
+		figure("broker CPU, s/GiB", report.Lower, s.BrokerCPU.Seconds()/(float64(s.Bytes)/(1<<30))))
+}
+
+func byteThroughput(s load.Sample) report.Figure {
+	return figure("MiB/s", report.Higher, float64(s.Bytes)/(1<<20)/s.Elapsed.Seconds())
 }
 
 func closedLoopFigures(s load.Sample, throughput, cost report.Figure) []report.Figure {
@@ -49,15 +52,20 @@ func closedLoopFigures(s load.Sample, throughput, cost report.Figure) []report.F
 
 // latencyFigures shows how late the generator was and not how busy, as it spins to keep time.
 func latencyFigures(s load.Sample) []report.Figure {
-	latency := func(percentile float64) float64 {
-		return microseconds(time.Duration(s.Latency.ValueAtPercentile(percentile)))
+	latency := func(percentile float64) report.Figure {
+		value := microseconds(time.Duration(s.Latency.ValueAtPercentile(percentile)))
+		result := figure(fmt.Sprintf("p%v, µs", percentile), report.Lower, value)
+		if s.BrokerCPU.Seconds() > saturated*float64(s.BrokerCores)*s.Elapsed.Seconds() {
+			result.Caveats = []string{brokerBound}
+		}
+		return result
 	}
 	records := float64(s.Batches)
 	return slices.Concat(
 		[]report.Figure{
-			figure("p50, µs", report.Lower, latency(50)),
-			figure("p99, µs", report.Lower, latency(99)),
-			figure("p99.9, µs", report.Lower, latency(99.9)),
+			latency(50),
+			latency(99),
+			latency(99.9),
 			figure("records/s delivered", report.Neutral, records/s.Elapsed.Seconds()),
 		},
 		brokerFigures(s, figure("broker CPU, µs/record", report.Lower, microseconds(s.BrokerCPU)/records)),

@@ -15,10 +15,7 @@ import (
 	"millrace/perf/internal/report"
 )
 
-const (
-	warmupRound     = 2 * time.Second
-	deletionTimeout = 2 * time.Minute
-)
+const deletionTimeout = 2 * time.Minute
 
 // Plan is what every broker is put through.
 type Plan struct {
@@ -41,11 +38,22 @@ func (p Plan) label(name string, run int) string {
 	return fmt.Sprintf("run %d/%d, %s", run+1, p.Runs, name)
 }
 
-// Target is a running broker.
+// Needs returns the most that any of the workloads asks for.
+func (p Plan) Needs() Needs {
+	most := OneBroker
+	for _, workload := range p.Workloads {
+		most = max(most, workload.Needs)
+	}
+	return most
+}
+
+// Target is a running broker or cluster.
 type Target struct {
 	Addr    string
-	PID     int    // zero if not on this machine
+	PIDs    []int  // empty if not on this machine
 	DataDir string // empty if not known
+
+	nodes nodeControl // nil unless it is a cluster that the benchmark started
 }
 
 // Load puts a broker that is already running through the plan.
@@ -70,14 +78,11 @@ func (p Plan) runOnce(ctx context.Context, target Target, label string) ([]repor
 	var all []report.Figure
 	for _, workload := range p.Workloads {
 		s := &session{plan: p, target: target, cluster: cluster, workload: workload, label: label + ", " + workload.Name}
-		err := workload.stage(ctx, s, func(run round) error {
-			figures, err := s.warmUpAndMeasure(run)
-			all = append(all, figures...)
-			return err
-		})
+		figures, err := s.run(ctx)
 		if err != nil {
 			return nil, fmt.Errorf("workload %s: %w", workload.Name, err)
 		}
+		all = append(all, figures...)
 	}
 	return all, nil
 }
@@ -91,14 +96,29 @@ type session struct {
 	label    string
 }
 
+func (s *session) run(ctx context.Context) (figures []report.Figure, err error) {
+	if s.workload.trials != nil {
+		return s.workload.trials(ctx, s)
+	}
+	err = s.workload.stage(ctx, s, func(run round) (err error) {
+		figures, err = s.warmUpAndMeasure(run)
+		return err
+	})
+	return figures, err
+}
+
 func (s *session) warmUpAndMeasure(run round) ([]report.Figure, error) {
+	limit := s.plan.Warmup
+	if s.workload.prewarmed {
+		limit /= prewarmedDivisor
+	}
 	var warmth trend
-	for start := time.Now(); !warmth.flat() && time.Since(start) < s.plan.Warmup; {
-		sample, err := run(min(warmupRound, s.plan.Duration, s.plan.Warmup))
+	for start := time.Now(); !warmth.flat() && time.Since(start) < limit; {
+		sample, err := run(min(warmth.nextRound(), s.plan.Duration, limit))
 		if err != nil {
 			return nil, err
 		}
-		warmth.add(sample)
+		warmth = append(warmth, sample)
 		s.show("warming up", sample)
 	}
 	// A round that meets the byte limit ends early. A remainder too short for a steady state is not worth another.
@@ -114,8 +134,8 @@ func (s *session) warmUpAndMeasure(run round) ([]report.Figure, error) {
 	figures := s.workload.figures(total)
 	for i := range figures {
 		figures[i].Workload = s.workload.title
-		if figures[i].Better != report.Neutral && !warmth.flat() {
-			figures[i].Caveats = append(figures[i].Caveats, stillWarming)
+		if figures[i].Better != report.Neutral {
+			figures[i].Caveats = append(figures[i].Caveats, warmth.caveats(total)...)
 		}
 	}
 	return figures, nil
@@ -135,12 +155,20 @@ func (s *session) show(phase string, sample load.Sample) {
 }
 
 func (s *session) window(duration time.Duration) load.Window {
-	return load.Window{Duration: duration, MaxBytes: s.plan.MaxBytes, BrokerPID: s.target.PID}
+	window := load.Window{Duration: duration, MaxBytes: s.plan.MaxBytes, BrokerPIDs: s.target.PIDs}
+	if s.workload.Needs > OneBroker {
+		window.MaxBytes /= load.Replicas // the copies may share a disk
+	}
+	return window
 }
 
 // withTopic runs work on a new topic with nothing dirty on the disk, and returns once the topic's files are gone.
 func (s *session) withTopic(ctx context.Context, partitions int, work func(*load.Topic) error) error {
-	topic, err := s.cluster.CreateTopic(ctx, partitions)
+	create := s.cluster.CreateTopic
+	if s.workload.Needs > OneBroker {
+		create = s.cluster.CreateReplicatedTopic
+	}
+	topic, err := create(ctx, partitions)
 	if err != nil {
 		return err
 	}
@@ -165,13 +193,20 @@ func (s *session) awaitRemoval(ctx context.Context, topic string) error {
 		fmt.Errorf("the files of %s are still there %v after its deletion", topic, deletionTimeout))
 	defer cancel()
 	for s.target.DataDir != "" && holdsTopic(s.target.DataDir, topic) {
-		select {
-		case <-ctx.Done():
-			return context.Cause(ctx)
-		case <-time.After(20 * time.Millisecond):
+		if err := sleep(ctx, 20*time.Millisecond); err != nil {
+			return err
 		}
 	}
 	return nil
+}
+
+func sleep(ctx context.Context, duration time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return context.Cause(ctx)
+	case <-time.After(duration):
+		return nil
+	}
 }
 
 func holdsTopic(dir, topic string) (found bool) {

@@ -5,10 +5,12 @@ import (
 	"errors"
 	"fmt"
 	"os"
+	"slices"
 	"time"
 
 	"millrace/internal/brokerproc"
 	"millrace/perf/internal/host"
+	"millrace/perf/internal/load"
 	"millrace/perf/internal/report"
 )
 
@@ -19,12 +21,14 @@ var idleTime = 3 * time.Second
 type Contender interface {
 	// Start runs a new broker with all its files in dir.
 	Start(ctx context.Context, dir string) (*brokerproc.Process, error)
+	// StartCluster runs a new cluster with all its files in dir.
+	StartCluster(ctx context.Context, dir string, size int) (*brokerproc.Cluster, error)
 	// Name may be more exact after a start than before.
 	Name() string
 }
 
-// TakeTurns puts the contenders through the plan, one at a time, each run on a new broker with its files under dir.
-// They alternate, so that a drift in the machine's speed falls on all alike.
+// TakeTurns puts the contenders through the plan, one at a time, each run on a new broker, and then a new
+// cluster, with its files under dir. They alternate, so that a drift in the machine's speed falls on all alike.
 func (p Plan) TakeTurns(ctx context.Context, dir string, contenders []Contender) ([]report.Column, error) {
 	columns := make([]report.Column, len(contenders))
 	for run := range p.Runs {
@@ -39,7 +43,25 @@ func (p Plan) TakeTurns(ctx context.Context, dir string, contenders []Contender)
 	return columns, nil
 }
 
-func (p Plan) takeTurn(ctx context.Context, parent string, contender Contender, run int) (figures []report.Figure, err error) {
+func (p Plan) takeTurn(ctx context.Context, parent string, contender Contender, run int) ([]report.Figure, error) {
+	alone, together := p, p
+	alone.Workloads = slices.DeleteFunc(slices.Clone(p.Workloads), func(w Workload) bool { return w.Needs > OneBroker })
+	together.Workloads = slices.DeleteFunc(slices.Clone(p.Workloads), func(w Workload) bool { return w.Needs == OneBroker })
+	var all []report.Figure
+	for _, part := range []Plan{alone, together} {
+		if len(part.Workloads) == 0 {
+			continue
+		}
+		figures, err := part.startAndRun(ctx, parent, contender, run)
+		if err != nil {
+			return nil, err
+		}
+		all = append(all, figures...)
+	}
+	return all, nil
+}
+
+func (p Plan) startAndRun(ctx context.Context, parent string, contender Contender, run int) (figures []report.Figure, err error) {
 	dir, err := os.MkdirTemp(parent, "broker-")
 	if err != nil {
 		return nil, err
@@ -48,6 +70,13 @@ func (p Plan) takeTurn(ctx context.Context, parent string, contender Contender, 
 	if err := host.WriteBack(dir); err != nil { // or the start's own syncs would wait for the last turn's pages
 		return nil, err
 	}
+	if p.Needs() == OneBroker {
+		return p.runOnBroker(ctx, dir, contender, run)
+	}
+	return p.runOnCluster(ctx, dir, contender, run)
+}
+
+func (p Plan) runOnBroker(ctx context.Context, dir string, contender Contender, run int) (figures []report.Figure, err error) {
 	p.progress(p.label(contender.Name(), run), "starting")
 	broker, err := contender.Start(ctx, dir)
 	if err != nil {
@@ -59,15 +88,28 @@ func (p Plan) takeTurn(ctx context.Context, parent string, contender Contender, 
 	if err != nil {
 		return nil, err
 	}
-	figures, err = p.runOnce(ctx, Target{Addr: broker.Addr, PID: broker.PID, DataDir: dir}, p.label(contender.Name(), run))
+	figures, err = p.runOnce(ctx, Target{Addr: broker.Addr, PIDs: []int{broker.PID}, DataDir: dir}, p.label(contender.Name(), run))
 	return append(figures, idle...), err
 }
 
+func (p Plan) runOnCluster(ctx context.Context, dir string, contender Contender, run int) (figures []report.Figure, err error) {
+	p.progress(p.label(contender.Name(), run), "starting %d nodes", load.Replicas)
+	cluster, err := contender.StartCluster(ctx, dir, load.Replicas)
+	if err != nil {
+		return nil, err
+	}
+	defer func() { err = errors.Join(err, cluster.Close()) }()
+
+	target := Target{Addr: cluster.Running()[0].Addr, DataDir: dir, nodes: cluster}
+	for _, node := range cluster.Running() {
+		target.PIDs = append(target.PIDs, node.PID)
+	}
+	return p.runOnce(ctx, target, p.label(contender.Name(), run))
+}
+
 func idleFigures(ctx context.Context, broker *brokerproc.Process) ([]report.Figure, error) {
-	select {
-	case <-ctx.Done():
-		return nil, ctx.Err()
-	case <-time.After(idleTime):
+	if err := sleep(ctx, idleTime); err != nil {
+		return nil, err
 	}
 	resident, err := host.ResidentBytes(broker.PID)
 	row := func(measure string) report.Row {

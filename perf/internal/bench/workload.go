@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"millrace/perf/internal/load"
+	"millrace/perf/internal/report"
 	"millrace/perf/internal/wire"
 )
 
@@ -23,14 +24,29 @@ const (
 // round loads the broker for at most the given time.
 type round func(time.Duration) (load.Sample, error)
 
-// Workload is one kind of load.
+// Workload is one kind of load. Those that share a name are selected together.
 type Workload struct {
 	Name    string
 	title   string
+	Needs   Needs
 	figures figureSet
 	// stage prepares the broker, hands use the means to run rounds, and cleans up.
 	stage func(ctx context.Context, s *session, use func(round) error) error
+	// trials takes the place of stage and figures where there are no rounds.
+	trials func(context.Context, *session) ([]report.Figure, error)
+	// prewarmed says that the workload before it has run the same code, so that a shorter warm-up must do.
+	prewarmed bool
 }
+
+// Needs is what a workload asks of its target.
+type Needs int
+
+// The needs, from the least.
+const (
+	OneBroker  Needs = iota
+	AnyCluster       // of three brokers or more
+	OwnCluster       // whose processes it may stop and kill
+)
 
 func workloads(rate int) []Workload {
 	return []Workload{
@@ -40,6 +56,9 @@ func workloads(rate int) []Workload {
 		bulkProduce(512),
 		bulkFetch(),
 		endToEnd(rate),
+		replicatedSmall(),
+		replicatedBulk(),
+		failover(), // last, as it leaves a node dead
 	}
 }
 
@@ -49,18 +68,22 @@ func Names() []string {
 	for _, workload := range workloads(0) {
 		names = append(names, workload.Name)
 	}
-	return names
+	return slices.Compact(names)
 }
 
-// Select returns the named workloads, or all of them for no names. The latency workload sends rate records a second.
-func Select(names []string, rate int) ([]Workload, error) {
+// Select returns the named workloads, or for no names all that need no more than usual. The latency workload sends
+// rate records a second.
+func Select(names []string, usual Needs, rate int) ([]Workload, error) {
 	for _, name := range names {
 		if !slices.Contains(Names(), name) {
 			return nil, fmt.Errorf("there is no workload %q; choose among %s", name, strings.Join(Names(), ", "))
 		}
 	}
 	return slices.DeleteFunc(workloads(rate), func(w Workload) bool {
-		return len(names) > 0 && !slices.Contains(names, w.Name)
+		if len(names) == 0 {
+			return w.Needs > usual
+		}
+		return !slices.Contains(names, w.Name)
 	}), nil
 }
 

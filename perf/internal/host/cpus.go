@@ -25,6 +25,23 @@ func AllowedCPUs() ([]int, error) {
 	return cpus, nil
 }
 
+// CountCPUs returns on how many CPUs any thread of the given processes may run.
+func CountCPUs(pids []int) int {
+	var union unix.CPUSet
+	for _, pid := range pids {
+		threads, _ := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid)) // a process that has ended runs on none
+		for _, thread := range threads {
+			var set unix.CPUSet
+			if id, err := strconv.Atoi(thread.Name()); err == nil && unix.SchedGetaffinity(id, &set) == nil {
+				for i := range set {
+					union[i] |= set[i]
+				}
+			}
+		}
+	}
+	return union.Count()
+}
+
 // CheckCPUs refuses a CPU that this process may not run on, which the kernel would drop in silence.
 func CheckCPUs(cpus []int) error {
 	allowed, err := AllowedCPUs()

@@ -53,6 +53,9 @@ func TestPinnedConfinesAndRestores(t *testing.T) {
 	last := before[len(before)-1:]
 	var during []int
 	err = Pinned(last, func() (err error) {
+		if count := CountCPUs([]int{os.Getpid(), os.Getpid()}); count != 1 {
+			t.Errorf("counted %d CPUs", count)
+		}
 		during, err = AllowedCPUs()
 		return err
 	})

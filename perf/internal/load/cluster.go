@@ -2,11 +2,13 @@
 package load
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"errors"
 	"fmt"
 	"net"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -16,6 +18,11 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/perf/internal/wire"
+)
+
+const (
+	retryPause      = 20 * time.Millisecond
+	metadataVersion = 7 // the first with leader epochs; the client library picks its own
 )
 
 // patience is how long a broker may stay silent before the load fails.
@@ -51,18 +58,25 @@ type Topic struct {
 	partitions []*partition
 }
 
+// partition has the leader that it had when the topic was new.
 type partition struct {
-	index    int32
-	leaderID int32
-	addr     string
+	index       int32
+	leaderID    int32
+	leaderEpoch int32
+	addr        string
 	ledger
 }
 
 // CreateTopic makes a topic with a fresh name and the broker's defaults, and waits until its leaders serve it.
 func (c *Cluster) CreateTopic(ctx context.Context, partitions int) (*Topic, error) {
+	return c.create(ctx, partitions, kmsg.CreateTopicsRequestTopic{NumPartitions: int32(partitions), ReplicationFactor: -1})
+}
+
+func (c *Cluster) create(ctx context.Context, partitions int, wanted kmsg.CreateTopicsRequestTopic) (*Topic, error) {
 	topic := &Topic{Name: "millrace-perf-" + strings.ToLower(rand.Text()[:10]), cluster: c}
+	wanted.Topic = topic.Name
 	request := kmsg.NewPtrCreateTopicsRequest()
-	request.Topics = []kmsg.CreateTopicsRequestTopic{{Topic: topic.Name, NumPartitions: int32(partitions), ReplicationFactor: -1}}
+	request.Topics = []kmsg.CreateTopicsRequestTopic{wanted}
 	// An interruption must not leave it unknown whether there is a topic to delete.
 	createCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 	defer cancel()
@@ -80,44 +94,72 @@ func (c *Cluster) CreateTopic(ctx context.Context, partitions int) (*Topic, erro
 }
 
 func (t *Topic) awaitLeaders(ctx context.Context, partitions int) error {
+	return retry(ctx, kerr.IsRetriable, func(ctx context.Context) error {
+		if err := t.findLeaders(ctx, partitions); err != nil {
+			return err
+		}
+		return t.checkEndOffsets(ctx)
+	})
+}
+
+// retry repeats attempt while it fails in a way that may pass, until patience runs out.
+func retry(ctx context.Context, mayPass func(error) bool, attempt func(context.Context) error) error {
 	ctx, cancel := context.WithTimeout(ctx, patience)
 	defer cancel()
 	for {
-		err := t.findLeaders(ctx, partitions)
-		if err == nil {
-			err = t.checkEndOffsets(ctx)
-		}
-		if !kerr.IsRetriable(err) {
+		err := attempt(ctx)
+		if err == nil || !mayPass(err) {
 			return err
 		}
-		select {
-		case <-ctx.Done():
-			return errors.Join(ctx.Err(), err)
-		case <-time.After(20 * time.Millisecond):
+		if stopped := sleep(ctx, retryPause); stopped != nil {
+			return errors.Join(stopped, err)
 		}
 	}
 }
 
-func (t *Topic) findLeaders(ctx context.Context, partitions int) error {
+func sleep(ctx context.Context, duration time.Duration) error {
+	select {
+	case <-ctx.Done():
+		return ctx.Err()
+	case <-time.After(duration):
+		return nil
+	}
+}
+
+// layout is one broker's view of a topic.
+type layout struct {
+	addrs      map[int32]string                      // of the live brokers
+	partitions []kmsg.MetadataResponseTopicPartition // in order
+}
+
+func (t *Topic) describe(ctx context.Context, broker kmsg.Requestor) (layout, error) {
 	request := kmsg.NewPtrMetadataRequest()
+	request.Version = metadataVersion
 	request.Topics = []kmsg.MetadataRequestTopic{{Topic: &t.Name}}
-	response, err := request.RequestWith(ctx, t.cluster.client)
+	response, err := request.RequestWith(ctx, broker)
+	if err != nil {
+		return layout{}, err
+	}
+	if len(response.Topics) != 1 {
+		return layout{}, errors.New("the Metadata reply does not hold the one topic that was asked for")
+	}
+	view := layout{addrs: map[int32]string{}, partitions: response.Topics[0].Partitions}
+	for _, broker := range response.Brokers {
+		view.addrs[broker.NodeID] = net.JoinHostPort(broker.Host, strconv.Itoa(int(broker.Port)))
+	}
+	slices.SortFunc(view.partitions, func(a, b kmsg.MetadataResponseTopicPartition) int { return cmp.Compare(a.Partition, b.Partition) })
+	return view, kerr.ErrorForCode(response.Topics[0].ErrorCode)
+}
+
+func (t *Topic) findLeaders(ctx context.Context, partitions int) error {
+	view, err := t.describe(ctx, t.cluster.client)
 	if err != nil {
 		return err
 	}
-	addrs := map[int32]string{}
-	for _, broker := range response.Brokers {
-		addrs[broker.NodeID] = net.JoinHostPort(broker.Host, strconv.Itoa(int(broker.Port)))
-	}
 	t.partitions = nil
-	for _, topic := range response.Topics {
-		if err := kerr.ErrorForCode(topic.ErrorCode); err != nil {
-			return err
-		}
-		for _, p := range topic.Partitions {
-			if addr, known := addrs[p.Leader]; known {
-				t.partitions = append(t.partitions, &partition{index: p.Partition, leaderID: p.Leader, addr: addr})
-			}
+	for _, p := range view.partitions {
+		if addr, known := view.addrs[p.Leader]; known {
+			t.partitions = append(t.partitions, &partition{index: p.Partition, leaderID: p.Leader, leaderEpoch: p.LeaderEpoch, addr: addr})
 		}
 	}
 	if len(t.partitions) != partitions {

@@ -20,19 +20,20 @@ var (
 	bulk  = wire.FullBatch(48) // does not divide a reply, so the last batch comes cut short
 )
 
-func newTopic(t *testing.T, partitions int, tamper mockbroker.Tamper) (*mockbroker.Broker, *Topic) {
+func connect(t *testing.T, broker *mockbroker.Broker) *Cluster {
 	t.Helper()
-	broker, err := mockbroker.Listen("127.0.0.1:0", tamper)
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(broker.Close)
 	cluster, err := Connect(t.Context(), broker.Addr())
 	if err != nil {
 		t.Fatal(err)
 	}
 	t.Cleanup(cluster.Close)
-	topic, err := cluster.CreateTopic(t.Context(), partitions)
+	return cluster
+}
+
+func newTopic(t *testing.T, partitions int, tamper mockbroker.Tamper) (*mockbroker.Broker, *Topic) {
+	t.Helper()
+	broker := mockbroker.Start(t, 1, tamper)
+	topic, err := connect(t, broker).CreateTopic(t.Context(), partitions)
 	if err != nil {
 		t.Fatal(err)
 	}

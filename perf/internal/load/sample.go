@@ -14,9 +14,10 @@ type Sample struct {
 	Batches      int64
 	Bytes        int64 // of whole record batches, without the protocol around them
 	Elapsed      time.Duration
-	BrokerCPU    time.Duration // zero if the broker's process is not known
+	BrokerCPU    time.Duration // of all the brokers' processes; zero if they are not known
 	CompilerCPU  time.Duration // the part of it that a JVM spent compiling
 	GeneratorCPU time.Duration
+	BrokerCores  int // how many the brokers may use
 
 	// Only a paced load has these, in nanoseconds from the intended send.
 	Latency *hdrhistogram.Histogram // until the consumer has the record
@@ -31,6 +32,7 @@ func (s *Sample) Add(other Sample) {
 	s.BrokerCPU += other.BrokerCPU
 	s.CompilerCPU += other.CompilerCPU
 	s.GeneratorCPU += other.GeneratorCPU
+	s.BrokerCores = other.BrokerCores
 	if s.Latency == nil {
 		s.Latency, s.SendLag = other.Latency, other.SendLag
 		return
@@ -41,15 +43,15 @@ func (s *Sample) Add(other Sample) {
 
 // Window bounds a measurement. Whichever limit comes first ends the sending; replies still due are waited for.
 type Window struct {
-	Duration  time.Duration
-	MaxBytes  int64 // of batches produced
-	BrokerPID int   // whose CPU time to count; zero for none
+	Duration   time.Duration
+	MaxBytes   int64 // of batches produced
+	BrokerPIDs []int // whose CPU time to count
 }
 
 // measure times work, which is given the moment that it starts.
 func (w Window) measure(work func(start time.Time) error) (Sample, error) {
 	runtime.GC() // the loads do not allocate, so no collection falls into the window
-	compiledBefore := host.CompilerTime(w.BrokerPID)
+	compiledBefore := w.compilerTime()
 	before, err := w.cpuTimes()
 	if err != nil {
 		return Sample{}, err
@@ -63,18 +65,28 @@ func (w Window) measure(work func(start time.Time) error) (Sample, error) {
 	return Sample{
 		Elapsed:      elapsed,
 		BrokerCPU:    after.broker - before.broker,
-		CompilerCPU:  max(0, host.CompilerTime(w.BrokerPID)-compiledBefore),
+		CompilerCPU:  max(0, w.compilerTime()-compiledBefore),
 		GeneratorCPU: after.generator - before.generator,
+		BrokerCores:  host.CountCPUs(w.BrokerPIDs),
 	}, err
+}
+
+func (w Window) compilerTime() (total time.Duration) {
+	for _, pid := range w.BrokerPIDs {
+		total += host.CompilerTime(pid)
+	}
+	return total
 }
 
 type cpuTimes struct{ broker, generator time.Duration }
 
 func (w Window) cpuTimes() (times cpuTimes, err error) {
-	if w.BrokerPID != 0 {
-		if times.broker, err = host.CPUTime(w.BrokerPID); err != nil {
+	for _, pid := range w.BrokerPIDs {
+		used, err := host.CPUTime(pid)
+		if err != nil {
 			return times, err
 		}
+		times.broker += used
 	}
 	times.generator, err = host.CPUTime(host.Self)
 	return times, err

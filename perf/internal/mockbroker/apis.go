@@ -3,7 +3,6 @@ package mockbroker
 import (
 	"encoding/binary"
 	"hash/crc32"
-	"net"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -19,12 +18,18 @@ var maxVersions = map[kmsg.Key]int16{
 type log struct {
 	batches [][]byte
 	end     int64
+
+	replicas      []int32
+	leader, epoch int32
 }
 
-func (b *Broker) handle(request kmsg.Request) Reply {
+func (b *Broker) handle(request kmsg.Request, node int32) Reply {
 	b.mu.Lock()
 	defer b.mu.Unlock()
 	response := request.ResponseKind()
+	if b.down[node] {
+		return Reply{Body: response, Close: true}
+	}
 	switch request := request.(type) {
 	case *kmsg.ApiVersionsRequest:
 		versions := response.(*kmsg.ApiVersionsResponse)
@@ -33,15 +38,17 @@ func (b *Broker) handle(request kmsg.Request) Reply {
 		}
 	case *kmsg.MetadataRequest:
 		b.metadata(request, response.(*kmsg.MetadataResponse))
+	case *kmsg.DescribeQuorumRequest:
+		b.describeQuorum(response.(*kmsg.DescribeQuorumResponse))
 	case *kmsg.CreateTopicsRequest:
 		topic := request.Topics[0]
-		b.topics[topic.Topic] = make([]log, topic.NumPartitions)
+		b.topics[topic.Topic] = newLogs(topic)
 		response.(*kmsg.CreateTopicsResponse).Topics = []kmsg.CreateTopicsResponseTopic{{Topic: topic.Topic}}
 	case *kmsg.DeleteTopicsRequest:
 		delete(b.topics, request.TopicNames[0])
 		response.(*kmsg.DeleteTopicsResponse).Topics = []kmsg.DeleteTopicsResponseTopic{{Topic: &request.TopicNames[0]}}
 	case *kmsg.ProduceRequest:
-		response.(*kmsg.ProduceResponse).Topics = []kmsg.ProduceResponseTopic{b.produce(request.Topics[0])}
+		response.(*kmsg.ProduceResponse).Topics = []kmsg.ProduceResponseTopic{b.produce(request.Topics[0], node)}
 	case *kmsg.FetchRequest:
 		response.(*kmsg.FetchResponse).Topics = []kmsg.FetchResponseTopic{b.fetch(request.Topics[0], request.MaxWaitMillis)}
 	case *kmsg.ListOffsetsRequest:
@@ -63,27 +70,17 @@ func (b *Broker) log(topic string, partition int32) *log {
 	return new(log)
 }
 
-func (b *Broker) metadata(request *kmsg.MetadataRequest, response *kmsg.MetadataResponse) {
-	addr := b.listener.Addr().(*net.TCPAddr)
-	response.Brokers = []kmsg.MetadataResponseBroker{{NodeID: 1, Host: addr.IP.String(), Port: int32(addr.Port)}}
-	response.ControllerID = 1
-	for _, wanted := range request.Topics {
-		topic := kmsg.MetadataResponseTopic{Topic: wanted.Topic}
-		for i := range b.topics[*wanted.Topic] {
-			topic.Partitions = append(topic.Partitions, kmsg.MetadataResponseTopicPartition{Partition: int32(i), Leader: 1})
-		}
-		response.Topics = append(response.Topics, topic)
-	}
-}
-
-func (b *Broker) produce(topic kmsg.ProduceRequestTopic) kmsg.ProduceResponseTopic {
+func (b *Broker) produce(topic kmsg.ProduceRequestTopic, node int32) kmsg.ProduceResponseTopic {
 	encoded := topic.Partitions[0].Records
 	log := b.log(topic.Topic, topic.Partitions[0].Partition)
 	result := kmsg.ProduceResponseTopicPartition{Partition: topic.Partitions[0].Partition, BaseOffset: log.end}
 	var batch kmsg.RecordBatch
-	if batch.ReadFrom(encoded) != nil || uint32(batch.CRC) != crc32.Checksum(encoded[21:], crc32.MakeTable(crc32.Castagnoli)) {
+	switch {
+	case log.leader != node:
+		result.ErrorCode = kerr.NotLeaderForPartition.Code
+	case batch.ReadFrom(encoded) != nil || uint32(batch.CRC) != crc32.Checksum(encoded[21:], crc32.MakeTable(crc32.Castagnoli)):
 		result.ErrorCode = kerr.CorruptMessage.Code
-	} else {
+	default:
 		binary.BigEndian.PutUint64(encoded, uint64(log.end))
 		log.batches = append(log.batches, encoded)
 		log.end += int64(batch.NumRecords)

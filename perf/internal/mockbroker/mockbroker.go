@@ -6,7 +6,9 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"slices"
 	"sync"
+	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
@@ -24,47 +26,64 @@ type Reply struct {
 // Tamper sees every reply, on the goroutine of its connection.
 type Tamper func(*Reply)
 
-// Broker is a running mock.
+// Broker is a running mock. Its nodes, with ids from 1, share one store.
 type Broker struct {
-	listener net.Listener
-	tamper   Tamper
+	listeners []net.Listener
+	tamper    Tamper
 
 	mu       sync.Mutex
 	topics   map[string][]log
 	replies  map[int16]int
 	appended chan struct{} // closed and replaced at each append
+
+	down                      map[int32]bool
+	quorumLeader, quorumEpoch int32
 }
 
-// Listen serves addr until Close. tamper may be nil.
-func Listen(addr string, tamper Tamper) (*Broker, error) {
-	listener, err := net.Listen("tcp", addr)
-	if err != nil {
-		return nil, err
-	}
+// Listen serves each address as a node until Close. tamper may be nil.
+func Listen(tamper Tamper, addrs ...string) (*Broker, error) {
 	b := &Broker{
-		listener: listener,
-		tamper:   tamper,
-		topics:   map[string][]log{},
-		replies:  map[int16]int{},
-		appended: make(chan struct{}),
+		tamper:       tamper,
+		topics:       map[string][]log{},
+		replies:      map[int16]int{},
+		appended:     make(chan struct{}),
+		down:         map[int32]bool{},
+		quorumLeader: 1,
 	}
-	go func() {
-		for {
-			conn, err := listener.Accept()
-			if err != nil {
-				return
-			}
-			go b.serve(conn)
+	for _, addr := range addrs {
+		listener, err := net.Listen("tcp", addr)
+		if err != nil {
+			b.Close()
+			return nil, err
 		}
-	}()
+		b.listeners = append(b.listeners, listener)
+	}
+	for i, listener := range b.listeners {
+		go b.accept(listener, int32(i+1))
+	}
 	return b, nil
 }
 
-// Addr returns the address that it listens on.
-func (b *Broker) Addr() string { return b.listener.Addr().String() }
+// Start runs a mock of some nodes on free loopback ports until the test ends.
+func Start(t *testing.T, nodes int, tamper Tamper) *Broker {
+	t.Helper()
+	b, err := Listen(tamper, slices.Repeat([]string{"127.0.0.1:0"}, nodes)...)
+	if err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(b.Close)
+	return b
+}
+
+// Addr returns the address of the first node.
+func (b *Broker) Addr() string { return b.listeners[0].Addr().String() }
 
 // Close stops accepting. Connections end when their clients close them.
-func (b *Broker) Close() { _ = b.listener.Close() }
+func (b *Broker) Close() {
+	for _, listener := range b.listeners {
+		_ = listener.Close()
+	}
+}
 
 // Topics returns how many exist.
 func (b *Broker) Topics() int {
@@ -80,14 +99,24 @@ func (b *Broker) Replies(key kmsg.Key) int {
 	return b.replies[key.Int16()]
 }
 
-func (b *Broker) serve(conn net.Conn) {
+func (b *Broker) accept(listener net.Listener, node int32) {
+	for {
+		conn, err := listener.Accept()
+		if err != nil {
+			return
+		}
+		go b.serve(conn, node)
+	}
+}
+
+func (b *Broker) serve(conn net.Conn, node int32) {
 	defer conn.Close() //nolint:errcheck // the client sees any failure
 	for {
 		request, correlationID, err := readRequest(conn)
 		if err != nil {
 			return
 		}
-		reply := b.handle(request)
+		reply := b.handle(request, node)
 		reply.CorrelationID = correlationID
 		if b.tamper != nil {
 			b.tamper(&reply)
@@ -121,9 +150,12 @@ func readRequest(conn net.Conn) (kmsg.Request, int32, error) {
 	return request, header.CorrelationID, request.ReadFrom(body)
 }
 
-// write needs no flexible header: only ApiVersions is served in a flexible version, and it never has one.
 func (r Reply) write(conn net.Conn) error {
-	frame := r.Body.AppendTo(make([]byte, 8))
+	header := make([]byte, 8)
+	if r.Body.IsFlexible() && r.Body.Key() != kmsg.ApiVersions.Int16() {
+		header = append(header, 0) // no tagged fields
+	}
+	frame := r.Body.AppendTo(header)
 	binary.BigEndian.PutUint32(frame, uint32(len(frame)-4))
 	binary.BigEndian.PutUint32(frame[4:], uint32(r.CorrelationID))
 	for r.Dribble && len(frame) > 3 {

@@ -37,7 +37,7 @@ func NewFetch(topic string, partition int32) *Fetch {
 	request.Version, request.ReplicaID, request.SessionEpoch = 11, -1, -1
 	request.MaxWaitMillis, request.MinBytes, request.MaxBytes = 500, 1, 50<<20
 	request.Topics = []kmsg.FetchRequestTopic{{Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
-	return &Fetch{frame: encodeFrame(request), subject: encodeSubject(topic, partition)}
+	return &Fetch{frame: EncodeFrame(request), subject: encodeSubject(topic, partition)}
 }
 
 // Next returns the frame that asks for offset. It is valid until the next call.

@@ -20,7 +20,8 @@ const (
 	replyBodyAt          = 8
 )
 
-func encodeFrame(request kmsg.Request) []byte {
+// EncodeFrame returns a request as it is sent, with correlation id 0.
+func EncodeFrame(request kmsg.Request) []byte {
 	return kmsg.NewRequestFormatter(kmsg.FormatterClientID(ClientID)).AppendRequest(nil, request, 0)
 }
 

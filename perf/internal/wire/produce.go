@@ -21,7 +21,13 @@ type Produce struct {
 
 // NewProduce encodes the request.
 func NewProduce(topic string, partition int32, batch Batch) Produce {
-	frame := encodeFrame(&kmsg.ProduceRequest{
+	frame := EncodeFrame(ProduceRequest(topic, partition, batch))
+	return Produce{Head: bytes.Clone(frame[:len(frame)-len(batch.Bytes)]), subject: encodeSubject(topic, partition)}
+}
+
+// ProduceRequest is the same request before encoding, for where speed does not matter.
+func ProduceRequest(topic string, partition int32, batch Batch) *kmsg.ProduceRequest {
+	return &kmsg.ProduceRequest{
 		Version:       7,
 		Acks:          -1,
 		TimeoutMillis: 30_000,
@@ -29,8 +35,7 @@ func NewProduce(topic string, partition int32, batch Batch) Produce {
 			Topic:      topic,
 			Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: partition, Records: batch.Bytes}},
 		}},
-	})
-	return Produce{Head: bytes.Clone(frame[:len(frame)-len(batch.Bytes)]), subject: encodeSubject(topic, partition)}
+	}
 }
 
 // ReplySize is the size of every well-formed reply frame.
