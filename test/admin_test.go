@@ -7,14 +7,12 @@ import (
 	"regexp"
 	"testing"
 
-	"golang.org/x/sys/unix"
-
 	"millrace/internal/kafkatest"
 	"millrace/test/internal/harness"
 )
 
 func TestProfilesLabelEachHandler(t *testing.T) {
-	cpus := allowedCPUs(t)
+	cpus := harness.AllowedCPUs(t)
 	cpus = cpus[:min(2, len(cpus))]
 	harness.OnEachBackend(t, func(t *testing.T, backend harness.Backend) {
 		cpuList := fmt.Sprint("engine.cpus=", cpus[0])
@@ -31,19 +29,6 @@ func TestProfilesLabelEachHandler(t *testing.T) {
 			return len(handlers) == len(cpus)
 		})
 	})
-}
-
-func allowedCPUs(t *testing.T) []int {
-	t.Helper()
-	var set unix.CPUSet
-	must(t, unix.SchedGetaffinity(0, &set))
-	var cpus []int
-	for cpu := 0; len(cpus) < set.Count(); cpu++ {
-		if set.IsSet(cpu) {
-			cpus = append(cpus, cpu)
-		}
-	}
-	return cpus
 }
 
 func get(t *testing.T, url string) string {

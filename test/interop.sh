@@ -2,7 +2,7 @@
 # Runs the tests that need other software (Apache Kafka, Java, kcat), and installs what is missing.
 #
 #   test/interop.sh quick   the interop tests; a few minutes
-#   test/interop.sh [full]  those, many rounds of kill -9, and each fuzz target for FUZZTIME (default 20s)
+#   test/interop.sh [full]  those, the long fault tests, 10,000 simulations, and each fuzz target for FUZZTIME (default 20s)
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -42,10 +42,19 @@ fuzz_every_target() {
 	done <<<"$targets"
 }
 
+# Runs the tests that the tag adds. The others are left to a plain go test.
+run_interop_tests() {
+	local packages=(./test/... ./internal/kafkadist) plain
+	plain=$(go test -list '^Test' "${packages[@]}" | grep '^Test' | paste -sd '|')
+	# One package at a time, since each runs brokers that take every CPU.
+	go test -tags interop -count 1 -p 1 -timeout 30m -skip "^($plain)\$" "${packages[@]}"
+}
+
 install_missing_tools
-# One package at a time, since each runs brokers that take every CPU.
-go test -tags interop -count 1 -p 1 -timeout 30m ./test/... ./internal/kafkadist
+run_interop_tests
 if [[ $mode == full ]]; then
 	go test -count 1 -timeout 30m ./test -run Kill9 -long
+	go test -count 1 -timeout 1h ./test/cluster -run Faults -long
+	go test -count 1 -timeout 2h ./internal/simulation -sim.seeds 10000 -sim.mutants
 	fuzz_every_target
 fi

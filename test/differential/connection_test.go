@@ -115,6 +115,32 @@ var servedAPIs = map[kmsg.Key]servedAPI{
 		return deleteByName(v, topic.Name+"-missing")
 	}},
 	kmsg.InitProducerID: {0, 5, func(v int16, _ kafkatest.Topic) kmsg.Request { return initProducerID(v) }},
+	kmsg.OffsetForLeaderEpoch: {2, 4, func(v int16, topic kafkatest.Topic) kmsg.Request {
+		return kafkatest.EpochEndRequest(v, topic.Name, 0, 0)
+	}},
+	kmsg.DescribeCluster: {0, 2, func(v int16, _ kafkatest.Topic) kmsg.Request { return kafkatest.DescribeClusterRequest(v) }},
+	kmsg.DescribeTopicPartitions: {0, 0, func(v int16, topic kafkatest.Topic) kmsg.Request {
+		req := kafkatest.DescribeTopicPartitionsRequest(topic.Name)
+		req.Version = v
+		return req
+	}},
+	kmsg.CreatePartitions: {0, 3, func(v int16, topic kafkatest.Topic) kmsg.Request {
+		return kafkatest.CreatePartitionsRequest(v, topic.Name, 1)
+	}},
+	kmsg.ElectLeaders: {0, 2, func(v int16, topic kafkatest.Topic) kmsg.Request {
+		return kafkatest.ElectLeadersRequest(v, kafkatest.PreferredElection, topic.Name, 0)
+	}},
+	kmsg.AlterPartitionAssignments: {0, 1, func(v int16, topic kafkatest.Topic) kmsg.Request {
+		return kafkatest.ReassignRequest(v, topic.Name, 0, nil)
+	}},
+	kmsg.ListPartitionReassignments: {0, 0, func(v int16, topic kafkatest.Topic) kmsg.Request { return listReassignments(v, topic.Name) }},
+	kmsg.IncrementalAlterConfigs:    {0, 1, func(v int16, topic kafkatest.Topic) kmsg.Request { return alterTopic(v, topic.Name, leaderReplicas) }},
+	kmsg.UnregisterBroker: {0, 0, func(v int16, _ kafkatest.Topic) kmsg.Request {
+		return &kmsg.UnregisterBrokerRequest{Version: v, BrokerID: absentNode}
+	}},
+	kmsg.DescribeQuorum:  {0, 2, func(v int16, _ kafkatest.Topic) kmsg.Request { return kafkatest.DescribeQuorumRequest(v) }},
+	kmsg.AddRaftVoter:    {0, 1, func(v int16, _ kafkatest.Topic) kmsg.Request { return addVoter(v, 1) }},
+	kmsg.RemoveRaftVoter: {0, 0, func(v int16, _ kafkatest.Topic) kmsg.Request { return removeVoter(v) }},
 }
 
 func connectionScenarios() []scenario {

@@ -38,6 +38,18 @@ var apis = []struct {
 	{"Fetch", fetchScenarios},
 	{"FetchSession", fetchSessionScenarios},
 	{"ListOffsets", listOffsetsScenarios},
+	{"OffsetForLeaderEpoch", offsetForLeaderEpochScenarios},
+	{"DescribeCluster", describeClusterScenarios},
+	{"DescribeTopicPartitions", describeTopicPartitionsScenarios},
+	{"CreatePartitions", createPartitionsScenarios},
+	{"ElectLeaders", electLeadersScenarios},
+	{"AlterPartitionReassignments", alterReassignmentsScenarios},
+	{"ListPartitionReassignments", listReassignmentsScenarios},
+	{"IncrementalAlterConfigs", alterConfigsScenarios},
+	{"UnregisterBroker", unregisterBrokerScenarios},
+	{"DescribeQuorum", describeQuorumScenarios},
+	{"AddRaftVoter", addVoterScenarios},
+	{"RemoveRaftVoter", removeVoterScenarios},
 }
 
 func TestMain(m *testing.M) { harness.Main(m) }

@@ -8,6 +8,7 @@ import (
 	"fmt"
 	"net"
 	"reflect"
+	"slices"
 	"strconv"
 	"strings"
 	"time"
@@ -46,33 +47,52 @@ var unorderedLists = map[reflect.Type]bool{
 }
 
 // identifyingFields tell the elements of a list apart; the first that an element has and sets is used.
-var identifyingFields = []string{"Topic", "TopicID", "Partition", "Name", "ApiKey", "NodeID", "FirstOffset", "RelativeOffset"}
+var identifyingFields = []string{"Topic", "TopicID", "Partition", "Name", "ApiKey", "NodeID", "ReplicaID", "ResourceName", "FirstOffset", "RelativeOffset"}
 
 func (n *normaliser) add(path, value string) { n.fields = append(n.fields, field{path, value}) }
 
+// addReply leaves out the topics that other scenarios have left behind.
 func (n *normaliser) addReply(path string, reply kmsg.Response) {
-	if metadata, ok := reply.(*kmsg.MetadataResponse); ok {
-		reply = n.withoutOtherScenarios(*metadata)
+	isOthers := func(name *string) bool { return name != nil && !strings.HasPrefix(*name, n.topicPrefix) }
+	switch reply := reply.(type) {
+	case *kmsg.MetadataResponse:
+		reply.Topics = slices.DeleteFunc(reply.Topics, func(t kmsg.MetadataResponseTopic) bool { return t.ErrorCode == 0 && isOthers(t.Topic) })
+	case *kmsg.DescribeTopicPartitionsResponse:
+		reply.Topics = slices.DeleteFunc(reply.Topics, func(t kmsg.DescribeTopicPartitionsResponseTopic) bool { return t.ErrorCode == 0 && isOthers(t.Topic) })
+	case *kmsg.ElectLeadersResponse:
+		reply.Topics = slices.DeleteFunc(reply.Topics, func(t kmsg.ElectLeadersResponseTopic) bool { return isOthers(&t.Topic) })
+	case *kmsg.DescribeQuorumResponse:
+		levelQuorum(reply)
 	}
 	n.addStruct(path, reflect.ValueOf(reply).Elem())
 }
 
-// withoutOtherScenarios drops the topics that other scenarios have left behind.
-func (n *normaliser) withoutOtherScenarios(reply kmsg.MetadataResponse) *kmsg.MetadataResponse {
-	topics := reply.Topics
-	reply.Topics = nil
-	for _, topic := range topics {
-		if topic.ErrorCode != 0 || topic.Topic == nil || strings.HasPrefix(*topic.Topic, n.topicPrefix) {
-			reply.Topics = append(reply.Topics, topic)
+// levelQuorum keeps only the sign of the numbers that depend on a node's past, its clock and its ports.
+func levelQuorum(reply *kmsg.DescribeQuorumResponse) {
+	for _, topic := range reply.Topics {
+		for i := range topic.Partitions {
+			p := &topic.Partitions[i]
+			p.LeaderEpoch, p.HighWatermark = min(p.LeaderEpoch, 1), min(p.HighWatermark, 1)
+			for j := range p.CurrentVoters {
+				v := &p.CurrentVoters[j]
+				v.LogEndOffset, v.LastFetchTimestamp, v.LastCaughtUpTimestamp = min(v.LogEndOffset, 1), min(v.LastFetchTimestamp, 1), min(v.LastCaughtUpTimestamp, 1)
+			}
 		}
 	}
-	return &reply
+	for _, node := range reply.Nodes {
+		for i := range node.Listeners {
+			node.Listeners[i].Port = min(node.Listeners[i].Port, 1)
+		}
+	}
 }
 
 func (n *normaliser) addStruct(path string, value reflect.Value) {
 	n.add(path, present)
 	for member, content := range value.Fields() {
 		memberPath := path + "." + member.Name
+		if content.Kind() == reflect.Pointer && !content.IsNil() {
+			content = content.Elem()
+		}
 		switch {
 		case member.Name == "RecordBatches":
 			n.addBatches(memberPath, content.Bytes())
@@ -156,7 +176,7 @@ func (n *normaliser) describe(name string, content reflect.Value) string {
 		if content.IsZero() {
 			return "zero"
 		}
-		return n.alias("topic id", value)
+		return n.alias("id", value)
 	}
 	if content.CanInt() {
 		return n.describeNumber(name, content.Int())

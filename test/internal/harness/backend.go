@@ -35,18 +35,31 @@ func OnEachBackend(t *testing.T, test func(t *testing.T, backend Backend)) {
 	}
 }
 
+// Backends returns the back ends that can run here. Under CI=true that must be both.
+func Backends(t *testing.T) []Backend {
+	t.Helper()
+	if missingIOUring(t) != nil {
+		return []Backend{Epoll}
+	}
+	return []Backend{IOUring, Epoll}
+}
+
 // RequireIOUring skips the test where the kernel has no usable io_uring. Under CI=true it fails instead,
 // so that half of the product cannot go untested unnoticed.
 func RequireIOUring(t *testing.T) {
 	t.Helper()
-	err := probeIOUring()
-	if err == nil {
-		return
+	if err := missingIOUring(t); err != nil {
+		t.Skipf("no io_uring here: %v", err)
 	}
-	if os.Getenv("CI") == "true" {
+}
+
+func missingIOUring(t *testing.T) error {
+	t.Helper()
+	err := probeIOUring()
+	if err != nil && os.Getenv("CI") == "true" {
 		t.Fatalf("CI needs io_uring: %v", err)
 	}
-	t.Skipf("no io_uring here: %v", err)
+	return err
 }
 
 // probeIOUring asks the kernel and not the broker, whose own probe is under test. The flags date from

@@ -41,8 +41,16 @@ type Broker struct {
 // Start runs the launch and waits until the broker is ready.
 func (l Launch) Start(t *testing.T) *Broker {
 	t.Helper()
+	b := l.Spawn(t)
+	b.AwaitReady()
+	return b
+}
+
+// Spawn runs the launch and does not wait, as the nodes of a cluster become ready only together.
+func (l Launch) Spawn(t *testing.T) *Broker {
+	t.Helper()
 	b := &Broker{Launch: l, t: t}
-	b.Restart()
+	b.spawn()
 	return b
 }
 
@@ -56,6 +64,12 @@ var (
 // Restart starts a stopped or killed broker again, on the port that its clients know.
 func (b *Broker) Restart() {
 	b.t.Helper()
+	b.spawn()
+	b.AwaitReady()
+}
+
+func (b *Broker) spawn() {
+	b.t.Helper()
 	launch := b.Launch
 	if b.Addr != "" && slices.Contains(launch.Overrides, "listeners=PLAINTEXT://"+AnyPort) {
 		launch = launch.With("listeners=PLAINTEXT://" + b.Addr)
@@ -63,6 +77,12 @@ func (b *Broker) Restart() {
 	p := launch.spawn(b.t)
 	b.t.Cleanup(func() { b.finish(p) })
 	b.process = p
+}
+
+// AwaitReady waits for the ready line of a spawned broker.
+func (b *Broker) AwaitReady() {
+	b.t.Helper()
+	p := b.process
 	kafkatest.Eventually(b.t, "the broker is ready", func() bool { return p.hasExited() || readyLine.MatchString(b.Log()) })
 	ready := readyLine.FindString(b.Log())
 	if ready == "" {
@@ -71,7 +91,7 @@ func (b *Broker) Restart() {
 	b.running = true
 	b.Addr, b.AdminAddr, b.Backend = submatch(clientAddr, ready), submatch(adminAddr, ready), Backend(submatch(backendInUse, ready))
 	for _, forced := range []Backend{IOUring, Epoll} {
-		if slices.Contains(launch.Overrides, forced.Setting()) && b.Backend != forced {
+		if slices.Contains(b.Launch.Overrides, forced.Setting()) && b.Backend != forced {
 			b.t.Fatalf("the broker runs on %q, want %q", b.Backend, forced)
 		}
 	}
@@ -114,18 +134,35 @@ func (b *Broker) Kill() {
 func (b *Broker) end(signal syscall.Signal, wantStatus int) {
 	b.t.Helper()
 	b.running = false
+	b.Signal(signal)
+	if status := b.AwaitExit(); status != wantStatus {
+		b.t.Fatalf("after signal %d the broker ended with status %d, want %d", signal, status, wantStatus)
+	}
+}
+
+// Signal sends a signal and does not wait. The broker must not have ended.
+func (b *Broker) Signal(signal syscall.Signal) {
+	b.t.Helper()
 	if b.process.hasExited() {
 		b.t.Fatalf("the broker had ended by itself (%v)", b.process.cmd.ProcessState)
 	}
 	_ = b.process.cmd.Process.Signal(signal)
-	if status := b.process.awaitExit(b.t); status != wantStatus {
-		b.t.Fatalf("after signal %d the broker ended with status %d, want %d", signal, status, wantStatus)
-	}
+}
+
+// AwaitExit waits until the process is gone, and returns its status, which is -1 after death by a signal.
+func (b *Broker) AwaitExit() int {
+	b.t.Helper()
+	b.running = false
+	status := b.process.awaitExit(b.t)
 	// A killed broker has no exit status through which to report a race.
 	if strings.Contains(b.Log(), "WARNING: DATA RACE") {
 		b.t.Fatal("the race detector reported a race in the broker")
 	}
+	return status
 }
+
+// PID returns the process id of the latest start.
+func (b *Broker) PID() int { return b.process.cmd.Process.Pid }
 
 // Log returns what the broker has printed since its latest start.
 func (b *Broker) Log() string { return b.process.output.String() }

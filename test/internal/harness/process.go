@@ -11,12 +11,15 @@ import (
 	"testing"
 	"time"
 
+	"golang.org/x/sys/unix"
+
 	"millrace/internal/kafkatest"
 )
 
 // Launch is one way to run `millrace serve`. Nothing is added to it; Standalone fills in the usual.
 type Launch struct {
 	Dir         string   // the working folder
+	Command     []string // a subcommand and its flags, in place of serve
 	Properties  string   // path of a properties file, if any
 	Overrides   []string // key=value; a later one replaces an earlier one of the same key
 	Env         []string // on top of this process's environment, less its MILLRACE_ variables
@@ -44,6 +47,22 @@ func (l Launch) Refused(t *testing.T) string {
 		t.Fatalf("want one line and a failure status; got status %d and:\n%s", code, output)
 	}
 	return output
+}
+
+// AllowedCPUs returns the CPUs that a launch may name in engine.cpus.
+func AllowedCPUs(t *testing.T) []int {
+	t.Helper()
+	var set unix.CPUSet
+	if err := unix.SchedGetaffinity(0, &set); err != nil {
+		t.Fatal(err)
+	}
+	var cpus []int
+	for cpu := 0; len(cpus) < set.Count(); cpu++ {
+		if set.IsSet(cpu) {
+			cpus = append(cpus, cpu)
+		}
+	}
+	return cpus
 }
 
 // process is one run of the binary.
@@ -84,6 +103,9 @@ func (l Launch) argv() ([]string, error) {
 		return nil, err
 	}
 	argv := []string{path, "serve"}
+	if l.Command != nil {
+		argv = append([]string{path}, l.Command...)
+	}
 	if l.Properties != "" {
 		argv = append(argv, l.Properties)
 	}

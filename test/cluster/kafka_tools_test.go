@@ -1,0 +1,89 @@
+//go:build interop
+
+package cluster
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+
+	"millrace/test/internal/harness"
+)
+
+func TestKafkasToolsAdministerTheCluster(t *testing.T) {
+	c := startCluster(t, []roles{combined, combined, combined, brokerOnly}, patient...)
+	c.run("ReassignPartitionsCommand", reassignWithKafkasTool)
+	c.run("LeaderElectionCommand", electWithKafkasTool)
+	c.run("MetadataQuorumCommand", describeQuorumWithKafkasTool)
+}
+
+// toolOutput is what a tool has printed, to either stream.
+type toolOutput struct {
+	t    *testing.T
+	text string
+}
+
+// runTool requires that a class of org.apache.kafka.tools ends with status 0.
+func (c *cluster) runTool(class string, args ...string) toolOutput {
+	c.t.Helper()
+	args = append([]string{"--bootstrap-server", c.witnesses()[0].addr()}, args...)
+	output, err := harness.Kafka(c.t).Command(c.t.Context(), "org.apache.kafka.tools."+class, args...).CombinedOutput()
+	if err != nil || strings.Contains(string(output), "Exception") {
+		c.t.Fatalf("%s %v: %v\n%s", class, args, err, output)
+	}
+	return toolOutput{c.t, string(output)}
+}
+
+func (o toolOutput) requireMatches(patterns ...string) {
+	o.t.Helper()
+	for _, pattern := range patterns {
+		if !regexp.MustCompile("(?m)" + pattern).MatchString(o.text) {
+			o.t.Fatalf("nothing matches %s in:\n%s", pattern, o.text)
+		}
+	}
+}
+
+func reassignWithKafkasTool(t *testing.T, c *cluster) {
+	topic := c.createTopic([]int32{1, 2})
+	values := c.node(1).fill(topic, 64)
+	plan := filepath.Join(t.TempDir(), "plan.json")
+	must(t, os.WriteFile(plan, fmt.Appendf(nil, `{"version":1,"partitions":[{"topic":%q,"partition":0,"replicas":[4,3,2]}]}`, topic.Name), 0o644))
+	run := func(args ...string) toolOutput {
+		t.Helper()
+		return c.runTool("reassign.ReassignPartitionsCommand", append(args, "--reassignment-json-file", plan)...)
+	}
+
+	run("--execute", "--throttle", "1000").requireMatches("throttle limit was set to 1000 B/s", "Successfully started partition reassignment")
+	run("--verify").requireMatches("is still in progress")
+	c.runTool("reassign.ReassignPartitionsCommand", "--list").requireMatches(`adding: (3,4|4,3)\. removing: 1\.`)
+	run("--execute", "--additional", "--throttle", "1000000000").requireMatches("throttle limit was set to 1000000000 B/s")
+	c.await(topic, placedOn(4, 3, 2), allInSync, ledBy(4))
+	run("--verify").requireMatches("is completed", "Clearing broker-level throttles", "Clearing topic-level throttles")
+	c.node(4).awaitServed(topic, values...)
+}
+
+func electWithKafkasTool(_ *testing.T, c *cluster) {
+	topic := c.createTopic([]int32{4, 2})
+	c.node(4).stop()
+	c.start(c.node(4))
+	c.await(topic, ledBy(2), allInSync)
+	c.runTool("LeaderElectionCommand", "--election-type", "preferred", "--all-topic-partitions").
+		requireMatches(`Successfully completed leader election \(PREFERRED\) for partitions .*` + topic.Name + "-0")
+	c.await(topic, ledBy(4))
+	c.runTool("LeaderElectionCommand", "--election-type", "unclean", "--topic", topic.Name, "--partition", "0").
+		requireMatches("Valid replica already elected for partitions " + topic.Name + "-0")
+}
+
+func describeQuorumWithKafkasTool(_ *testing.T, c *cluster) {
+	c.awaitVoters(1, 2, 3)
+	status := c.runTool("MetadataQuorumCommand", "describe", "--status")
+	status.requireMatches(`^ClusterId: +`+*c.node(1).metadata().ClusterID+"$", `^LeaderId: +[123]$`, `^CurrentObservers: +\[\{"id": 4\b`)
+	for _, id := range []int32{1, 2, 3} {
+		status.requireMatches(`^CurrentVoters: .*CONTROLLER://` + c.node(id).advertised[controllerListener])
+	}
+	c.runTool("MetadataQuorumCommand", "describe", "--replication").
+		requireMatches(`^[123]\s.*\sLeader\s`, `^[123]\s.*\sFollower\s`, `^4\s.*\sObserver\s`)
+}
