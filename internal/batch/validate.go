@@ -132,7 +132,9 @@ func checkHeader(b Batch, rules Rules) *Refusal {
 		return refuse(errcode.InvalidRecord, "the batch's base offset is %d, and must be 0", b.BaseOffset())
 	case len(b) > rules.MaxBytes:
 		return refuse(errcode.MessageTooLarge, "the batch has %d bytes, and max.message.bytes is %d", len(b), rules.MaxBytes)
-	case len(b) < HeaderBytes || !b.ChecksumHolds():
+	case len(b) < HeaderBytes:
+		return refuse(errcode.InvalidRecord, "the batch ends within its header")
+	case !b.ChecksumHolds():
 		return refuse(errcode.CorruptMessage, "the batch does not match its checksum")
 	}
 	switch count := b.int32At(atRecordCount); {

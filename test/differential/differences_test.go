@@ -125,16 +125,12 @@ var intendedDifferences = []intendedDifference{
 	// Fetch sessions keep less than Kafka's.
 	{
 		reason:   "A session without partitions is not kept. A broker may always decline one.",
-		scenario: "FetchSession/*", path: "*SessionID", kafka: "PLACEHOLDER", ours: "0",
+		scenario: "FetchSession/opened without partitions", path: "*SessionID", kafka: "session *", ours: "0",
 	},
 	{
 		reason:   "A session knows a topic by its id alone. All these codes make a client refresh its metadata.",
 		scenario: "FetchSession/*its topic is *", path: "*.ErrorCode", kafka: "UNKNOWN_TOPIC_OR_PARTITION|INCONSISTENT_TOPIC_ID", ours: "UNKNOWN_TOPIC_ID",
 		consequences: "*.AbortedTransactions",
-	},
-	{
-		reason:   "A follower that is no replica is not pointed to the leader.",
-		scenario: "Fetch/*replica*", path: "*.CurrentLeader.*", kafka: present, ours: "-1",
 	},
 
 	// Only whole batches are sent.
