@@ -37,7 +37,7 @@ func (idleProcessor) Dispatch() {}
 func (idleProcessor) Close()    {}
 
 // startEngine runs two handlers, however many CPUs there are.
-func startEngine(t *testing.T, dir string, checkpointInterval time.Duration) *Engine {
+func startEngine(t *testing.T, dir string, checkpointInterval time.Duration, edits ...func(*Options)) *Engine {
 	t.Helper()
 	allowed, err := cpus.Plan(nil)
 	if err != nil {
@@ -47,7 +47,14 @@ func startEngine(t *testing.T, dir string, checkpointInterval time.Duration) *En
 	if allowed[0] != cpus.Unpinned {
 		wanted = []int{allowed[0], allowed[len(allowed)-1]}
 	}
-	e, err := New(Options{Dir: dir, CPUs: wanted, CheckpointInterval: checkpointInterval, ProducerExpiration: time.Hour, Logger: slog.New(slog.NewTextHandler(t.Output(), nil))})
+	options := Options{
+		Dir: dir, CPUs: wanted, CheckpointInterval: checkpointInterval, ProducerExpiration: time.Hour, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
+		NodeID: self, MaxLag: time.Hour, WatermarkInterval: time.Hour, Propose: func(metadata.ISRChange) {},
+	}
+	for _, edit := range edits {
+		edit(&options)
+	}
+	e, err := New(options)
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -78,6 +85,22 @@ func specs(topic string, count int, edit func(*config.Topic)) (list []PartitionS
 		list = append(list, PartitionSpec{Topic: topic, TopicID: id, Index: index, Config: settings})
 	}
 	return list
+}
+
+const self = 1
+
+// everyone lets any broker join an ISR.
+type everyone struct{}
+
+func (everyone) Eligible(int32, int64) bool { return true }
+
+// lead opens partitions of which this broker has the only replica.
+func (e *Engine) lead(specs []PartitionSpec) []*Partition {
+	partitions := e.Open(specs)
+	for _, p := range partitions {
+		e.Assign([]Role{{Partition: p, State: metadata.Partition{Leader: self, Replicas: []int32{self}, ISR: []int32{self}}, MinISR: 1}}, everyone{}, 0)
+	}
+	return partitions
 }
 
 func receive[T any](t *testing.T, results <-chan T) T {
@@ -113,7 +136,7 @@ func startFetch(partitions []*Partition, minBytes, maxBytes int, maxWaitMs int64
 	results := make(chan []FetchPart, 1)
 	request := &Fetch{MinBytes: minBytes, MaxBytes: maxBytes, MaxWaitMs: maxWaitMs}
 	for _, p := range partitions {
-		request.Parts = append(request.Parts, FetchPart{Partition: p, MaxBytes: 1 << 20, CurrentLeaderEpoch: -1, LastFetchedEpoch: -1})
+		request.Parts = append(request.Parts, FetchPart{Partition: p, MaxBytes: 1 << 20, CurrentLeaderEpoch: -1, LastFetchedEpoch: -1, NearbyReplica: -1})
 	}
 	request.Done = func() {
 		parts := slices.Clone(request.Parts)
@@ -146,13 +169,13 @@ func inspect[T any](p *Partition, read func() T) (value T) {
 func awaitParked(t *testing.T, partitions ...*Partition) {
 	t.Helper()
 	for _, p := range partitions {
-		kafkatest.Eventually(t, "a fetch is parked", func() bool { return inspect(p, func() bool { return p.watchers != nil }) })
+		kafkatest.Eventually(t, "a fetch is parked", func() bool { return inspect(p, func() bool { return p.consumers.first != nil }) })
 	}
 }
 
 func TestHandlersWithFullRingsTowardEachOtherMakeProgressInOrder(t *testing.T) {
 	const each = 3 * ringCapacity
-	partitions := startEngine(t, t.TempDir(), time.Hour).Open(specs("t", 2, nil))
+	partitions := startEngine(t, t.TempDir(), time.Hour).lead(specs("t", 2, nil))
 	batch := kafkatest.Values("v").Bytes()
 	congested, bothSent := make(chan bool), make(chan struct{})
 	results := [2]chan AppendPart{make(chan AppendPart, each), make(chan AppendPart, each)}
@@ -183,7 +206,7 @@ func TestHandlersWithFullRingsTowardEachOtherMakeProgressInOrder(t *testing.T) {
 }
 
 func TestMinBytesCountsAcrossHandlers(t *testing.T) {
-	partitions := startEngine(t, t.TempDir(), time.Hour).Open(specs("t", 2, nil))
+	partitions := startEngine(t, t.TempDir(), time.Hour).lead(specs("t", 2, nil))
 	results := startFetch(partitions, 2500, 1<<20, time.Hour.Milliseconds())
 	awaitParked(t, partitions...)
 	for _, p := range []*Partition{partitions[0], partitions[1], partitions[1]} {
@@ -193,14 +216,14 @@ func TestMinBytesCountsAcrossHandlers(t *testing.T) {
 		t.Errorf("got %v bytes", got)
 	}
 	for _, p := range partitions {
-		if inspect(p, func() bool { return p.watchers != nil }) {
+		if inspect(p, func() bool { return p.consumers.first != nil }) {
 			t.Error("a finished fetch is still watching")
 		}
 	}
 }
 
 func TestMaxBytesHoldsAcrossHandlers(t *testing.T) {
-	partitions := startEngine(t, t.TempDir(), time.Hour).Open(specs("t", 4, nil))
+	partitions := startEngine(t, t.TempDir(), time.Hour).lead(specs("t", 4, nil))
 	for _, p := range partitions[1:] {
 		appendBatch(t, p, kafkatest.Sized(1000))
 	}
@@ -212,7 +235,7 @@ func TestMaxBytesHoldsAcrossHandlers(t *testing.T) {
 }
 
 func TestAFetchThatItsLimitCutShortDoesNotWaitForMinBytes(t *testing.T) {
-	partitions := startEngine(t, t.TempDir(), time.Hour).Open(specs("t", 1, nil))
+	partitions := startEngine(t, t.TempDir(), time.Hour).lead(specs("t", 1, nil))
 	appendBatch(t, partitions[0], kafkatest.Sized(1000))
 	appendBatch(t, partitions[0], kafkatest.Sized(1000))
 	if got := sizes(receive(t, startFetch(partitions, 1500, 1500, time.Hour.Milliseconds()))); got[0] != 1000 {
@@ -221,7 +244,7 @@ func TestAFetchThatItsLimitCutShortDoesNotWaitForMinBytes(t *testing.T) {
 }
 
 func TestAFetchWaitsNoLessThanItAsked(t *testing.T) {
-	partitions := startEngine(t, t.TempDir(), time.Hour).Open(specs("t", 2, nil))
+	partitions := startEngine(t, t.TempDir(), time.Hour).lead(specs("t", 2, nil))
 	began := time.Now()
 	if got := sizes(receive(t, startFetch(partitions, 1, 1<<20, 70))); got[0]+got[1] != 0 || time.Since(began) < 70*time.Millisecond {
 		t.Errorf("got %v bytes after %v", got, time.Since(began))
@@ -231,10 +254,10 @@ func TestAFetchWaitsNoLessThanItAsked(t *testing.T) {
 func TestDeletionAnswersAParkedFetchAndRemovesTheFolder(t *testing.T) {
 	dir := t.TempDir()
 	e := startEngine(t, dir, time.Hour)
-	partitions := e.Open(specs("t", 2, nil))
+	partitions := e.lead(specs("t", 2, nil))
 	results := startFetch(partitions, 1, 1<<20, time.Hour.Milliseconds())
 	awaitParked(t, partitions...)
-	if err := e.Delete(partitions[1:]); err != nil {
+	if err := e.Delete(partitions[1:], errcode.UnknownTopicOrPartition); err != nil {
 		t.Fatal(err)
 	}
 	if parts := receive(t, results); parts[0].Code != errcode.None || parts[1].Code != errcode.UnknownTopicOrPartition {

@@ -24,7 +24,7 @@ func holdLane(e *Engine, lane commitlog.Lane) (release func()) {
 
 func TestFlushMessagesHidesAndHoldsRecordsUntilTheyAreSynced(t *testing.T) {
 	e := startEngine(t, t.TempDir(), time.Hour)
-	p := e.Open(specs("t", 1, func(c *config.Topic) { c.FlushMessages = 1 }))[0]
+	p := e.lead(specs("t", 1, func(c *config.Topic) { c.FlushMessages = 1 }))[0]
 	release := holdLane(e, commitlog.LaneSync)
 	const requests = 10
 	results, stored := make(chan AppendPart, requests), make(chan struct{}, requests)
@@ -48,7 +48,7 @@ func TestFlushMessagesHidesAndHoldsRecordsUntilTheyAreSynced(t *testing.T) {
 }
 
 func TestFlushMessagesCountsRecords(t *testing.T) {
-	p := startEngine(t, t.TempDir(), time.Hour).Open(specs("t", 1, func(c *config.Topic) { c.FlushMessages = 5 }))[0]
+	p := startEngine(t, t.TempDir(), time.Hour).lead(specs("t", 1, func(c *config.Topic) { c.FlushMessages = 5 }))[0]
 	for i, want := range []int64{0, 0, 6, 6, 6, 12} {
 		appendBatch(t, p, kafkatest.Values("a", "b"))
 		if synced := inspect(p, p.log.Synced); synced != want {
@@ -59,8 +59,8 @@ func TestFlushMessagesCountsRecords(t *testing.T) {
 
 func TestTimersSyncAQuietLog(t *testing.T) {
 	for name, p := range map[string]*Partition{
-		"flush.ms":   startEngine(t, t.TempDir(), time.Hour).Open(specs("t", 1, func(c *config.Topic) { c.FlushMs = 5 }))[0],
-		"checkpoint": startEngine(t, t.TempDir(), 5*time.Millisecond).Open(specs("t", 1, nil))[0],
+		"flush.ms":   startEngine(t, t.TempDir(), time.Hour).lead(specs("t", 1, func(c *config.Topic) { c.FlushMs = 5 }))[0],
+		"checkpoint": startEngine(t, t.TempDir(), 5*time.Millisecond).lead(specs("t", 1, nil))[0],
 	} {
 		for end := int64(1); end <= 2; end++ {
 			appendBatch(t, p, kafkatest.Values("v"))

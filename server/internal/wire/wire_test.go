@@ -35,7 +35,7 @@ func named(byID bool, name string, id [16]byte, count int) RequestTopic {
 }
 
 func sampleProduce(version int16) *kmsg.ProduceRequest {
-	request := &kmsg.ProduceRequest{Version: version, TransactionID: new("t"), Acks: -1, Topics: []kmsg.ProduceRequestTopic{
+	request := &kmsg.ProduceRequest{Version: version, TransactionID: new("t"), Acks: -1, TimeoutMillis: 30, Topics: []kmsg.ProduceRequestTopic{
 		{Topic: "first", TopicID: firstID, Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: 4, Records: make([]byte, 300)}, {Partition: 1}}},
 		{Topic: "second", TopicID: secondID},
 	}}
@@ -51,7 +51,7 @@ func sampleFetch(version int16) *kmsg.FetchRequest {
 		}}},
 		ForgottenTopics: []kmsg.FetchRequestForgottenTopic{{Topic: "second", TopicID: secondID, Partitions: []int32{11, 12}}},
 	}
-	request.ReplicaState.ID = 3
+	request.ReplicaState.ID, request.ReplicaState.Epoch = 3, 44
 	return request
 }
 
@@ -69,7 +69,7 @@ func TestProduceRequest(t *testing.T) {
 	for version := int16(3); version <= 13; version++ {
 		data := afterClientID(t, sampleProduce(version))
 		want := ProduceRequest{
-			HasTransactionalID: true, Acks: -1,
+			HasTransactionalID: true, Acks: -1, TimeoutMs: 30,
 			Topics:     []RequestTopic{named(version == 13, "first", firstID, 2), named(version == 13, "second", secondID, 0)},
 			Partitions: []ProducePartition{{4, make([]byte, 300)}, {1, nil}},
 		}
@@ -84,7 +84,7 @@ func TestFetchRequest(t *testing.T) {
 	for version := int16(4); version <= 18; version++ {
 		data := afterClientID(t, sampleFetch(version))
 		want := FetchRequest{
-			ReplicaID: 3, MaxWaitMs: 500, MinBytes: 1, MaxBytes: 999, IsolationLevel: 1, SessionEpoch: -1,
+			ReplicaID: 3, ReplicaEpoch: -1, MaxWaitMs: 500, MinBytes: 1, MaxBytes: 999, IsolationLevel: 1, SessionEpoch: -1,
 			Topics:     []RequestTopic{named(version >= 13, "first", firstID, 1)},
 			Partitions: []FetchPartition{{Index: 2, CurrentLeaderEpoch: -1, LastFetchedEpoch: -1, Offset: 1 << 40, MaxBytes: 100}},
 		}
@@ -94,6 +94,12 @@ func TestFetchRequest(t *testing.T) {
 		}
 		if version >= 9 {
 			want.Partitions[0].CurrentLeaderEpoch = 7
+		}
+		if version >= 11 {
+			want.Rack = []byte("r")
+		}
+		if version >= 15 {
+			want.ReplicaEpoch = 44
 		}
 		if version >= 12 {
 			want.Partitions[0].LastFetchedEpoch = 8
@@ -126,8 +132,14 @@ func TestProduceResponse(t *testing.T) {
 	good.Partition, good.BaseOffset, good.LogAppendTime, good.LogStartOffset = 1, 2, 3, 4
 	bad.Partition, bad.ErrorCode, bad.ErrorMessage, bad.LogAppendTime, bad.LogStartOffset = 5, 87, new("why"), 0, 0
 	bad.ErrorRecords = []kmsg.ProduceResponseTopicPartitionErrorRecord{{RelativeOffset: 6, ErrorMessage: new("this")}}
+	var brokers []kmsg.ProduceResponseBroker
 	for version := int16(3); version <= 13; version++ {
-		theirs := kmsg.ProduceResponse{Version: version, Topics: []kmsg.ProduceResponseTopic{
+		if version == ProduceLeaderHint {
+			ours.Partitions[1].Leader, ours.Endpoints = Leader{true, 2, 8}, []Endpoint{{ID: 2, Host: "host", Port: 9092}}
+			bad.CurrentLeader.LeaderID, bad.CurrentLeader.LeaderEpoch = 2, 8
+			brokers = []kmsg.ProduceResponseBroker{{NodeID: 2, Host: "host", Port: 9092}}
+		}
+		theirs := kmsg.ProduceResponse{Version: version, Brokers: brokers, Topics: []kmsg.ProduceResponseTopic{
 			{Topic: "first", TopicID: firstID, Partitions: []kmsg.ProduceResponseTopicPartition{good}},
 			{Topic: "second", TopicID: secondID, Partitions: []kmsg.ProduceResponseTopicPartition{bad}},
 		}}
@@ -141,15 +153,21 @@ func TestProduceResponse(t *testing.T) {
 func TestFetchResponse(t *testing.T) {
 	records := bytes.Repeat([]byte{0xAB}, 200)
 	ours := FetchResponse{SessionID: 9}
-	ours.Add("first", firstID, FetchResult{Index: 1, HighWatermark: 2, LogStartOffset: 3, DivergingEpoch: -1, ListsAborted: true, RecordBytes: len(records)})
-	ours.Add("first", firstID, FetchResult{Index: 4, Code: errcode.OffsetOutOfRange, DivergingEpoch: 5, DivergingOffset: 6})
+	ours.Add("first", firstID, FetchResult{Index: 1, HighWatermark: 2, LogStartOffset: 3, DivergingEpoch: -1, PreferredReplica: -1, ListsAborted: true, RecordBytes: len(records)})
+	ours.Add("first", firstID, FetchResult{Index: 4, Code: errcode.OffsetOutOfRange, DivergingEpoch: 5, DivergingOffset: 6, PreferredReplica: 7})
 	full, empty := kmsg.NewFetchResponseTopicPartition(), kmsg.NewFetchResponseTopicPartition()
 	full.Partition, full.HighWatermark, full.LastStableOffset, full.LogStartOffset, full.RecordBatches = 1, 2, 2, 3, records
 	full.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{}
 	empty.Partition, empty.ErrorCode, empty.LastStableOffset, empty.LogStartOffset, empty.RecordBatches = 4, 1, 0, 0, []byte{}
-	empty.DivergingEpoch.Epoch, empty.DivergingEpoch.EndOffset = 5, 6
+	empty.DivergingEpoch.Epoch, empty.DivergingEpoch.EndOffset, empty.PreferredReadReplica = 5, 6, 7
+	var brokers []kmsg.FetchResponseBroker
 	for version := int16(4); version <= 18; version++ {
-		theirs := kmsg.FetchResponse{Version: version, SessionID: 9, Topics: []kmsg.FetchResponseTopic{
+		if version == FetchLeaderHint {
+			ours.Partitions[1].Leader, ours.Endpoints = Leader{true, 2, 8}, []Endpoint{{ID: 2, Host: "host", Port: 9092, Rack: "r"}}
+			empty.CurrentLeader.LeaderID, empty.CurrentLeader.LeaderEpoch = 2, 8
+			brokers = []kmsg.FetchResponseBroker{{NodeID: 2, Host: "host", Port: 9092, Rack: new("r")}}
+		}
+		theirs := kmsg.FetchResponse{Version: version, SessionID: 9, Brokers: brokers, Topics: []kmsg.FetchResponseTopic{
 			{Topic: "first", TopicID: firstID, Partitions: []kmsg.FetchResponseTopicPartition{full, empty}},
 		}}
 		got := ours.Encode(nil, Header{Version: version, CorrelationID: 77})
