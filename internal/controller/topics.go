@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"crypto/rand"
 	"maps"
@@ -26,7 +27,7 @@ type TopicSpec struct {
 	Config            map[string]string
 }
 
-// Assignment places one partition by hand. The first replica leads.
+// Assignment places one partition by hand. The first active replica leads.
 type Assignment struct {
 	Partition int32
 	Replicas  []int32
@@ -49,34 +50,21 @@ func (c *Controller) CreateTopics(ctx context.Context, specs []TopicSpec, valida
 		return results
 	}
 
-	image := c.Image()
-	placer := newPlacer(image)
-	var command metadata.CreateTopics
-	var planned []*TopicResult
-	for i, spec := range specs {
-		topic, err := c.planTopic(image, placer, spec)
-		if err != nil {
-			results[i].Err = err
-			continue
-		}
-		command.Topics, planned = append(command.Topics, topic), append(planned, &results[i])
-	}
-	if len(planned) == 0 {
-		return results
-	}
-
-	var done applied
-	var err error
-	if validateOnly {
-		done.image, done.Outcome = image.Apply(0, command)
-	} else {
-		done, err = c.propose(ctx, command)
-	}
-	for i, result := range planned {
-		if err != nil {
-			result.Err = err
-		} else if result.Err = done.Errors[i]; result.Err == nil {
-			result.Topic = done.image.TopicByID(command.Topics[i].ID)
+	var placer placer
+	var planned []*metadata.Topic // for each spec, unless none got as far as planning
+	errs, image := bulkChange[TopicSpec, *metadata.Topic]{
+		plan: func(image *metadata.Image, spec TopicSpec) (*metadata.Topic, error) {
+			topic, err := c.planTopic(image, &placer, spec)
+			planned = append(planned, topic)
+			return topic, err
+		},
+		command:      func(topics []*metadata.Topic) metadata.Command { return metadata.CreateTopics{Topics: topics} },
+		validateOnly: validateOnly,
+	}.run(ctx, c, specs)
+	for i, err := range errs {
+		if results[i].Err = err; err == nil {
+			// Another request may have deleted the topic already.
+			results[i].Topic = cmp.Or(image.TopicByID(planned[i].ID), planned[i])
 		}
 	}
 	return results
@@ -114,26 +102,26 @@ func (c *Controller) planTopic(image *metadata.Image, placer *placer, spec Topic
 	if err := image.CheckNewTopicName(spec.Name); err != nil {
 		return nil, err
 	}
+	topic := &metadata.Topic{Name: spec.Name, ID: newTopicID(), Config: maps.Clone(spec.Config)}
+	if err := takeThrottles(topic); err != nil {
+		return nil, err
+	}
 	if c.options.ValidateConfig != nil {
-		if err := c.options.ValidateConfig(spec.Config); errcode.Of(err) == errcode.UnknownServerError {
+		if err := c.options.ValidateConfig(topic.Config); errcode.Of(err) == errcode.UnknownServerError {
 			return nil, errcode.Errorf(errcode.InvalidConfig, "%v", err)
 		} else if err != nil {
 			return nil, err
 		}
 	}
-	var partitions []metadata.Partition
 	var err error
 	if len(spec.Assignments) > 0 {
-		partitions, err = placeByHand(image, spec)
+		topic.Partitions, err = placeByHand(image, spec)
 	} else {
-		partitions, err = placer.place(
-			orDefault(spec.Partitions, c.options.DefaultPartitions),
-			orDefault(spec.ReplicationFactor, c.options.DefaultReplicationFactor))
+		topic.Partitions, err = placer.place(image, nil,
+			int(orDefault(spec.Partitions, c.options.DefaultPartitions)),
+			int(orDefault(spec.ReplicationFactor, c.options.DefaultReplicationFactor)))
 	}
-	if err != nil {
-		return nil, err
-	}
-	return &metadata.Topic{Name: spec.Name, ID: newTopicID(), Partitions: partitions, Config: maps.Clone(spec.Config)}, nil
+	return topic, err
 }
 
 // newTopicID avoids Kafka's reserved ids, whose first half is zero, and ids that read like a command-line option.
@@ -149,28 +137,17 @@ func newTopicID() metadata.TopicID {
 
 // DeleteTopics deletes the topics in one log entry, and returns nil or an *errcode.Error for each id.
 func (c *Controller) DeleteTopics(ctx context.Context, ids []metadata.TopicID) []error {
-	errs := make([]error, len(ids))
-	image := c.Image()
-	var command metadata.DeleteTopics
-	var planned []int
-	for i, id := range ids {
-		switch {
-		case id == metadata.TopicID{}:
-			errs[i] = errcode.Errorf(errcode.InvalidRequest, "the topic id is all zeros, which means none")
-		case image.TopicByID(id) == nil:
-			errs[i] = metadata.UnknownTopicID(id)
-		default:
-			command.IDs, planned = append(command.IDs, id), append(planned, i)
-		}
-	}
-	if len(planned) == 0 {
-		return errs
-	}
-	done, err := c.propose(ctx, command)
-	for j, i := range planned {
-		if errs[i] = err; err == nil {
-			errs[i] = done.Errors[j]
-		}
-	}
+	errs, _ := bulkChange[metadata.TopicID, metadata.TopicID]{
+		plan: func(image *metadata.Image, id metadata.TopicID) (metadata.TopicID, error) {
+			switch {
+			case id == metadata.TopicID{}:
+				return id, errcode.Errorf(errcode.InvalidRequest, "the topic id is all zeros, which means none")
+			case image.TopicByID(id) == nil:
+				return id, metadata.UnknownTopicID(id)
+			}
+			return id, nil
+		},
+		command: func(ids []metadata.TopicID) metadata.Command { return metadata.DeleteTopics{IDs: ids} },
+	}.run(ctx, c, ids)
 	return errs
 }

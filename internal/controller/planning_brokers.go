@@ -1,0 +1,21 @@
+package controller
+
+import (
+	"context"
+
+	"millrace/internal/errcode"
+	"millrace/internal/metadata"
+)
+
+// UnregisterBroker removes a broker from the cluster. An error is an *errcode.Error.
+func (c *Controller) UnregisterBroker(ctx context.Context, id int32) error {
+	image, err := c.currentImage(ctx)
+	if err != nil {
+		return err
+	}
+	if image.Broker(id) == nil {
+		return errcode.Errorf(errcode.BrokerIDNotRegistered, "broker %d is not registered", id)
+	}
+	_, err = c.propose(ctx, metadata.UnregisterBroker{ID: id})
+	return err
+}
