@@ -15,27 +15,20 @@ var createTopicsAPI = api{key: kmsg.CreateTopics, minVersion: 2, maxVersion: 7, 
 
 func answerCreateTopics(c *call, request *kmsg.CreateTopicsRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.CreateTopicsResponse)
-	mentions := make(map[string]int)
-	for _, asked := range request.Topics {
-		mentions[asked.Topic]++
+	unique, repeated := splitRepeats(request.Topics, func(t kmsg.CreateTopicsRequestTopic) string { return t.Topic })
+	for _, asked := range repeated {
+		response.Topics = append(response.Topics, c.createdTopic(asked.Topic, nil, namedTwice("topic")))
 	}
 	var specs []controller.TopicSpec
-	for _, asked := range request.Topics {
+	for _, asked := range unique {
 		spec, err := topicSpec(asked)
-		switch count := mentions[asked.Topic]; {
-		case count == 0:
-			continue // a repeat, which has had its answer
-		case count > 1:
-			err = errcode.Errorf(errcode.InvalidRequest, "the request names this topic more than once")
-		}
-		delete(mentions, asked.Topic)
 		if err != nil {
 			response.Topics = append(response.Topics, c.createdTopic(asked.Topic, nil, err))
 		} else {
 			specs = append(specs, spec)
 		}
 	}
-	c.changeMetadata(func(ctx context.Context) {
+	c.changeWithin(request.TimeoutMillis, func(ctx context.Context) {
 		for i, result := range c.broker.controller.CreateTopics(ctx, specs, request.ValidateOnly) {
 			response.Topics = append(response.Topics, c.createdTopic(specs[i].Name, result.Topic, result.Err))
 		}

@@ -29,8 +29,20 @@ func answerDeleteTopics(c *call, request *kmsg.DeleteTopicsRequest) kmsg.Respons
 		result.ErrorCode, result.ErrorMessage = describe(err)
 		response.Topics = append(response.Topics, result)
 	}
+	c.changeWithin(request.TimeoutMillis, func(ctx context.Context) { c.deleteTopics(ctx, request, answer) })
+	return response
+}
+
+func (c *call) deleteTopics(ctx context.Context, request *kmsg.DeleteTopicsRequest, answer func(topicRef, error)) {
 	refs, mentions := deletionTargets(request)
-	image := c.broker.controller.Image()
+	// This broker's own image may still give a name to an earlier topic, or to none.
+	image, err := c.broker.controller.CurrentImage(ctx)
+	if err != nil {
+		for _, ref := range refs {
+			answer(ref, err)
+		}
+		return
+	}
 	var doomed []topicRef
 	var ids []metadata.TopicID
 	for _, ref := range refs {
@@ -46,12 +58,9 @@ func answerDeleteTopics(c *call, request *kmsg.DeleteTopicsRequest) kmsg.Respons
 			doomed, ids = append(doomed, topicRef{true, t.Name, t.ID}), append(ids, t.ID)
 		}
 	}
-	c.changeMetadata(func(ctx context.Context) {
-		for i, err := range c.broker.controller.DeleteTopics(ctx, ids) {
-			answer(doomed[i], err)
-		}
-	})
-	return response
+	for i, err := range c.broker.controller.DeleteTopics(ctx, ids) {
+		answer(doomed[i], err)
+	}
 }
 
 // deletionTargets returns the distinct topics of a request, and how often each is mentioned.
@@ -80,7 +89,7 @@ func (c *call) deletable(image *metadata.Image, version int16, ref topicRef, men
 	case ref.named == (ref.id != metadata.TopicID{}):
 		return nil, errcode.Errorf(errcode.InvalidRequest, "give either a topic's name or its id")
 	case mentions > 1:
-		return nil, errcode.Errorf(errcode.InvalidRequest, "the request names this topic more than once")
+		return nil, namedTwice("topic")
 	case ref.named && image.Topic(ref.name) == nil:
 		return nil, errcode.Errorf(errcode.UnknownTopicOrPartition, "there is no topic of this name")
 	case ref.named:

@@ -3,6 +3,7 @@ package server
 import (
 	"context"
 	"slices"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -11,9 +12,14 @@ import (
 	"millrace/internal/metadata"
 )
 
-// Version 1 tells no topics from all, 4 makes auto-creation optional, 10 returns topic ids and 12
-// accepts them.
+// Version 1 tells no topics from all, 4 makes auto-creation optional, 5 lists offline replicas,
+// 10 returns topic ids and 12 accepts them.
 var metadataAPI = api{key: kmsg.Metadata, minVersion: 0, maxVersion: 13, start: control(answerMetadata)}
+
+const (
+	autoCreationWait    = 500 * time.Millisecond
+	autoCreationTimeout = 3 * time.Second
+)
 
 // With no authorizer, a client may do everything that can be done to a resource.
 var (
@@ -35,18 +41,18 @@ func answerMetadata(c *call, request *kmsg.MetadataRequest) kmsg.Response {
 	if request.Version < 12 && slices.ContainsFunc(request.Topics, lacksPlainName) {
 		return refuseMetadata(request, response)
 	}
-	image := c.broker.catalog.current.Load().image
-	response.ClusterID, response.ControllerID = &c.broker.clusterID, c.broker.settings.NodeID
-	response.Brokers = describeBrokers(image, c.listener)
+	view := metadataView{c.view(), request.Version}
+	response.ClusterID, response.ControllerID = &c.broker.clusterID, view.controllerID(c.broker.settings.NodeID)
+	response.Brokers = view.describeBrokers()
 	switch {
 	case request.Topics == nil || request.Version == 0 && len(request.Topics) == 0:
-		for _, t := range image.Topics() {
-			response.Topics = append(response.Topics, describeTopic(t))
+		for _, t := range view.Topics() {
+			response.Topics = append(response.Topics, view.describeTopic(t))
 		}
 	case slices.ContainsFunc(request.Topics, hasID):
-		response.Topics = describeByID(image, request.Topics)
+		response.Topics = view.describeByID(request.Topics)
 	default:
-		response.Topics = c.describeByName(image, request)
+		response.Topics = c.describeByName(view, request)
 	}
 	if request.IncludeClusterAuthorizedOperations {
 		response.AuthorizedOperations = clusterOperations
@@ -78,30 +84,48 @@ func valueOr[T any](pointer *T, fallback T) T {
 	return *pointer
 }
 
-func describeBrokers(image *metadata.Image, listener string) (described []kmsg.MetadataResponseBroker) {
-	for _, broker := range image.Brokers() {
-		for _, endpoint := range broker.Endpoints {
-			if endpoint.Listener != listener {
-				continue
-			}
-			entry := kmsg.MetadataResponseBroker{NodeID: broker.ID, Host: endpoint.Host, Port: endpoint.Port}
-			if broker.Rack != "" {
-				entry.Rack = &broker.Rack
-			}
-			described = append(described, entry)
+// metadataView describes the cluster in one version of the response.
+type metadataView struct {
+	clusterView
+	version int16
+}
+
+func (v metadataView) describeBrokers() (described []kmsg.MetadataResponseBroker) {
+	for _, b := range v.Brokers() {
+		if endpoint := v.endpoint(&b); endpoint != nil && !b.Fenced {
+			described = append(described, kmsg.MetadataResponseBroker{NodeID: b.ID, Host: endpoint.Host, Port: endpoint.Port, Rack: nullableRack(&b)})
 		}
 	}
 	return described
 }
 
-func describeTopic(t *metadata.Topic) kmsg.MetadataResponseTopic {
+func (v metadataView) describeTopic(t *metadata.Topic) kmsg.MetadataResponseTopic {
 	described := kmsg.NewMetadataResponseTopic()
 	described.Topic, described.TopicID, described.IsInternal = &t.Name, t.ID, isInternal(t.Name)
 	described.Partitions = make([]kmsg.MetadataResponseTopicPartition, len(t.Partitions))
-	for index, p := range t.Partitions {
-		described.Partitions[index] = kmsg.MetadataResponseTopicPartition{
-			Partition: int32(index), Leader: p.Leader, LeaderEpoch: p.LeaderEpoch, Replicas: p.Replicas, ISR: p.ISR,
-		}
+	for index := range t.Partitions {
+		described.Partitions[index] = v.describePartition(int32(index), &t.Partitions[index])
+	}
+	return described
+}
+
+func (v metadataView) describePartition(index int32, p *metadata.Partition) kmsg.MetadataResponseTopicPartition {
+	described := kmsg.MetadataResponseTopicPartition{
+		Partition: index, Leader: v.leader(p), LeaderEpoch: p.LeaderEpoch,
+		Replicas: p.Replicas, ISR: p.ISR, OfflineReplicas: v.offlineReplicas(p),
+	}
+	if v.version == 0 { // Its clients expect an address for every broker that is mentioned.
+		unreachable := func(id int32) bool { return !v.reachable(id) }
+		described.Replicas = slices.DeleteFunc(slices.Clone(p.Replicas), unreachable)
+		described.ISR = slices.DeleteFunc(slices.Clone(p.ISR), unreachable)
+	}
+	switch {
+	case described.Leader != p.Leader && v.version >= 6:
+		described.ErrorCode = int16(errcode.ListenerNotFound)
+	case described.Leader == metadata.NoLeader:
+		described.ErrorCode = int16(errcode.LeaderNotAvailable)
+	case len(described.Replicas) < len(p.Replicas):
+		described.ErrorCode = int16(errcode.ReplicaNotAvailable)
 	}
 	return described
 }
@@ -113,15 +137,15 @@ func missingTopic(name *string, code errcode.Code) kmsg.MetadataResponseTopic {
 }
 
 // describeByID passes over the names in a request that has ids, as Kafka does.
-func describeByID(image *metadata.Image, asked []kmsg.MetadataRequestTopic) (described []kmsg.MetadataResponseTopic) {
+func (v metadataView) describeByID(asked []kmsg.MetadataRequestTopic) (described []kmsg.MetadataResponseTopic) {
 	seen := map[metadata.TopicID]bool{{}: true}
 	for _, entry := range asked {
 		if seen[entry.TopicID] {
 			continue
 		}
 		seen[entry.TopicID] = true
-		if t := image.TopicByID(entry.TopicID); t != nil {
-			described = append(described, describeTopic(t))
+		if t := v.TopicByID(entry.TopicID); t != nil {
+			described = append(described, v.describeTopic(t))
 		} else {
 			missing := missingTopic(nil, errcode.UnknownTopicID)
 			missing.TopicID = entry.TopicID
@@ -132,7 +156,7 @@ func describeByID(image *metadata.Image, asked []kmsg.MetadataRequestTopic) (des
 }
 
 // describeByName creates missing topics if it may. Like Kafka, it reports them as unknown this once.
-func (c *call) describeByName(image *metadata.Image, request *kmsg.MetadataRequest) (described []kmsg.MetadataResponseTopic) {
+func (c *call) describeByName(view metadataView, request *kmsg.MetadataRequest) (described []kmsg.MetadataResponseTopic) {
 	var creatable []controller.TopicSpec
 	seen := make(map[string]bool)
 	for _, entry := range request.Topics {
@@ -141,20 +165,39 @@ func (c *call) describeByName(image *metadata.Image, request *kmsg.MetadataReque
 			continue
 		}
 		seen[name] = true
-		if t := image.Topic(name); t != nil {
-			described = append(described, describeTopic(t))
+		if t := view.Topic(name); t != nil {
+			described = append(described, view.describeTopic(t))
 			continue
 		}
-		missing := missingTopic(&name, errcode.UnknownTopicOrPartition)
-		if missing.IsInternal = isInternal(name); metadata.ValidateTopicName(name) != nil {
-			missing.ErrorCode = int16(errcode.InvalidTopic)
-		} else if !missing.IsInternal {
+		code := whyMissing(name)
+		missing := missingTopic(&name, code)
+		if missing.IsInternal = isInternal(name); code == errcode.UnknownTopicOrPartition && !missing.IsInternal {
 			creatable = append(creatable, controller.TopicSpec{Name: name, Partitions: -1, ReplicationFactor: -1})
 		}
 		described = append(described, missing)
 	}
 	if len(creatable) > 0 && c.broker.settings.AutoCreateTopics && (request.AllowAutoTopicCreation || request.Version < 4) {
-		c.changeMetadata(func(ctx context.Context) { c.broker.controller.CreateTopics(ctx, creatable, false) })
+		c.autoCreate(creatable)
 	}
 	return described
+}
+
+// autoCreate waits briefly, so that the client's next request usually finds the topics. It does not wait
+// for a quorum that is down: the client needs this answer to reach the partitions that still have leaders.
+func (c *call) autoCreate(specs []controller.TopicSpec) {
+	done := make(chan struct{})
+	started := c.broker.tasks.start(kmsg.CreateTopics.Name(), func(ctx context.Context) {
+		defer close(done)
+		ctx, cancel := context.WithTimeout(ctx, autoCreationTimeout)
+		defer cancel()
+		background := *c
+		background.ctx = ctx
+		background.changeMetadata(func(ctx context.Context) { c.broker.controller.CreateTopics(ctx, specs, false) })
+	})
+	if started {
+		select {
+		case <-done:
+		case <-time.After(autoCreationWait):
+		}
+	}
 }

@@ -34,8 +34,11 @@ var apisByKey [128]*api
 
 func init() {
 	apis = []*api{
-		&produceAPI, &fetchAPI, &listOffsetsAPI, &metadataAPI, &apiVersionsAPI,
-		&createTopicsAPI, &deleteTopicsAPI, &initProducerIDAPI, &offsetForLeaderEpochAPI,
+		&produceAPI, &fetchAPI, &listOffsetsAPI, &metadataAPI,
+		&apiVersionsAPI, &createTopicsAPI, &deleteTopicsAPI, &initProducerIDAPI,
+		&offsetForLeaderEpochAPI, &createPartitionsAPI, &electLeadersAPI, &incrementalAlterConfigsAPI,
+		&alterPartitionReassignmentsAPI, &listPartitionReassignmentsAPI, &describeClusterAPI, &unregisterBrokerAPI,
+		&describeTopicPartitionsAPI,
 	}
 	for _, a := range apis {
 		apisByKey[a.key] = a

@@ -1,0 +1,41 @@
+package server
+
+import (
+	"context"
+	"time"
+
+	"millrace/internal/errcode"
+)
+
+// changeWithin is changeMetadata for a request with a timeout. Clients that do not set one send 0 or less.
+func (c *call) changeWithin(timeoutMillis int32, change func(context.Context)) {
+	c.changeMetadata(func(ctx context.Context) {
+		if timeoutMillis > 0 {
+			var cancel context.CancelFunc
+			ctx, cancel = context.WithTimeout(ctx, time.Duration(timeoutMillis)*time.Millisecond)
+			defer cancel()
+		}
+		change(ctx)
+	})
+}
+
+// splitRepeats sorts the entries of a request into those whose key is theirs alone, and the first for each other key.
+func splitRepeats[Entry any, Key comparable](entries []Entry, key func(Entry) Key) (unique, repeated []Entry) {
+	mentions := make(map[Key]int, len(entries))
+	for _, entry := range entries {
+		mentions[key(entry)]++
+	}
+	for _, entry := range entries {
+		if count := mentions[key(entry)]; count == 1 {
+			unique = append(unique, entry)
+		} else if count > 1 {
+			repeated = append(repeated, entry)
+		}
+		delete(mentions, key(entry))
+	}
+	return unique, repeated
+}
+
+func namedTwice(what string) error {
+	return errcode.Errorf(errcode.InvalidRequest, "the request names this %s more than once", what)
+}

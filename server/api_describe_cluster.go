@@ -1,0 +1,47 @@
+package server
+
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/errcode"
+)
+
+// Version 1 says which kind of endpoint is wanted, and 2 can include fenced brokers.
+var describeClusterAPI = api{key: kmsg.DescribeCluster, minVersion: 0, maxVersion: 2, start: control(answerDescribeCluster)}
+
+const (
+	brokerEndpoints     = 1
+	controllerEndpoints = 2
+)
+
+func answerDescribeCluster(c *call, request *kmsg.DescribeClusterRequest) kmsg.Response {
+	response := request.ResponseKind().(*kmsg.DescribeClusterResponse)
+	response.EndpointType, response.ControllerID = brokerEndpoints, -1
+	if err := checkEndpointType(request); err != nil {
+		response.ErrorCode, response.ErrorMessage = describe(err)
+		return response
+	}
+	view := c.view()
+	response.ClusterID, response.ControllerID = c.broker.clusterID, view.controllerID(c.broker.settings.NodeID)
+	for _, b := range view.Brokers() {
+		if endpoint := view.endpoint(&b); endpoint != nil && (!b.Fenced || request.IncludeFencedBrokers) {
+			response.Brokers = append(response.Brokers, kmsg.DescribeClusterResponseBroker{
+				NodeID: b.ID, Host: endpoint.Host, Port: endpoint.Port, Rack: nullableRack(&b), IsFenced: b.Fenced,
+			})
+		}
+	}
+	if request.IncludeClusterAuthorizedOperations {
+		response.ClusterAuthorizedOperations = clusterOperations
+	}
+	return response
+}
+
+func checkEndpointType(request *kmsg.DescribeClusterRequest) error {
+	switch {
+	case request.Version == 0 || request.EndpointType == brokerEndpoints:
+		return nil
+	case request.EndpointType == controllerEndpoints:
+		return errcode.Errorf(errcode.MismatchedEndpointType, "this is a broker's listener; use it as a bootstrap server, not as a bootstrap controller")
+	}
+	return errcode.Errorf(errcode.UnsupportedEndpointType, "there is no endpoint type %d", request.EndpointType)
+}

@@ -1,0 +1,94 @@
+package server
+
+import (
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/errcode"
+	"millrace/internal/metadata"
+)
+
+var describeTopicPartitionsAPI = api{key: kmsg.DescribeTopicPartitions, minVersion: 0, maxVersion: 0, start: control(answerDescribeTopicPartitions)}
+
+// maxPartitionsPerPage is Kafka's default for max.request.partition.size.limit.
+const maxPartitionsPerPage = 2000
+
+func answerDescribeTopicPartitions(c *call, request *kmsg.DescribeTopicPartitionsRequest) kmsg.Response {
+	response := request.ResponseKind().(*kmsg.DescribeTopicPartitionsResponse)
+	view := c.view()
+	names := namesToDescribe(view.Image, request)
+	cursor := valueOr(request.Cursor, kmsg.DescribeTopicPartitionsRequestCursor{})
+	start, found := slices.BinarySearch(names, cursor.Topic)
+	if cursor.Partition < 0 || request.Cursor != nil && len(request.Topics) > 0 && !found {
+		for _, asked := range request.Topics {
+			response.Topics = append(response.Topics, pagedTopic(asked.Topic, errcode.InvalidRequest))
+		}
+		return response
+	}
+	room := int(min(max(request.ResponsePartitionLimit, 1), maxPartitionsPerPage))
+	for _, name := range names[start:] {
+		if room == 0 {
+			response.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name}
+			break
+		}
+		t, first := view.Topic(name), 0
+		if t == nil {
+			response.Topics = append(response.Topics, pagedTopic(name, whyMissing(name)))
+			continue
+		}
+		if name == cursor.Topic {
+			first = min(int(cursor.Partition), len(t.Partitions))
+		}
+		end := min(first+room, len(t.Partitions))
+		response.Topics, room = append(response.Topics, view.describePage(t, first, end)), room-(end-first)
+		if end < len(t.Partitions) {
+			response.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name, Partition: int32(end)}
+			break
+		}
+	}
+	return response
+}
+
+// namesToDescribe returns sorted, distinct names: those asked for, or all if none is.
+func namesToDescribe(image *metadata.Image, request *kmsg.DescribeTopicPartitionsRequest) (names []string) {
+	if len(request.Topics) == 0 {
+		for _, t := range image.Topics() {
+			names = append(names, t.Name)
+		}
+		return names
+	}
+	for _, asked := range request.Topics {
+		names = append(names, asked.Topic)
+	}
+	slices.Sort(names)
+	return slices.Compact(names)
+}
+
+func whyMissing(name string) errcode.Code {
+	if metadata.ValidateTopicName(name) != nil {
+		return errcode.InvalidTopic
+	}
+	return errcode.UnknownTopicOrPartition
+}
+
+func pagedTopic(name string, code errcode.Code) kmsg.DescribeTopicPartitionsResponseTopic {
+	return kmsg.DescribeTopicPartitionsResponseTopic{
+		Topic: &name, ErrorCode: int16(code), IsInternal: isInternal(name), AuthorizedOperations: topicOperations,
+	}
+}
+
+func (v clusterView) describePage(t *metadata.Topic, first, end int) kmsg.DescribeTopicPartitionsResponseTopic {
+	described := pagedTopic(t.Name, errcode.None)
+	described.TopicID = t.ID
+	for index := first; index < end; index++ {
+		p := &t.Partitions[index]
+		described.Partitions = append(described.Partitions, kmsg.DescribeTopicPartitionsResponseTopicPartition{
+			Partition: int32(index), LeaderID: v.leader(p), LeaderEpoch: p.LeaderEpoch,
+			Replicas: p.Replicas, ISR: p.ISR, OfflineReplicas: v.offlineReplicas(p),
+			// Null would say that the cluster does not track them.
+			EligibleLeaderReplicas: append([]int32{}, p.ELR...), LastKnownELR: append([]int32{}, p.LastKnownELR...),
+		})
+	}
+	return described
+}

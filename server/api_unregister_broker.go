@@ -1,0 +1,17 @@
+package server
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+var unregisterBrokerAPI = api{key: kmsg.UnregisterBroker, minVersion: 0, maxVersion: 0, start: control(answerUnregisterBroker)}
+
+func answerUnregisterBroker(c *call, request *kmsg.UnregisterBrokerRequest) kmsg.Response {
+	response := request.ResponseKind().(*kmsg.UnregisterBrokerResponse)
+	c.changeMetadata(func(ctx context.Context) {
+		response.ErrorCode, response.ErrorMessage = describe(c.broker.controller.UnregisterBroker(ctx, request.BrokerID))
+	})
+	return response
+}
