@@ -11,9 +11,13 @@ import (
 )
 
 const (
-	storedID     = "00000000000000070000000000000000"
-	storedTopic  = "0274" + storedID + "02 02 04 04 0204 02 02" + "04 0261 0231 0262 0232"
-	storedBroker = "02 02 0272 02 024c 0268 888e01"
+	storedID        = "00000000000000070000000000000000"
+	storedNewPart   = "00 00 00 00 04 0204 00 00 00 00 00 00 00"
+	storedSettings  = "04 0261 0231 0262 0232" + "02 0002 00"
+	storedNewTopic  = "0274" + storedID + "02" + storedNewPart + storedSettings
+	storedTopic     = "0274" + storedID + "02" + "02 00 00 00 04 0204 02 02 00 00 00 00 00 00" + storedSettings
+	storedBroker    = "02 02 0272 02 024c 0268 888e01" + storedID + "06 00 00 04 02"
+	storedEveryList = "01 04 06 08 0202 0204 0206 0208 020a 020c 020e 0210"
 )
 
 // samples pins version 1 of the format: data folders hold these bytes.
@@ -21,13 +25,28 @@ var samples = []struct {
 	command Command
 	stored  string
 }{
-	{RegisterBroker{Broker{ID: 1, Epoch: 1, Rack: "r", Endpoints: []Endpoint{{"L", "h", 9092}}}}, "01 01" + storedBroker},
+	{RegisterBroker{Broker{
+		ID: 1, Epoch: 1, Rack: "r", Endpoints: []Endpoint{{"L", "h", 9092}}, DirectoryID: idOf(7), Incarnation: 3, MinISR: 2, UncleanElection: true,
+	}, -1, StopKilled}, "01 01" + storedBroker + "01 02"},
+	{UnfenceBroker{1, 1}, "01 06 02 02"},
 	{CreateTopics{[]*Topic{{
 		Name: "t", ID: idOf(7), Config: map[string]string{"b": "2", "a": "1"},
-		Partitions: []Partition{{Leader: 1, LeaderEpoch: 2, Replicas: []int32{1, 2}, ISR: []int32{1}}},
-	}}}, "01 02 02" + storedTopic},
+		Partitions: []Partition{{Replicas: []int32{1, 2}}}, Throttles: [2]ReplicaSet{{{0, 1}}},
+	}}}, "01 02 02" + storedNewTopic},
 	{ReserveProducerIDs{1000}, "01 04 d00f"},
 	{DeleteTopics{[]TopicID{idOf(7)}}, "01 03 02" + storedID},
+	{SetThrottles{[]Rate{{1, FollowerSide, 5}}, []ThrottleEdit{{idOf(7), FollowerSide, Subtract, ReplicaSet{everyReplica}}}},
+		"01 0d 02 02020a 02" + storedID + "02 04 02 0101"},
+	{UnregisterBroker{1}, "01 08 02"},
+	{FenceBroker{1, 2}, "01 05 02 04"},
+	{ShutDownBroker{1, 2}, "01 07 02 04"},
+	{AlterPartitions{1, 2, []ISRChange{{idOf(7), 3, 4, 5, []Member{{6, 7}}}}}, "01 09 02 04 02" + storedID + "06 08 0a 02 0c0e"},
+	{ElectLeaders{true, []PartitionID{{idOf(7), 3}}}, "01 0a 02 02" + storedID + "06"},
+	{Reassign{true, []Move{{PartitionID{idOf(7), 3}, []int32{1}}}}, "01 0b 02 02" + storedID + "06 02 02"},
+	{CreatePartitions{[]Growth{{idOf(7), 1, []Partition{{
+		Leader: NoLeader, LeaderEpoch: 2, PartitionEpoch: 3, LastLeader: 4, Replicas: []int32{1}, ISR: []int32{2}, ELR: []int32{3},
+		LastKnownELR: []int32{4}, Cached: []int32{5}, Failed: []int32{6}, Adding: []int32{7}, Removing: []int32{8},
+	}}}}}, "01 0c 02" + storedID + "02 02" + storedEveryList},
 }
 
 func withChecksum(data []byte) []byte { return (&encoder{slices.Clone(data)}).finish() }
@@ -54,8 +73,8 @@ func TestStoredForm(t *testing.T) {
 		commands = append(commands, sample.command)
 	}
 	for count, want := range map[int]string{
-		3: "01 00 02" + storedBroker + "02" + storedTopic + "00 d00f",
-		4: "01 00 02" + storedBroker + "00 02" + storedID + "d00f",
+		4: "01 00 08 02" + storedBroker + "00 00 02" + storedTopic + "00 d00f",
+		7: "01 00 0e 00 02" + storedBroker + "02 02020a 00 02" + storedID + "d00f",
 	} {
 		if got := EncodeSnapshot(replay(commands[:count]...)); !bytes.Equal(got, envelope(t, want)) {
 			t.Errorf("the snapshot after %d commands is %x", count, got)
@@ -72,6 +91,9 @@ func TestUnreadableForms(t *testing.T) {
 		"01 04 d00f 00":      ErrDamaged,
 		"01 04 8080808020":   ErrDamaged,
 		"01 03 feffffffff0f": ErrDamaged,
+		"01 0a 04 00":        ErrDamaged,
+		"01 0d 02 02040a 00": ErrDamaged,
+		"01 ff 00 00":        ErrDamaged,
 		"01 03 02 00":        ErrDamaged,
 	} {
 		if _, err := DecodeCommand(envelope(t, stored)); !errors.Is(err, want) {
@@ -80,13 +102,13 @@ func TestUnreadableForms(t *testing.T) {
 	}
 	for stored, want := range map[string]error{
 		"02 00": ErrNewerFormat,
-		"01 00 00 04" + storedTopic + storedTopic + "00 00": ErrDamaged,
+		"01 00 00 00 00 00 04" + storedTopic + storedTopic + "00 00": ErrDamaged,
 	} {
 		if _, err := DecodeSnapshot(envelope(t, stored)); !errors.Is(err, want) {
 			t.Errorf("snapshot %s: got %v, want %v", stored, err, want)
 		}
 	}
-	stored := envelope(t, samples[1].stored)
+	stored := envelope(t, samples[2].stored)
 	for i := range stored {
 		flipped := slices.Clone(stored)
 		flipped[i] ^= 2
@@ -98,12 +120,24 @@ func TestUnreadableForms(t *testing.T) {
 	}
 }
 
+func TestOutcomesSurviveForwarding(t *testing.T) {
+	want := Outcome{Errors: []error{nil, UnknownTopicID(idOf(7))}, FirstProducerID: 3000}
+	if got, err := DecodeOutcome(EncodeOutcome(want)); err != nil || !reflect.DeepEqual(got, want) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	if _, err := DecodeOutcome(EncodeCommand(samples[1].command)); !errors.Is(err, ErrDamaged) {
+		t.Errorf("a command was read as an outcome: %v", err)
+	}
+}
+
 // The target adds the checksum itself, or hardly any input would reach the decoder.
 func FuzzDecode(f *testing.F) {
-	for _, stored := range [][]byte{
-		envelope(f, samples[0].stored), envelope(f, samples[1].stored), envelope(f, samples[3].stored),
-		EncodeSnapshot(replay(samples[0].command, samples[1].command)),
-	} {
+	base := replay(samples[0].command, samples[1].command, samples[2].command)
+	seeds := [][]byte{EncodeSnapshot(base)}
+	for _, sample := range samples {
+		seeds = append(seeds, envelope(f, sample.stored))
+	}
+	for _, stored := range seeds {
 		f.Add(stored[:len(stored)-4])
 	}
 	f.Fuzz(func(t *testing.T, data []byte) {
@@ -113,7 +147,7 @@ func FuzzDecode(f *testing.F) {
 			if err != nil {
 				return
 			}
-			image = replay(samples[0].command, samples[1].command, command)
+			image = replayOn(base, command)
 		}
 		stored := EncodeSnapshot(image)
 		if again, err := DecodeSnapshot(stored); err != nil || !bytes.Equal(EncodeSnapshot(again), stored) {

@@ -37,34 +37,68 @@ func newTopic(name string, id int, leaders ...int32) *Topic {
 	return topic
 }
 
-func replay(commands ...Command) *Image {
-	image := &Image{}
-	for i, command := range commands {
-		image, _ = image.Apply(uint64(i+1), command)
+func replay(commands ...Command) *Image { return replayOn(&Image{}, commands...) }
+
+func replayOn(image *Image, commands ...Command) *Image {
+	for _, command := range commands {
+		image, _ = image.Apply(image.Index()+1, command)
 	}
 	return image
 }
 
-func TestRestartRaisesTheEpochsOfLedPartitions(t *testing.T) {
-	before := replay(
-		RegisterBroker{Broker{ID: 2}}, RegisterBroker{Broker{ID: 1}},
-		CreateTopics{[]*Topic{newTopic("shared", 1, 1, 2), newTopic("other", 2, 2)}})
-	after, _ := before.Apply(9, RegisterBroker{Broker{ID: 1, Rack: "moved"}})
+// withBrokers returns a cluster in which those brokers are active.
+func withBrokers(ids ...int32) *Image {
+	image := &Image{}
+	for _, id := range ids {
+		image = replayOn(image, RegisterBroker{Broker: Broker{ID: id}}, UnfenceBroker{id, int64(image.Index() + 1)})
+	}
+	return image
+}
 
-	if p := after.Topic("shared").Partitions; p[0].LeaderEpoch != 1 || p[1].LeaderEpoch != 0 {
+func TestUnchangedTopicsKeepTheirAddress(t *testing.T) {
+	before := replayOn(withBrokers(1, 2), CreateTopics{[]*Topic{newTopic("shared", 1, 1, 2), newTopic("other", 2, 2)}})
+	after := replayOn(before, FenceBroker{1, before.Broker(1).Epoch})
+	if p := after.Topic("shared").Partitions; p[0].PartitionEpoch != 1 || p[1].PartitionEpoch != 0 {
 		t.Errorf("partitions are %+v", p)
 	}
 	if after.Topic("other") != before.Topic("other") {
 		t.Error("an unchanged topic has a new address")
 	}
-	if b := after.Brokers(); len(b) != 2 || b[0].ID != 1 || b[0].Epoch != 9 || b[0].Rack != "moved" || b[1].Epoch != 1 {
-		t.Errorf("brokers are %+v", b)
+}
+
+func TestNewPartitionsStartOnActiveBrokers(t *testing.T) {
+	image := withBrokers(1, 2, 3)
+	image = replayOn(image, FenceBroker{1, image.Broker(1).Epoch})
+	on := func(replicas ...int32) []Partition { return []Partition{{Replicas: replicas}} }
+	image, created := image.Apply(20, CreateTopics{[]*Topic{{Name: "t", ID: idOf(1), Partitions: on(1, 3, 2)}, newTopic("u", 2, 1)}})
+	image, grown := image.Apply(21, CreatePartitions{[]Growth{
+		{idOf(1), 1, on(1)}, {idOf(1), 1, on(1, 2)}, {idOf(1), 1, on(1, 2)}, {idOf(1), 1, on(2, 3)}, {idOf(2), 1, on(2)},
+	}})
+	for i, err := range slices.Concat(created.Errors, grown.Errors) {
+		if want := []errcode.Code{
+			errcode.None, errcode.InvalidReplicationFactor,
+			errcode.InvalidReplicationFactor, errcode.None, errcode.None, errcode.InvalidPartitions, errcode.UnknownTopicOrPartition,
+		}[i]; errcode.Of(err) != want {
+			t.Errorf("item %d got %v, want code %d", i, err, want)
+		}
+	}
+	p := image.Topic("t").Partitions
+	if len(p) != 2 || summary(p[0]) != "leader=3 isr=[3 2]" || summary(p[1]) != "leader=2 isr=[2]" || image.PartitionCount() != 2 {
+		t.Errorf("partitions are %+v", p)
+	}
+}
+
+func TestALateRepeatDoesNotBringBackADeletedTopic(t *testing.T) {
+	create := CreateTopics{[]*Topic{newTopic("t", 1, 1)}}
+	image, outcome := replayOn(withBrokers(1), create, DeleteTopics{[]TopicID{idOf(1)}}).Apply(9, create)
+	if outcome.Errors[0] != nil || image.Topic("t") != nil {
+		t.Errorf("got %v and %+v", outcome.Errors[0], image.Topic("t"))
 	}
 }
 
 func TestPartitionLimit(t *testing.T) {
-	large := &Topic{Name: "large", ID: idOf(1), Partitions: make([]Partition, MaxPartitions-1)}
-	image, outcome := replay().Apply(1, CreateTopics{[]*Topic{large, newTopic("over", 2, 1, 1), newTopic("fits", 3, 1)}})
+	large := &Topic{Name: "large", ID: idOf(1), Partitions: slices.Repeat([]Partition{{Replicas: []int32{1}}}, MaxPartitions-1)}
+	image, outcome := withBrokers(1).Apply(3, CreateTopics{[]*Topic{large, newTopic("over", 2, 1, 1), newTopic("fits", 3, 1)}})
 	if e := outcome.Errors; e[0] != nil || errcode.Of(e[1]) != errcode.PolicyViolation || e[2] != nil || image.PartitionCount() != MaxPartitions {
 		t.Errorf("got %v and %d partitions", e, image.PartitionCount())
 	}
@@ -76,7 +110,7 @@ func TestDeletionsAreRememberedWithinBounds(t *testing.T) {
 	for n := 1; n <= rememberedDeletions+1; n++ {
 		create.Topics, remove.IDs = append(create.Topics, newTopic(fmt.Sprint("t", n), n, 1)), append(remove.IDs, idOf(n))
 	}
-	image, outcome := replay(create).Apply(2, remove)
+	image, outcome := replayOn(withBrokers(1), create).Apply(4, remove)
 	if errcode.Of(outcome.Errors[MaxDeletionsPerCommand]) != errcode.PolicyViolation {
 		t.Errorf("the deletion over the limit got %v", outcome.Errors[MaxDeletionsPerCommand])
 	}
@@ -86,7 +120,7 @@ func TestDeletionsAreRememberedWithinBounds(t *testing.T) {
 		}
 	}
 	for batch := range slices.Chunk(remove.IDs[MaxDeletionsPerCommand:], MaxDeletionsPerCommand) {
-		image, _ = image.Apply(3, DeleteTopics{batch})
+		image, _ = image.Apply(5, DeleteTopics{batch})
 	}
 	if image.WasDeleted(idOf(1)) || !image.WasDeleted(idOf(2)) {
 		t.Error("the oldest deletion, and only that, should be forgotten")
@@ -112,7 +146,10 @@ func (m *model) create(topic *Topic) errcode.Code {
 	return errcode.None
 }
 
-func (m *model) remove(id TopicID) errcode.Code {
+func (m *model) remove(id TopicID, deletedEarlier []TopicID) errcode.Code {
+	if slices.Contains(deletedEarlier, id) {
+		return errcode.None
+	}
 	for name := range m.topics {
 		if m.topics[name] == id {
 			delete(m.topics, name)
@@ -146,8 +183,8 @@ func (m *model) check(t *rapid.T, image *Image) {
 func TestCommandsAgainstAModel(t *testing.T) {
 	names, brokerIDs := rapid.StringMatching(`[ab][._]?[ab]?`), rapid.Int32Range(0, 2)
 	rapid.Check(t, func(t *rapid.T) {
-		m, image, replica := &model{topics: map[string]TopicID{}}, &Image{}, &Image{}
-		index, lastID := uint64(0), 0
+		m, image, replica := &model{topics: map[string]TopicID{}}, withBrokers(0, 1, 2), withBrokers(0, 1, 2)
+		index, lastID := image.Index(), 0
 		step := func(t *rapid.T, command Command, want ...errcode.Code) {
 			index++
 			stored := EncodeSnapshot(image)
@@ -173,8 +210,7 @@ func TestCommandsAgainstAModel(t *testing.T) {
 			m.check(t, replica)
 		}
 		t.Repeat(map[string]func(*rapid.T){
-			"register": func(t *rapid.T) { step(t, RegisterBroker{Broker{ID: brokerIDs.Draw(t, "id")}}) },
-			"reserve":  func(t *rapid.T) { step(t, ReserveProducerIDs{1000}) },
+			"reserve": func(t *rapid.T) { step(t, ReserveProducerIDs{1000}) },
 			"create": func(t *rapid.T) {
 				var command CreateTopics
 				var want []errcode.Code
@@ -187,9 +223,10 @@ func TestCommandsAgainstAModel(t *testing.T) {
 			},
 			"delete": func(t *rapid.T) {
 				var command DeleteTopics
+				deletedEarlier := m.deleted
 				var want []errcode.Code
 				for _, n := range rapid.SliceOfN(rapid.IntRange(0, lastID), 0, 4).Draw(t, "ids") {
-					command.IDs, want = append(command.IDs, idOf(n)), append(want, m.remove(idOf(n)))
+					command.IDs, want = append(command.IDs, idOf(n)), append(want, m.remove(idOf(n), deletedEarlier))
 				}
 				step(t, command, want...)
 			},

@@ -73,9 +73,6 @@ func (r rules) cancelReassignment(p *Partition) error {
 				"only the new replicas %v are up to date, so cancelling would take an unclean election", best)
 		}
 	}
-	if len(p.Adding) == len(p.Replicas) {
-		return errcode.Errorf(errcode.InvalidReplicaAssignment, "the partition has no earlier replicas to go back to")
-	}
 	p.removeReplicas(p.Adding)
 	p.Removing = nil
 	return nil
