@@ -73,6 +73,13 @@ func (r rules) cancelReassignment(p *Partition) error {
 				"only the new replicas %v are up to date, so cancelling would take an unclean election", best)
 		}
 	}
+	// Records may have been committed on newcomers in place of earlier replicas that had fallen behind.
+	complete := slices.Concat(p.ISR, p.ELR, p.Cached)
+	if left := without(complete, p.Adding...); len(left) < min(len(complete), r.minISR, len(p.Replicas)-len(p.Adding)) && !r.unclean {
+		return errcode.Errorf(errcode.InvalidReplicaAssignment,
+			"cancelling would leave committed records only on %v, fewer than min.insync.replicas; reassign to %v instead",
+			left, without(p.Replicas, p.Adding...))
+	}
 	p.removeReplicas(p.Adding)
 	p.Removing = nil
 	return nil
