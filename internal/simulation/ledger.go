@@ -1,0 +1,148 @@
+package simulation
+
+import (
+	"fmt"
+	"slices"
+
+	"millrace/internal/epochs"
+	"millrace/internal/errcode"
+	"millrace/internal/replica"
+)
+
+// rule is a promise that the cluster makes.
+type rule string
+
+const (
+	ruleDurability rule = "committed records stay"
+	ruleAgreement  rule = "replicas agree below the watermark"
+	ruleReads      rule = "readers never go back"
+	ruleProgress   rule = "the cluster recovers"
+)
+
+// violation ends a run, as a panic.
+type violation struct {
+	rule   rule
+	atMs   int64
+	detail string
+}
+
+func (v *violation) Error() string {
+	return fmt.Sprintf("broken rule %q at %d ms: %s", v.rule, v.atMs, v.detail)
+}
+
+// fail ends the run. With unclean elections only recovery is promised.
+func (w *world) fail(broken rule, format string, args ...any) {
+	if !w.unclean || broken == ruleProgress {
+		panic(&violation{broken, w.nowMs, fmt.Sprintf(format, args...)})
+	}
+}
+
+// ledger is the truth about one partition, which no broker sees.
+type ledger struct {
+	world *world
+	index int32
+	// committed holds every record that has been below any replica's watermark.
+	committed memoryLog
+	lastID    uint64
+
+	latest   map[int32]int64 // the last answer to ListOffsets, by leader epoch
+	consumer consumer
+}
+
+// consumer keeps to the newest leader epoch that it has met, as Kafka's clients do.
+type consumer struct {
+	leaderEpoch int32
+	seen        memoryLog
+}
+
+func newLedger(w *world, index int32) *ledger {
+	return &ledger{world: w, index: index, latest: map[int32]int64{}, consumer: consumer{leaderEpoch: epochs.None}}
+}
+
+func (l *ledger) checkWatermark(p *partition) {
+	watermark, known := p.replica.HighWatermark(), l.committed.End()
+	if watermark > p.log.End() || !p.log.agrees(&l.committed, min(watermark, known)) {
+		l.world.fail(ruleAgreement, "%v has other records below its watermark %d than were committed", p, watermark)
+		return
+	}
+	if watermark > known {
+		for _, r := range p.log.records[known:watermark] {
+			l.committed.append(r)
+		}
+		l.checkElectable()
+	}
+}
+
+func (l *ledger) checkAcknowledged(p *partition, w *write) {
+	if w.offset >= l.committed.End() || l.committed.records[w.offset] != w.record {
+		l.world.fail(ruleDurability, "%v acknowledged %+v at offset %d, where it is not committed", p, w.record, w.offset)
+	}
+}
+
+// checkElectable finds a loss as soon as it is possible: whoever leads or may be elected must hold all
+// that is committed. A broker is excused from when it loses data until the controller can know of that.
+func (l *ledger) checkElectable() {
+	state, copies := l.state(), 0
+	for _, b := range l.world.brokers {
+		electable := slices.Contains(state.ISR, b.id) || slices.Contains(state.ELR, b.id) || slices.Contains(state.Cached, b.id)
+		if electable && b.lossKnown() && !l.heldBy(b) {
+			l.world.fail(ruleDurability, "broker %d lacks some of the %d committed records of partition %d, which is %+v",
+				b.id, l.committed.End(), l.index, *state)
+		}
+		if electable || b.damaged {
+			copies++
+		}
+	}
+	if copies < l.world.copies() {
+		l.world.fail(ruleDurability, "partition %d has only %d replicas that are electable or damaged: %+v", l.index, copies, *state)
+	}
+}
+
+func (l *ledger) heldBy(b *broker) bool {
+	log := b.disk.logs[l.index]
+	return l.committed.End() == 0 || log != nil && log.agrees(&l.committed, l.committed.End())
+}
+
+// listOffsets asks for the latest offset. A deposed leader may be behind its successors, but none behind its predecessors.
+func (l *ledger) listOffsets(p *partition) (int64, errcode.Code) {
+	if code := p.replica.AdmitRead(epochs.None, true); code != errcode.None {
+		return epochs.None, code
+	}
+	offset, code := p.replica.Latest()
+	if code != errcode.None {
+		l.world.note(offsetWithheld, "%v", p)
+		return offset, code
+	}
+	epoch, shown := p.replica.State().LeaderEpoch, int64(0)
+	for earlier, answer := range l.latest {
+		if earlier <= epoch {
+			shown = max(shown, answer)
+		}
+	}
+	if offset < shown {
+		l.world.fail(ruleReads, "%v gives %d as the latest offset, after %d", p, offset, shown)
+	}
+	l.latest[epoch] = offset
+	return offset, code
+}
+
+// consume reads on from a leader or a follower. A follower may just be behind; a leader must know the reader's place.
+func (l *ledger) consume(p *partition) {
+	c := &l.consumer
+	c.leaderEpoch = max(c.leaderEpoch, p.replica.State().LeaderEpoch)
+	if p.replica.AdmitRead(c.leaderEpoch, false) != errcode.None {
+		return
+	}
+	position, watermark := c.seen.End(), p.replica.HighWatermark()
+	if p.replica.Leads() || position < watermark {
+		divergence, code := replica.Locate(p.log, position, c.seen.history.Latest())
+		if divergence.Exists() || code != errcode.None || !p.log.agrees(&c.seen, position) {
+			l.world.fail(ruleReads, "%v lacks some of the %d records that a consumer has read", p, position)
+			return
+		}
+	}
+	for offset := position; offset < watermark; offset++ {
+		c.seen.append(p.log.records[offset])
+		l.world.tally[recordConsumed]++
+	}
+}

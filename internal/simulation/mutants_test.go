@@ -1,0 +1,160 @@
+package simulation
+
+import (
+	"encoding/json"
+	"flag"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"regexp"
+	"strings"
+	"testing"
+)
+
+var runMutants = flag.Bool("sim.mutants", false, "rebuild with each safety rule removed, and expect the simulation to fail")
+
+// mutant removes one safety rule from the source.
+type mutant struct {
+	name, file string
+	rule, with string
+	scenario   string // a test that must fail as well as the seeds, if there is one
+}
+
+var mutants = []mutant{
+	{
+		// When to cut a log is up to the driver, so this one alone changes the simulation's own.
+		"followers cut at their watermark", "partition.go",
+		"p.log.history.DropFrom(p.log.End())", "p.cut(p.replica.HighWatermark())",
+		"TestFollowerKeepsRecordsAboveItsStaleWatermark",
+	},
+	{
+		"an epoch that the leader lacks is no divergence", "../replica/replica.go",
+		"epoch < lastFetchedEpoch || end < offset", "end < offset",
+		"TestLogsConvergeAfterFastSuccessiveElections",
+	},
+	{
+		"a joining follower is not waited for", "../replica/leader.go",
+		"f.inISR || f.joining || f.eligible", "f.inISR || f.eligible",
+		"TestElectionWhileAnISRChangeIsInFlight",
+	},
+	{
+		"a newcomer's broker epoch is ignored", "../metadata/isr.go",
+		"im.Eligible(m.ID, m.Epoch)", "im.Active(m.ID)",
+		"TestLateRequestDoesNotAddARebootedEmptyReplica",
+	},
+	{
+		"an unclean restart is trusted", "../metadata/brokers.go",
+		"if stop != StopClean {", "if wiped {",
+		"TestLastISRMemberReturnsWithoutItsPageCache",
+	},
+	{
+		"a new leader reports its watermark at once", "../replica/leader.go",
+		"if r.highWatermark < r.epochStart {", "if false {",
+		"TestNewLeaderDoesNotReportALowerWatermark",
+	},
+	{
+		"a diverged fetch counts as progress", "../replica/leader.go",
+		"code != errcode.None || divergence.Exists()", "code != errcode.None",
+		"TestDivergedFollowersFetchIsNotProgress",
+	},
+	{
+		"cancelling a reassignment drops needed copies", "../metadata/reassignment.go",
+		"len(left) < min(len(complete), r.minISR,", "len(left) < min(len(complete), 0,",
+		"TestCancelledReassignmentKeepsEnoughCopies",
+	},
+	{
+		"the watermark moves below min ISR", "../replica/leader.go",
+		"!r.Leads() || len(r.state.ISR) < r.quorum", "!r.Leads()", "",
+	},
+	{
+		"a follower joins short of the leader's epoch", "../replica/leader.go",
+		" && f.end >= r.epochStart", "", "",
+	},
+	{
+		"a follower joins short of the watermark", "../replica/leader.go",
+		" && f.end >= r.highWatermark", "", "",
+	},
+	{
+		"a follower takes stale responses", "../replica/follower.go",
+		"following && position == asked", "following && position.Offset == asked.Offset", "",
+	},
+	{
+		"an outdated ISR change is applied", "../metadata/isr.go",
+		" && p.PartitionEpoch == change.PartitionEpoch", "", "",
+	},
+	{
+		"the ELR is kept while records are committed without it", "../metadata/election.go",
+		"if len(p.ISR) >= p.Quorum(r.minISR) {", "if false {", "",
+	},
+}
+
+// mutate returns the path of the mutant's file and the content that stands in for it.
+func (m mutant) mutate(t *testing.T) (path, content string) {
+	t.Helper()
+	path, err := filepath.Abs(m.file)
+	if err != nil {
+		t.Fatal(err)
+	}
+	source, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	if count := strings.Count(string(source), m.rule); count != 1 {
+		t.Fatalf("%s has %q %d times, not once; bring the mutant %q up to date", m.file, m.rule, count, m.name)
+	}
+	return path, strings.Replace(string(source), m.rule, m.with, 1)
+}
+
+// build returns this package's tests as a program, with the rule removed.
+func (m mutant) build(t *testing.T) string {
+	t.Helper()
+	folder := t.TempDir()
+	changed, overlay, program := filepath.Join(folder, "changed.go"), filepath.Join(folder, "overlay.json"), filepath.Join(folder, "mutant")
+	path, content := m.mutate(t)
+	replacements, err := json.Marshal(map[string]any{"Replace": map[string]string{path: changed}})
+	if err != nil {
+		t.Fatal(err)
+	}
+	for name, data := range map[string][]byte{changed: []byte(content), overlay: replacements} {
+		if err := os.WriteFile(name, data, 0o600); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if output, err := exec.CommandContext(t.Context(), "go", "test", "-c", "-vet=off", "-overlay", overlay, "-o", program).CombinedOutput(); err != nil {
+		t.Fatalf("the mutant does not build: %v\n%s", err, output)
+	}
+	return program
+}
+
+var brokenRule = regexp.MustCompile(`(seed \d+: )?broken rule "[^"]*"`)
+
+func expectBrokenRule(t *testing.T, program, test string) {
+	t.Helper()
+	output, err := exec.CommandContext(t.Context(), program, "-test.run", "^"+test+"$", "-sim.seeds", "10000").CombinedOutput()
+	if err == nil || !brokenRule.Match(output) {
+		t.Errorf("%s finds no broken rule: %v\n%s", test, err, output)
+		return
+	}
+	t.Logf("%s: %s", test, brokenRule.Find(output))
+}
+
+func TestMutantsFitTheSource(t *testing.T) {
+	for _, m := range mutants {
+		m.mutate(t)
+	}
+}
+
+func TestMutantsAreCaught(t *testing.T) {
+	if !*runMutants {
+		t.Skip("it rebuilds for each mutant; run it with -sim.mutants")
+	}
+	for _, m := range mutants {
+		t.Run(m.name, func(t *testing.T) {
+			program := m.build(t)
+			expectBrokenRule(t, program, "TestSeeds")
+			if m.scenario != "" {
+				expectBrokenRule(t, program, m.scenario)
+			}
+		})
+	}
+}

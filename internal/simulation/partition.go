@@ -1,0 +1,125 @@
+package simulation
+
+import (
+	"fmt"
+	"slices"
+
+	"millrace/internal/errcode"
+	"millrace/internal/metadata"
+	"millrace/internal/replica"
+)
+
+// partition drives one replica as the engine does.
+type partition struct {
+	world   *world
+	host    *process
+	index   int32
+	ledger  *ledger
+	log     *memoryLog
+	replica *replica.Replica
+	failed  bool // its log is offline until the next start
+
+	waiting []*write
+	parked  []*fetch
+	asking  *fetch // as follower: the one whose answer brings on the next
+}
+
+// write is a producer's record at the leader that took it.
+type write struct {
+	record
+	offset       int64
+	acknowledged bool
+}
+
+func openPartition(host *process, index int32) *partition {
+	log := host.disk.logs[index]
+	if log == nil {
+		log = &memoryLog{}
+		host.disk.logs[index] = log
+	}
+	w := host.world
+	return &partition{
+		world: w, host: host, index: index, ledger: w.ledgers[index], log: log,
+		replica: replica.New(host.id, w.maxLagMs, min(log.savedWatermark, log.End())),
+	}
+}
+
+func (p *partition) String() string {
+	return fmt.Sprintf("partition %d on broker %d", p.index, p.host.id)
+}
+
+func (p *partition) usable() bool { return !p.failed && p.host.partitions[p.index] == p }
+
+func (p *partition) sync()          { p.log.synced = p.log.End() }
+func (p *partition) saveWatermark() { p.log.savedWatermark = p.replica.HighWatermark() }
+
+func (p *partition) takeRole(state metadata.Partition, minISR int) {
+	transition := p.replica.Update(state, minISR, p.host.image, p.log.End(), p.world.nowMs)
+	switch {
+	case p.failed:
+	case transition == replica.BecameLeader:
+		p.log.history.Begin(state.LeaderEpoch, p.log.End())
+	case transition == replica.BecameFollower:
+		p.log.history.DropFrom(p.log.End())
+		p.ask()
+	}
+	p.settle()
+}
+
+func (p *partition) tick() {
+	if !p.failed {
+		p.replica.Tick(p.log.End(), p.world.nowMs)
+	}
+	p.settle()
+}
+
+// produce returns nil if the record is refused.
+func (p *partition) produce(acksAll bool) *write {
+	if p.replica.AdmitWrite(acksAll) != errcode.None {
+		return nil
+	}
+	p.ledger.lastID++
+	w := &write{record: record{p.ledger.lastID, p.replica.State().LeaderEpoch}, offset: p.log.End()}
+	p.world.tracef("%v appends %+v at %d", p, w.record, w.offset)
+	p.log.append(w.record)
+	if acksAll {
+		p.waiting = append(p.waiting, w)
+	}
+	p.settle()
+	return w
+}
+
+// settle does what is due after anything that may have changed a leader's state.
+func (p *partition) settle() {
+	if p.failed {
+		p.replica.Resign()
+	} else {
+		if p.replica.Advance(p.log.End(), p.world.nowMs) {
+			p.watermarkMoved()
+		}
+		p.waiting = slices.DeleteFunc(p.waiting, p.answerWrite)
+		p.parked = slices.DeleteFunc(p.parked, p.answerFetch)
+	}
+	if change, due := p.replica.Proposal(p.world.nowMs); due {
+		change.Topic, change.Partition = topicID, p.index
+		p.world.tracef("%v proposes %+v", p, change.ISR)
+		q, command := &p.world.quorum, metadata.AlterPartitions{Broker: p.host.id, BrokerEpoch: p.host.epoch, Changes: []metadata.ISRChange{change}}
+		q.receive(isrChanges, p.host.id, func() { q.propose(command) })
+		p.world.provoke()
+	}
+}
+
+func (p *partition) watermarkMoved() {
+	p.world.tracef("%v has watermark %d of %d", p, p.replica.HighWatermark(), p.log.End())
+	p.ledger.checkWatermark(p)
+}
+
+func (p *partition) answerWrite(w *write) bool {
+	code, decided := p.replica.WriteOutcome(w.offset + 1)
+	if decided && code == errcode.None {
+		w.acknowledged = true
+		p.world.note(acknowledgement, "%v, offset %d", p, w.offset)
+		p.ledger.checkAcknowledged(p, w)
+	}
+	return decided
+}

@@ -1,0 +1,228 @@
+// Package simulation runs the cluster's state machines (metadata, liveness, replica and epochs) through
+// faults, on a simulated clock. A seed decides everything, so a run can be repeated exactly.
+//
+// The rest is modelled. Raft is one ordered log that commits late, is at times without a leader, and
+// reaches each broker late. A replica's log is a list with a synced point and a saved watermark.
+// Messages are delayed, reordered, lost and repeated. Brokers are cut off, paused, stopped and killed;
+// they lose power, disks and single logs; partitions are reassigned and go back to preferred leaders.
+// Sockets, files, retention and idempotent producers are left to the tests of real processes.
+//
+// # What is checked
+//
+//   - An acknowledged acks=all record is committed at its offset, and every replica in the ISR or the ELR
+//     holds all committed records. Enough such replicas remain to survive the damage that is still allowed.
+//   - Replicas agree below their high watermarks.
+//   - What a consumer has read stays, and the latest offset of ListOffsets never goes back.
+//   - Once the faults stop, every ISR fills, a new write is acknowledged and all logs become equal.
+//
+// # The bound on lost data
+//
+// Let q be min.insync.replicas, or the smallest replica count that a partition may be given if that is lower.
+// At most q-1 brokers are damaged at once. A broker is damaged by a power cut, a wipe or the failure of a log,
+// and stays so until it has registered again and every ISR has q members. If q is above 1, it is
+// also damaged by stopping before it has learnt of its own registration, since the controller then cannot tell
+// that it has lost nothing. No other fault is limited: all brokers may be killed together. Of late messages only
+// one is ruled out, a registration that reaches the controller after the disk it speaks for was wiped.
+//
+// One run in ten has no bound and allows unclean elections; it checks only recovery.
+//
+// # Running it
+//
+//	go test ./internal/simulation                               a few hundred seeds, and the scenarios
+//	go test ./internal/simulation -sim.duration 1m              new seeds for a minute
+//	go test ./internal/simulation -sim.seeds 10000              seeds 1 to 10000
+//	go test ./internal/simulation -run TestSeeds -sim.replay 7  one seed, with a trace
+//	go test ./internal/simulation -run Mutants -sim.mutants     removes safety rules, and expects failures
+package simulation
+
+import (
+	"fmt"
+	"io"
+	"math/rand/v2"
+	"runtime/debug"
+	"slices"
+
+	"millrace/internal/metadata"
+)
+
+// Occurrence is a fault, or something that faults lead to.
+type Occurrence string
+
+const (
+	lostMessage          Occurrence = "lost message"
+	repeatedMessage      Occurrence = "repeated message"
+	delayedMessage       Occurrence = "delayed message"
+	unsyncedDropped      Occurrence = "unsynced records dropped"
+	electionFromISR      Occurrence = "election from the ISR"
+	electionFromELR      Occurrence = "election from the ELR"
+	electionOfLastResort Occurrence = "election of last resort"
+	isrShrank            Occurrence = "ISR shrank"
+	isrGrew              Occurrence = "ISR grew"
+	replicaRemoved       Occurrence = "replica removed"
+	truncation           Occurrence = "truncation"
+	offsetWithheld       Occurrence = "latest offset withheld"
+	acknowledgement      Occurrence = "acknowledgement"
+	recordConsumed       Occurrence = "record consumed"
+)
+
+// Tally counts what occurred.
+type Tally map[Occurrence]int
+
+const stormMs = 40_000
+
+// settings are the sizes and timings of one run.
+type settings struct {
+	brokerCount, partitionCount int
+	minReplicas, minISR         int
+	unclean                     bool
+
+	sessionMs, maxLagMs  int64
+	latencyMs, commitMs  int64
+	syncMs, checkpointMs int64
+	fetchRecords         int64
+}
+
+func drawSettings(random *rand.Rand) settings {
+	s := settings{
+		brokerCount: oneOf(random, 1, 2, 3, 3, 3, 3, 4, 4, maxBrokers, maxBrokers), partitionCount: oneOf(random, 1, 1, 2, 3),
+		minISR: oneOf(random, 1, 2, 2, 2, 3), unclean: random.IntN(10) == 0,
+		sessionMs: oneOf[int64](random, 1000, 2000), maxLagMs: oneOf[int64](random, 600, 1500, 5000),
+		latencyMs: oneOf[int64](random, 2, 10, 50), commitMs: oneOf[int64](random, 5, 50, 400),
+		syncMs: oneOf[int64](random, 300, 3000, 60_000), checkpointMs: oneOf[int64](random, 300, 5000),
+		fetchRecords: oneOf[int64](random, 8, 1000),
+	}
+	s.minReplicas = min(s.brokerCount, oneOf(random, 1, 2, 3, 3, 3))
+	return s
+}
+
+// Run simulates one seed and returns the first broken rule. It describes each step to trace, unless that is nil.
+func Run(seed uint64, trace io.Writer) (Tally, error) {
+	random := rand.New(rand.NewPCG(seed, 0))
+	w := newWorld(drawSettings(random), random, trace)
+	return w.tally, attempt(func() {
+		placement := make([][]int32, w.partitionCount)
+		for i := range placement {
+			placement[i] = w.drawReplicas()
+		}
+		w.createTopic(placement...)
+		w.startStorm()
+		w.repeat(oneOf[int64](random, 20, 60, 300), w.actAsClient)
+		w.runFor(stormMs)
+		w.recoverFully()
+	})
+}
+
+// attempt turns a broken rule, or a state machine's own panic, into an error.
+func attempt(run func()) (err error) {
+	defer func() {
+		switch cause := recover().(type) {
+		case nil:
+		case *violation:
+			err = cause
+		default:
+			err = fmt.Errorf("panic: %v\n%s", cause, debug.Stack())
+		}
+	}()
+	run()
+	return nil
+}
+
+func (w *world) drawReplicas() []int32 {
+	replicas := make([]int32, w.between(int64(w.minReplicas), int64(min(w.minReplicas+2, w.brokerCount))))
+	for i, position := range w.random.Perm(w.brokerCount)[:len(replicas)] {
+		replicas[i] = w.brokers[position].id
+	}
+	return replicas
+}
+
+func (w *world) createTopic(placement ...[]int32) {
+	w.await("all brokers are unfenced", func() bool {
+		return !slices.ContainsFunc(w.brokers, func(b *broker) bool { return !w.quorum.image.Eligible(b.id, b.process.epoch) })
+	})
+	topic := &metadata.Topic{Name: topicName, ID: topicID}
+	for i, replicas := range placement {
+		topic.Partitions = append(topic.Partitions, metadata.Partition{Leader: replicas[0], Replicas: replicas, ISR: slices.Clone(replicas)})
+		w.ledgers = append(w.ledgers, newLedger(w, int32(i)))
+	}
+	w.quorum.propose(metadata.CreateTopics{Topics: []*metadata.Topic{topic}})
+	w.await("the topic exists", func() bool { return w.quorum.partitions() != nil })
+}
+
+// serving returns a broker's replica if it can answer a client now.
+func (b *broker) serving(partition int32) *partition {
+	if p := b.process; p != nil && !p.paused() && p.partitions[partition] != nil && p.partitions[partition].usable() {
+		return p.partitions[partition]
+	}
+	return nil
+}
+
+// actAsClient tries every replica of a partition, so that deposed leaders get their share of requests.
+// It goes on while the cluster recovers, which has to happen under load.
+func (w *world) actAsClient() bool {
+	l := oneOf(w.random, w.ledgers...)
+	for _, b := range w.brokers {
+		if p := b.serving(l.index); p != nil {
+			l.listOffsets(p)
+			l.consume(p)
+			if !w.quiet {
+				p.produce(w.chance(0.8))
+			}
+		}
+	}
+	return !w.quiet
+}
+
+// recoverFully ends the faults and expects the cluster to become whole.
+func (w *world) recoverFully() {
+	w.tracef("the faults stop")
+	w.storm = nil
+	w.mendNetwork()
+	for _, b := range w.brokers {
+		b.start()
+	}
+	for _, l := range w.ledgers {
+		w.await("the ISR is full", l.fullyInSync)
+	}
+	w.quiet = true
+	for _, l := range w.ledgers {
+		var last *write
+		var triedMs int64
+		w.await("a new write is acknowledged", func() bool {
+			if p := l.leader(); p != nil && (last == nil || !last.acknowledged && w.nowMs-triedMs > w.maxLagMs) {
+				last, triedMs = p.produce(true), w.nowMs
+			}
+			return last != nil && last.acknowledged
+		})
+		w.await("all replicas are equal and committed to their ends", l.converged)
+		l.listOffsets(l.leader())
+		l.consume(l.leader())
+	}
+}
+
+func (l *ledger) state() *metadata.Partition { return &l.world.quorum.partitions()[l.index] }
+
+// leader returns the replica that the controller has chosen, once it serves as such.
+func (l *ledger) leader() *partition {
+	if state := l.state(); state.Leader != metadata.NoLeader {
+		if p := l.world.broker(state.Leader).serving(l.index); p != nil && p.replica.State().LeaderEpoch == state.LeaderEpoch {
+			return p
+		}
+	}
+	return nil
+}
+
+func (l *ledger) fullyInSync() bool {
+	state := l.state()
+	return l.leader() != nil && len(state.ISR) == len(state.Replicas) && len(state.Adding)+len(state.Removing) == 0
+}
+
+func (l *ledger) converged() bool {
+	if !l.fullyInSync() {
+		return false
+	}
+	leader := l.leader().log
+	return !slices.ContainsFunc(l.state().Replicas, func(id int32) bool {
+		p := l.world.broker(id).serving(l.index)
+		return p == nil || p.log.End() != leader.End() || !p.log.agrees(leader, leader.End()) || p.replica.HighWatermark() != leader.End()
+	})
+}

@@ -1,0 +1,183 @@
+package simulation
+
+import (
+	"slices"
+
+	"millrace/internal/metadata"
+)
+
+const (
+	maxFaultMs       = 6000
+	aftershockWithin = 200
+)
+
+// storm is the mix of faults in one run. Each run leaves some kinds out, so that the others get further.
+type storm struct {
+	loss, repetition, straggling float64 // of each message
+	aftershock                   float64 // of each election and each proposed ISR
+	faults                       []fault
+}
+
+// fault befalls a broker, or the cluster, for a time.
+type fault struct {
+	name    Occurrence
+	allowed func(*broker) bool
+	strike  func(b *broker, ms int64)
+}
+
+func faults() []fault {
+	always := func(*broker) bool { return true }
+	running := func(b *broker) bool { return b.process != nil }
+	return []fault{
+		{"isolation", always, isolate},
+		{"network split", always, split},
+		{"stalled traffic", always, stall},
+		{"controller change", always, func(b *broker, ms int64) { b.world.quorum.depose(ms) }},
+		{"pause", running, func(b *broker, ms int64) { b.process.pausedUntilMs = b.world.nowMs + ms }},
+		{"clean stop", mayStop, stopCleanly},
+		{"kill", mayStop, downFor((*broker).kill)},
+		{"power cut", mayLoseData, downFor(cutPowerAtRandom)},
+		{"wiped disk", mayLoseData, downFor((*broker).wipe)},
+		{"failed log", func(b *broker) bool { return running(b) && mayLoseData(b) }, failLog},
+		{"reassignment", always, reassignAtRandom},
+		{"preferred election", always, func(b *broker, _ int64) { b.world.electPreferred() }},
+	}
+}
+
+func (w *world) startStorm() {
+	rate := func() float64 { return oneOf(w.random, 0, 0.002, 0.02, 0.1) }
+	s := &storm{loss: rate(), repetition: rate(), straggling: rate(), aftershock: oneOf(w.random, 0, 0.2, 0.5)}
+	for len(s.faults) == 0 {
+		for _, f := range faults() {
+			s.faults = append(s.faults, slices.Repeat([]fault{f}, oneOf(w.random, 0, 0, 1, 3))...)
+		}
+	}
+	w.storm = s
+	w.repeat(oneOf[int64](w.random, 300, 800, 2000), w.strike)
+}
+
+// provoke may bring on a fault at a moment when the cluster is in the middle of a change.
+func (w *world) provoke() {
+	if w.storm != nil && w.chance(w.storm.aftershock) {
+		w.after(w.span(aftershockWithin), func() { w.strike() })
+	}
+}
+
+// strike reports whether the storm goes on.
+func (w *world) strike() bool {
+	if w.storm == nil {
+		return false
+	}
+	victim := oneOf(w.random, w.brokers...)
+	if leader := oneOf(w.random, w.quorum.partitions()...).Leader; leader != metadata.NoLeader && w.chance(0.4) {
+		victim = w.broker(leader)
+	}
+	if f := oneOf(w.random, w.storm.faults...); f.allowed(victim) {
+		ms := w.span(maxFaultMs)
+		w.note(f.name, "broker %d, %d ms", victim.id, ms)
+		f.strike(victim, ms)
+	}
+	return true
+}
+
+func mayLoseData(b *broker) bool { return b.world.unclean || b.world.damagedWith(b) < b.world.copies() }
+
+func mayStop(b *broker) bool {
+	return b.process != nil && (b.process.epoch != unregistered || b.world.copies() == 1 || mayLoseData(b))
+}
+
+// copies is the fewest replicas that any record is committed on.
+func (w *world) copies() int { return min(w.minISR, w.minReplicas) }
+
+func (w *world) damagedWith(victim *broker) (count int) {
+	for _, b := range w.brokers {
+		if b.damaged || b == victim {
+			count++
+		}
+	}
+	return count
+}
+
+func isolate(b *broker, ms int64) {
+	for node := range int32(b.world.brokerCount + 1) {
+		b.world.sever(b.id, node, ms)
+	}
+}
+
+func split(b *broker, ms int64) {
+	w, nodes := b.world, int32(b.world.brokerCount+1)
+	sides := w.random.Uint64()
+	for one := range nodes {
+		for other := range one {
+			if sides>>one&1 != sides>>other&1 {
+				w.sever(one, other, ms)
+			}
+		}
+	}
+}
+
+// stall stops one kind of a broker's traffic, in one direction.
+func stall(b *broker, ms int64) {
+	w := b.world
+	kind := traffic(w.random.IntN(int(trafficKinds)))
+	for node := range int32(w.brokerCount + 1) {
+		if kind == fetchResponses || kind == metadataUpdates {
+			w.block(kind, node, b.id, ms)
+		} else {
+			w.block(kind, b.id, node, ms)
+		}
+	}
+}
+
+func downFor(end func(*broker)) func(*broker, int64) {
+	return func(b *broker, ms int64) {
+		end(b)
+		b.world.after(ms, b.start)
+	}
+}
+
+func cutPowerAtRandom(b *broker) {
+	w := b.world
+	b.cutPower(func(unsynced int64) int64 { return oneOf(w.random, 0, w.between(0, unsynced)) })
+}
+
+func stopCleanly(b *broker, ms int64) {
+	p := b.process
+	p.stop()
+	b.world.repeat(max(ms, heartbeatMs), func() bool {
+		if p.alive() {
+			return true
+		}
+		b.start()
+		return false
+	})
+}
+
+// failLog takes a log offline, until the broker is restarted.
+func failLog(b *broker, ms int64) {
+	p := b.process
+	if part := oneOf(b.world.random, p.partitions...); part != nil {
+		part.failed = true
+		b.damage()
+		p.after(0, part.settle)
+		p.after(ms, func() { stopCleanly(b, heartbeatMs) })
+	}
+}
+
+func reassignAtRandom(b *broker, _ int64) {
+	w := b.world
+	var target []int32 // nil cancels
+	if w.chance(0.8) {
+		target = w.drawReplicas()
+	}
+	w.reassign(oneOf(w.random, w.ledgers...).index, target)
+}
+
+func (w *world) reassign(partition int32, target []int32) {
+	id := metadata.PartitionID{Topic: topicID, Partition: partition}
+	w.quorum.propose(metadata.Reassign{Moves: []metadata.Move{{PartitionID: id, Replicas: target}}})
+}
+
+func (w *world) electPreferred() {
+	w.quorum.propose(w.quorum.image.PlanPreferredElections(w.partitionCount))
+}

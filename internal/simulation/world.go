@@ -1,0 +1,128 @@
+package simulation
+
+import (
+	"container/heap"
+	"fmt"
+	"io"
+	"math/rand/v2"
+)
+
+// world is a cluster and its surroundings. All that happens in it is an event on one queue,
+// and all chance comes from one generator.
+type world struct {
+	settings
+	random *rand.Rand
+	nowMs  int64
+	queue  eventQueue
+	serial uint64
+
+	network network
+	quorum  quorum
+	brokers []*broker // by id, from 1
+	ledgers []*ledger // by partition
+	storm   *storm    // nil while no random faults occur
+	quiet   bool      // clients have stopped writing
+
+	trace io.Writer
+	tally Tally
+}
+
+type event struct {
+	atMs   int64
+	serial uint64 // orders the events of one millisecond
+	happen func()
+}
+
+type eventQueue []*event
+
+func (q eventQueue) Len() int      { return len(q) }
+func (q eventQueue) Swap(i, j int) { q[i], q[j] = q[j], q[i] }
+func (q *eventQueue) Push(e any)   { *q = append(*q, e.(*event)) }
+
+func (q eventQueue) Less(i, j int) bool {
+	return q[i].atMs < q[j].atMs || q[i].atMs == q[j].atMs && q[i].serial < q[j].serial
+}
+
+func (q *eventQueue) Pop() any {
+	last := (*q)[len(*q)-1]
+	*q = (*q)[:len(*q)-1]
+	return last
+}
+
+func newWorld(s settings, random *rand.Rand, trace io.Writer) *world {
+	w := &world{settings: s, random: random, trace: trace, tally: Tally{}}
+	w.tracef("%+v", s)
+	w.quorum.start(w)
+	for id := range s.brokerCount {
+		b := &broker{world: w, id: int32(id + 1)}
+		w.brokers = append(w.brokers, b)
+		b.replaceDisk()
+		b.start()
+	}
+	return w
+}
+
+func (w *world) broker(id int32) *broker { return w.brokers[id-1] }
+
+func (w *world) after(ms int64, happen func()) {
+	w.serial++
+	heap.Push(&w.queue, &event{w.nowMs + ms, w.serial, happen})
+}
+
+// repeat takes a step at uneven intervals until it returns false.
+func (w *world) repeat(meanMs int64, step func() bool) {
+	var again func()
+	again = func() {
+		if step() {
+			w.after(w.around(meanMs), again)
+		}
+	}
+	w.after(w.around(meanMs), again)
+}
+
+func (w *world) step() {
+	next := heap.Pop(&w.queue).(*event)
+	w.nowMs = next.atMs
+	next.happen()
+}
+
+func (w *world) runFor(ms int64) {
+	for end := w.nowMs + ms; w.nowMs < end; {
+		w.step()
+	}
+}
+
+// patienceMs is many times what any timeout of the cluster takes.
+const patienceMs = 60_000
+
+// await runs until a condition holds, which it must do in the end.
+func (w *world) await(what string, holds func() bool) {
+	for end := w.nowMs + patienceMs; !holds(); w.step() {
+		if w.nowMs > end {
+			w.fail(ruleProgress, "waited in vain until %s; the partitions are %+v", what, w.quorum.partitions())
+		}
+	}
+}
+
+func (w *world) chance(probability float64) bool { return w.random.Float64() < probability }
+func (w *world) between(low, high int64) int64   { return low + w.random.Int64N(high-low+1) }
+func (w *world) around(mean int64) int64         { return w.between(mean/2, mean*3/2) }
+
+// span returns a length of time up to a limit. Short and long ones are about equally likely.
+func (w *world) span(limitMs int64) int64 { return w.between(1, max(1, limitMs>>w.random.IntN(6))) }
+
+func oneOf[T any](random *rand.Rand, choices ...T) T { return choices[random.IntN(len(choices))] }
+
+func (w *world) tracef(format string, args ...any) {
+	if w.trace != nil {
+		_, _ = fmt.Fprintf(w.trace, "%7d  %s\n", w.nowMs, fmt.Sprintf(format, args...))
+	}
+}
+
+// note counts and traces something that runs are meant to bring about.
+func (w *world) note(what Occurrence, format string, args ...any) {
+	w.tally[what]++
+	if w.trace != nil {
+		w.tracef("%s: %s", what, fmt.Sprintf(format, args...))
+	}
+}
