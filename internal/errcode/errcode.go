@@ -63,6 +63,9 @@ const (
 	OffsetNotAvailable                 Code = 78
 	MismatchedEndpointType             Code = 114
 	UnsupportedEndpointType            Code = 115
+	InconsistentClusterID              Code = 104
+	DuplicateVoter                     Code = 126
+	VoterNotFound                      Code = 127
 	RebootstrapRequired                Code = 129
 )
 
