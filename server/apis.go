@@ -37,8 +37,8 @@ func init() {
 		&produceAPI, &fetchAPI, &listOffsetsAPI, &metadataAPI,
 		&apiVersionsAPI, &createTopicsAPI, &deleteTopicsAPI, &initProducerIDAPI,
 		&offsetForLeaderEpochAPI, &createPartitionsAPI, &electLeadersAPI, &incrementalAlterConfigsAPI,
-		&alterPartitionReassignmentsAPI, &listPartitionReassignmentsAPI, &describeClusterAPI, &unregisterBrokerAPI,
-		&describeTopicPartitionsAPI,
+		&alterPartitionReassignmentsAPI, &listPartitionReassignmentsAPI, &describeQuorumAPI, &describeClusterAPI, &unregisterBrokerAPI,
+		&describeTopicPartitionsAPI, &addRaftVoterAPI, &removeRaftVoterAPI,
 	}
 	for _, a := range apis {
 		apisByKey[a.key] = a

@@ -113,23 +113,27 @@ func (c *call) changeMetadata(change func(context.Context)) {
 // tasks are the goroutines that work for connections. They must end before the handlers do.
 type tasks struct {
 	mu      sync.Mutex
-	closed  bool
+	ctx     context.Context // ends at close, so that none waits on for a quorum that is down
+	cancel  context.CancelFunc
 	running sync.WaitGroup
 }
+
+func (t *tasks) open() { t.ctx, t.cancel = context.WithCancel(context.Background()) }
 
 // start runs work under a profile label, or reports false if the broker is stopping.
 func (t *tasks) start(apiName string, work func(context.Context)) bool {
 	t.mu.Lock()
 	defer t.mu.Unlock()
-	if !t.closed {
-		t.running.Go(func() { pprof.Do(context.Background(), pprof.Labels("api", apiName), work) })
+	if t.ctx.Err() != nil {
+		return false
 	}
-	return !t.closed
+	t.running.Go(func() { pprof.Do(t.ctx, pprof.Labels("api", apiName), work) })
+	return true
 }
 
 func (t *tasks) close() error {
 	t.mu.Lock()
-	t.closed = true
+	t.cancel()
 	t.mu.Unlock()
 	t.running.Wait()
 	return nil

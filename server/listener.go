@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"net"
@@ -39,6 +40,21 @@ func (b *Broker) listen() error {
 		b.listeners = append(b.listeners, l)
 	}
 	return nil
+}
+
+// listenForControllers returns the controller port and its advertised address, or nil if there is none.
+func (b *Broker) listenForControllers() (net.Listener, string, error) {
+	wanted := b.settings.ControllerListener
+	if wanted == nil {
+		return nil, "", nil
+	}
+	address := net.JoinHostPort(wanted.Host, strconv.Itoa(wanted.Port))
+	socket, err := net.Listen("tcp", address)
+	if err != nil {
+		return nil, "", fmt.Errorf("cannot listen on %s://%s: %w; %s", wanted.Name, address, err, listenRemedy(err))
+	}
+	port := cmp.Or(wanted.AdvertisedPort, socket.Addr().(*net.TCPAddr).Port)
+	return socket, net.JoinHostPort(wanted.AdvertisedHost, strconv.Itoa(port)), nil
 }
 
 func listenRemedy(err error) string {

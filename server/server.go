@@ -5,6 +5,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -19,7 +20,6 @@ import (
 	"millrace/internal/config"
 	"millrace/internal/controller"
 	"millrace/internal/datadir"
-	"millrace/internal/metadata"
 	"millrace/netpoll"
 	"millrace/server/internal/fetchsession"
 )
@@ -40,17 +40,23 @@ type Config struct {
 	Logger *slog.Logger
 }
 
-// Broker is a running broker.
+// Broker is a running node: a broker, a controller or both.
 type Broker struct {
 	settings *config.Broker
 	logger   *slog.Logger
 
-	clusterID  string
-	listeners  []*listener
-	admin      *admin.Server
-	controller *controller.Controller
-	engine     *engine.Engine
-	catalog    catalog
+	clusterID      string
+	folders        []*datadir.Dir // the metadata's, then the partitions' if that is another
+	listeners      []*listener
+	controllerAddr string
+	admin          *admin.Server
+	controller     *controller.Controller
+	engine         *engine.Engine
+	network        *netpoll.Group
+	processors     []*processor
+	catalog        catalog
+	isrChanges     isrChanges
+	run            *datadir.Run // set once the partitions are open
 
 	fetchSessions *fetchsession.Cache
 	validators    validatorPool
@@ -59,71 +65,98 @@ type Broker struct {
 	// times its size.
 	largeRequest sync.Mutex
 
+	serving   bool           // the start has succeeded
 	closers   []func() error // run last to first
 	closeOnce sync.Once
 	closeErr  error
+	done      chan struct{}
 }
 
-// Start opens the data folder and the listeners, and returns once clients are being served.
+// Start opens the data folder and the listeners, and returns once clients are being served. In a
+// cluster that needs the metadata quorum, for which it waits without limit; see StartContext.
 // Its error is one line that names the cause and the remedy.
 //
 // The broker pins one thread to each CPU of engine.cpus, and raises GOMAXPROCS if it must to leave
 // room for other goroutines.
-func Start(c Config) (*Broker, error) {
+func Start(c Config) (*Broker, error) { return StartContext(context.Background(), c) }
+
+// StartContext is Start with a way to end the wait for the quorum, in which case its error wraps
+// ctx.Err(). Once it has returned, ctx has no effect.
+func StartContext(ctx context.Context, c Config) (*Broker, error) {
 	settings, notices, err := config.Load(config.Sources{File: c.File, Environment: c.Environment, Overrides: c.Settings})
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{settings: settings, logger: c.Logger, fetchSessions: fetchsession.NewCache(settings.FetchSessionSlots)}
+	b := &Broker{settings: settings, logger: c.Logger, fetchSessions: fetchsession.NewCache(settings.FetchSessionSlots), done: make(chan struct{})}
 	if b.logger == nil {
 		b.logger = slog.Default()
 	}
-	if err := b.start(notices); err != nil {
+	if err := b.start(ctx, notices); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
+	b.serving = true
+	go func() {
+		<-b.controller.Done()
+		_ = b.Close() // Its next caller gets the error.
+	}()
 	return b, nil
 }
 
-func (b *Broker) start(notices []config.Notice) error {
-	for _, step := range []func() error{b.claimFolders, b.listen, b.startAdmin, b.startController} {
+func (b *Broker) start(ctx context.Context, notices []config.Notice) error {
+	for _, step := range []func() error{b.claimFolders, b.listen, b.startAdmin} {
 		if err := step(); err != nil {
 			return err
 		}
 	}
-	network, processors, err := b.startEngine()
-	if err != nil {
+	if err := b.startController(ctx); err != nil {
 		return err
+	}
+	ready := []any{"listeners", b.boundAddresses(), "admin", b.AdminAddr()}
+	if b.settings.IsBroker {
+		if err := b.startBroker(ctx); err != nil {
+			return err
+		}
+		ready = append(ready, "backend", string(b.network.Backend()), "handlers", len(b.processors))
 	}
 	// The notices wait until here so that a start that fails prints its one line alone.
 	for _, notice := range notices {
-		b.logger.Log(context.Background(), notice.Level, notice.Message)
+		b.logger.Log(ctx, notice.Level, notice.Message)
 	}
-	if err := b.openPartitions(); err != nil {
-		return err
+	if b.controllerAddr != "" {
+		ready = append(ready, "controller", b.controllerAddr)
 	}
-	var addresses []string
-	for _, l := range b.listeners {
-		network.Serve(l.socket, func(loop int, conn *netpoll.Conn) netpoll.Session {
-			return &connection{processor: processors[loop], socket: conn, listener: l.name}
-		})
-		addresses = append(addresses, l.name+"://"+l.socket.Addr().String())
-	}
-	b.logger.Info("ready", "listeners", strings.Join(addresses, ","), "admin", b.AdminAddr(), "backend", string(network.Backend()),
-		"handlers", len(processors), "node", b.settings.NodeID, "data", b.settings.LogDir)
+	b.logger.Info("ready", append(ready, "node", b.settings.NodeID, "cluster", b.clusterID, "data", b.settings.LogDir)...)
 	return nil
 }
 
+func (b *Broker) boundAddresses() string {
+	var addresses []string
+	for _, l := range b.listeners {
+		addresses = append(addresses, l.name+"://"+l.socket.Addr().String())
+	}
+	return strings.Join(addresses, ",")
+}
+
 func (b *Broker) claimFolders() error {
-	for _, path := range slices.Compact([]string{b.settings.MetadataDir, b.settings.LogDir}) {
+	var paths []string
+	if b.settings.IsController {
+		paths = append(paths, b.settings.MetadataDir)
+	}
+	if b.settings.IsBroker {
+		paths = append(paths, b.settings.LogDir)
+	}
+	for _, path := range slices.Compact(paths) {
 		dir, err := datadir.Open(path, b.settings.NodeID, b.clusterID)
 		if err != nil {
 			return err
 		}
-		b.clusterID = dir.ClusterID
+		b.clusterID, b.folders = cmp.Or(b.clusterID, dir.ClusterID), append(b.folders, dir)
 		b.closers = append(b.closers, dir.Close)
 	}
 	return nil
 }
+
+func (b *Broker) dataFolder() *datadir.Dir { return b.folders[len(b.folders)-1] }
 
 func (b *Broker) startAdmin() (err error) {
 	if b.settings.AdminListener == "" {
@@ -141,65 +174,52 @@ func (b *Broker) startAdmin() (err error) {
 	return nil
 }
 
-func (b *Broker) startController() (err error) {
-	b.controller, err = controller.Open(controller.Options{
-		Dir: b.settings.MetadataDir, NodeID: b.settings.NodeID, Logger: b.logger,
-		DefaultPartitions: b.settings.NumPartitions, DefaultReplicationFactor: b.settings.DefaultReplicationFactor,
+func (b *Broker) startController(ctx context.Context) (err error) {
+	s := b.settings
+	options := controller.Options{
+		Dir: s.MetadataDir, NodeID: s.NodeID, ClusterID: b.clusterID, Logger: b.logger,
+		BrokerOnly: !s.IsController, DirectoryID: b.dataFolder().DirectoryID, Controllers: s.Controllers,
+		QuorumTimeout: s.QuorumTimeout, HeartbeatInterval: s.HeartbeatInterval, SessionTimeout: s.SessionTimeout,
+		InterBrokerListener: s.InterBrokerListener,
+		DefaultPartitions:   s.NumPartitions, DefaultReplicationFactor: s.DefaultReplicationFactor,
 		ValidateConfig: func(overrides map[string]string) error {
-			_, err := b.settings.Topic(overrides)
+			_, err := s.Topic(overrides)
 			return err
 		},
-	})
-	if err == nil {
-		b.closers = append(b.closers, b.controller.Close)
 	}
-	return err
-}
-
-func (b *Broker) startEngine() (*netpoll.Group, []*processor, error) {
-	s := b.settings
-	var err error
-	b.engine, err = engine.New(engine.Options{
-		Dir: s.LogDir, CPUs: s.EngineCPUs, CheckpointInterval: s.CheckpointInterval, ProducerExpiration: s.ProducerIDExpiration, Logger: b.logger,
-	})
-	if err != nil {
-		return nil, nil, fmt.Errorf("engine.cpus: %w", err)
+	if s.AutoLeaderRebalance {
+		options.RebalanceInterval = s.LeaderRebalanceInterval
 	}
-	handlers := b.engine.Handlers()
-	network, err := netpoll.NewGroup(netpoll.Options{
-		Backend: netpoll.Backend(s.NetworkBackend), Loops: len(handlers), MaxFrameBytes: s.SocketRequestMaxBytes,
-		BudgetBytes: s.QueuedMaxRequestBytes, IdleTimeout: s.ConnectionsMaxIdle, Logger: b.logger,
-	})
-	if err != nil {
-		return nil, nil, fmt.Errorf("network.backend: %w; allow it, or set network.backend=auto", err)
+	if options.Listener, options.Address, err = b.listenForControllers(); err != nil {
+		return err
 	}
-	b.validators = newValidatorPool(len(handlers))
-	processors, threads := make([]*processor, len(handlers)), make([]engine.Processor, len(handlers))
-	for i, handler := range handlers {
-		processors[i] = &processor{Loop: network.Loop(i), broker: b, handler: handler}
-		threads[i] = processors[i]
+	if options.Listener != nil {
+		options.ListenerName, b.controllerAddr = s.ControllerListener.Name, options.Address
 	}
-	b.engine.Start(threads)
-	b.closers = append(b.closers, b.engine.Close, b.tasks.close)
-	return network, processors, nil
-}
-
-// openPartitions registers first: until that is applied, the metadata may lack its latest changes.
-func (b *Broker) openPartitions() error {
-	self := metadata.Broker{ID: b.settings.NodeID, Rack: b.settings.Rack}
-	for _, l := range b.listeners {
-		self.Endpoints = append(self.Endpoints, l.advertised)
+	if b.controller, err = controller.Open(ctx, options); err != nil {
+		return err
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), controllerTimeout)
-	defer cancel()
-	if err := b.controller.Register(ctx, self); err != nil {
-		return fmt.Errorf("cannot register with the metadata quorum: %w", err)
+	b.closers = append(b.closers, b.controller.Close)
+	b.clusterID = b.controller.ClusterID()
+	for _, dir := range b.folders {
+		if err := dir.Adopt(b.clusterID); err != nil {
+			return err
+		}
 	}
-	return b.refreshCatalog()
+	if !s.IsBroker {
+		b.closers = append(b.closers, b.resign)
+	}
+	return nil
 }
 
 // Addr returns the host and port that the first listener advertises: the bootstrap address.
-func (b *Broker) Addr() string { return b.listeners[0].advertisedAddress() }
+// It is "" on a node that is only a controller.
+func (b *Broker) Addr() string {
+	if len(b.listeners) == 0 {
+		return ""
+	}
+	return b.listeners[0].advertisedAddress()
+}
 
 // AdminAddr returns the address of the admin listener, or "" if there is none.
 func (b *Broker) AdminAddr() string {
@@ -209,10 +229,18 @@ func (b *Broker) AdminAddr() string {
 	return b.admin.Addr()
 }
 
-// Close puts every record on disk, closes the connections and frees the ports and the data folder.
-// It may be called more than once.
+// Done is closed once the node has stopped: by Close, or by itself because it cannot go on, as when
+// it has been unregistered or another process has taken its id. Close then returns the reason.
+func (b *Broker) Done() <-chan struct{} { return b.done }
+
+// Close hands leadership to other nodes, puts every record on disk, closes the connections and frees
+// the ports and the data folder. It may be called more than once.
 func (b *Broker) Close() error {
 	b.closeOnce.Do(func() {
+		defer close(b.done)
+		if b.serving {
+			b.closeErr = b.controller.Err()
+		}
 		for _, closer := range slices.Backward(b.closers) {
 			b.closeErr = errors.Join(b.closeErr, closer())
 		}

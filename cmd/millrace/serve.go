@@ -1,6 +1,8 @@
 package main
 
 import (
+	"context"
+	"errors"
 	"fmt"
 	"log/slog"
 	"os"
@@ -17,8 +19,8 @@ func serveCommand() *cobra.Command {
 	var overrides []string
 	command := &cobra.Command{
 		Use:   "serve [server.properties]",
-		Short: "Run a broker",
-		Long: `Run a broker until SIGTERM or Ctrl-C.
+		Short: "Run a broker, a controller or both",
+		Long: `Run a node until SIGTERM or Ctrl-C.
 
 Settings have Kafka's names. They come from the file, then from MILLRACE_* environment variables
 (MILLRACE_LOG_DIRS sets log.dirs), then from --override. With none, the broker listens on
@@ -38,13 +40,8 @@ Settings have Kafka's names. They come from the file, then from MILLRACE_* envir
 			}
 			stopping, restoreSignals := signal.NotifyContext(command.Context(), syscall.SIGTERM, os.Interrupt)
 			defer restoreSignals()
-			broker, err := server.Start(config)
-			if err != nil {
-				return err
-			}
-			<-stopping.Done()
-			restoreSignals() // a second signal ends the process at once
-			if err := broker.Close(); err != nil {
+			context.AfterFunc(stopping, restoreSignals) // a second signal ends the process at once
+			if err := runNode(stopping, config, func() {}); err != nil {
 				return err
 			}
 			config.Logger.Info("stopped")
@@ -53,4 +50,21 @@ Settings have Kafka's names. They come from the file, then from MILLRACE_* envir
 	}
 	command.Flags().StringArrayVar(&overrides, "override", nil, "a setting as `key=value`; may be repeated")
 	return command
+}
+
+// runNode runs a node until ctx ends, which is no error, or the node cannot go on.
+func runNode(ctx context.Context, config server.Config, ready func()) error {
+	node, err := server.StartContext(ctx, config)
+	if errors.Is(err, context.Canceled) {
+		return nil
+	}
+	if err != nil {
+		return err
+	}
+	ready()
+	select {
+	case <-ctx.Done():
+	case <-node.Done():
+	}
+	return node.Close()
 }

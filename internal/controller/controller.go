@@ -1,7 +1,8 @@
 // Package controller changes the cluster's metadata. It plans each change against the current image,
-// commits it through Raft and applies it to the state machine of package metadata. The quorum is this node alone.
+// commits it through the quorum's leader and applies it to the state machine of package metadata.
 //
-// Its files are in the folder "metadata": the log in raft.db, and images in snapshots/.
+// Every node has a Controller. With the controller role it is a member of the quorum, and its files
+// are in the folder "metadata". Without, it pulls the log from the leader and keeps the image in memory.
 package controller
 
 import (
@@ -9,23 +10,51 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"net"
 	"path/filepath"
 	"sync"
+	"sync/atomic"
+	"time"
 
-	"github.com/hashicorp/raft"
-
-	"millrace/internal/errcode"
+	"millrace/internal/config"
+	"millrace/internal/controller/peer"
+	"millrace/internal/controller/quiet"
+	"millrace/internal/controller/quorum"
 	"millrace/internal/metadata"
 )
 
-// folderName cannot be a partition's, as it does not end in a number.
-const folderName = "metadata"
+const (
+	// folderName cannot be a partition's, as it does not end in a number.
+	folderName = "metadata"
+	// trailingEntries reaches back to the older snapshot, so that it can stand in for a damaged newer one.
+	// Each command may be followed by an empty entry.
+	trailingEntries = 6 * entriesPerSnapshot
 
-// Options configures a Controller.
+	firstWaitNotice = time.Second
+	nextWaitNotice  = 15 * time.Second
+)
+
+// Options configures a Controller. The durations must be above zero.
 type Options struct {
-	Dir                      string // an existing folder that the caller has locked
-	NodeID                   int32
-	Logger                   *slog.Logger // nil for none
+	Dir       string // an existing folder that the caller has locked
+	NodeID    int32
+	ClusterID string       // what the data folders say; empty if they are new
+	Logger    *slog.Logger // nil for none
+
+	BrokerOnly  bool
+	DirectoryID [16]byte // of a broker-only node's data folder
+	Controllers []config.Controller
+	// Listener is the controller port, or nil. The controller closes it, even if Open fails.
+	Listener     net.Listener
+	ListenerName string
+	Address      string // under which others reach Listener
+
+	QuorumTimeout       time.Duration
+	HeartbeatInterval   time.Duration
+	SessionTimeout      time.Duration
+	RebalanceInterval   time.Duration // 0 for never
+	InterBrokerListener string        // the one that is probed, of a silent broker
+
 	DefaultPartitions        int32
 	DefaultReplicationFactor int16
 	ValidateConfig           func(map[string]string) error // judges a new topic's overrides; nil accepts all
@@ -34,118 +63,144 @@ type Options struct {
 // Controller is safe for concurrent use. A change whose context ends first is reported as timed out, but may still happen.
 type Controller struct {
 	options     Options
+	quiet       *slog.Logger
 	machine     *stateMachine
-	quorum      *quorum
+	finder      *quorum.Finder
+	member      *quorum.Member         // nil on a broker-only node
+	tenure      atomic.Pointer[tenure] // nil unless this is the active controller
+	session     session
 	producerIDs producerIDs
 
-	closing    sync.RWMutex // orders additions to background before Close
-	closed     chan struct{}
-	background sync.WaitGroup // all that waits for Raft, which abandons its futures at shutdown
+	// alive ends at Close, or with the reason for which this node cannot go on.
+	alive      context.Context
+	end        context.CancelCauseFunc
+	background sync.WaitGroup
+	closeOnce  sync.Once
 }
 
-// Open loads the metadata in options.Dir, or starts a new cluster there, and returns once this node leads.
-// Image may lag behind the log until Register has returned.
-func Open(options Options) (*Controller, error) {
+var errClosed = errors.New("the controller has stopped")
+
+// Open loads the metadata in options.Dir, founds or finds the cluster, and returns once the quorum's
+// leader has accepted this node and Image is current. ctx ends only that wait.
+func Open(ctx context.Context, options Options) (*Controller, error) {
 	if options.Logger == nil {
 		options.Logger = slog.New(slog.DiscardHandler)
 	}
-	c := &Controller{
-		options:     options,
-		machine:     newStateMachine(),
-		producerIDs: producerIDs{turn: make(chan struct{}, 1)},
-		closed:      make(chan struct{}),
-	}
+	c := &Controller{options: options, quiet: quiet.New(options.Logger), producerIDs: producerIDs{turn: make(chan struct{}, 1)}}
+	c.alive, c.end = context.WithCancelCause(context.Background())
+	c.machine = newStateMachine(func(err error) { c.end(c.unreadable(err)) })
+	join := c.joinAsBroker
 	var err error
-	if c.quorum, err = openQuorum(c.folder(), options.NodeID, c.machine, options.Logger); err != nil {
-		if failure := c.machine.failure(); failure != nil {
-			err = failure
-		}
-		return nil, c.unreadable(err)
+	if options.BrokerOnly {
+		c.finder = quorum.NewFinder(peer.NewClient(peer.Identity{Cluster: options.ClusterID, Node: options.NodeID, Directory: options.DirectoryID}), options.Controllers)
+	} else {
+		join, err = c.joinAsMember, c.openMember()
 	}
-	c.background.Go(c.takeSnapshots)
+	if err == nil {
+		err = c.waitFor(ctx, join)
+	}
+	if err != nil {
+		if _, stored := errors.AsType[*quorum.StoreError](err); stored {
+			err = c.unreadable(err)
+		}
+		_ = c.Close() // The first error is the one to act on.
+		return nil, err
+	}
 	return c, nil
+}
+
+func (c *Controller) openMember() (err error) {
+	o := &c.options
+	c.member, err = quorum.Open(quorum.Options{
+		Folder: c.folder(), NodeID: o.NodeID, Cluster: o.ClusterID, Controllers: o.Controllers,
+		Listener: o.Listener, ListenerName: o.ListenerName, Address: o.Address,
+		Timeout: o.QuorumTimeout, TrailingEntries: trailingEntries, Machine: c.machine, Logger: o.Logger,
+	})
+	c.finder = c.member.Finder()
+	return err
+}
+
+// waitFor runs a step of the start. It says so if that takes long, and ends it if the node fails.
+func (c *Controller) waitFor(ctx context.Context, step func(context.Context) error) error {
+	ctx, cancel := context.WithCancelCause(ctx)
+	var watching sync.WaitGroup
+	defer watching.Wait()
+	defer cancel(nil)
+	watching.Go(func() {
+		for notice := firstWaitNotice; ; notice = nextWaitNotice {
+			select {
+			case <-time.After(notice):
+				c.options.Logger.Info("waiting for the metadata quorum", "reason", c.finder.Obstacle())
+			case <-c.alive.Done():
+				cancel(context.Cause(c.alive))
+				return
+			case <-ctx.Done():
+				return
+			}
+		}
+	})
+	err := step(ctx)
+	switch {
+	case c.Err() != nil:
+		return c.Err()
+	case err != nil && ctx.Err() != nil:
+		return fmt.Errorf("stopped waiting for the metadata quorum: %w", ctx.Err())
+	}
+	return err
 }
 
 func (c *Controller) folder() string { return filepath.Join(c.options.Dir, folderName) }
 
 func (c *Controller) unreadable(cause error) error {
-	remedy := "check the disk and the folder's permissions, or restore the folder from a backup"
+	source, remedy := c.folder(), "check the disk and the folder's permissions, or restore the folder from a backup"
+	if c.options.BrokerOnly {
+		source, remedy = "the controllers' metadata", "see their logs"
+	}
 	if errors.Is(cause, metadata.ErrNewerFormat) {
 		remedy = "run a newer millrace"
 	}
-	return fmt.Errorf("cannot load %s: %w; %s", c.folder(), cause, remedy)
+	return fmt.Errorf("cannot load %s: %w; %s", source, cause, remedy)
 }
 
-// Close waits for changes in progress and releases the files. Later changes are refused.
-func (c *Controller) Close() error {
-	c.closing.Lock()
-	defer c.closing.Unlock()
-	if c.isClosed() {
-		return nil
+// ClusterID returns the id of the cluster that this node belongs to.
+func (c *Controller) ClusterID() string { return c.finder.Client.Self().Cluster }
+
+// Image returns the metadata without taking a lock. It shows every change whose call on this node has returned.
+func (c *Controller) Image() *metadata.Image { return c.machine.current.Load().image }
+
+// Changed is signalled after each new image. It has one consumer.
+func (c *Controller) Changed() <-chan struct{} { return c.machine.changed }
+
+// Done is closed at Close, or when this node cannot go on.
+func (c *Controller) Done() <-chan struct{} { return c.alive.Done() }
+
+// Err says, in one line with the remedy, why this node cannot go on. It is nil until then, and after a plain Close.
+func (c *Controller) Err() error {
+	if err := context.Cause(c.alive); !errors.Is(err, errClosed) {
+		return err
 	}
-	close(c.closed)
-	c.background.Wait()
-	return c.quorum.close()
+	return nil
 }
 
-func (c *Controller) isClosed() bool {
-	select {
-	case <-c.closed:
-		return true
-	default:
-		return false
+// Resign hands the quorum's leadership over, if this node has it.
+func (c *Controller) Resign(ctx context.Context) {
+	if c.member != nil {
+		c.member.Resign(ctx)
 	}
 }
 
-// Image returns the current metadata without taking a lock. It shows every change whose call has returned.
-func (c *Controller) Image() *metadata.Image { return c.machine.image.Load() }
-
-// Register records that a broker has started, and gives it a new epoch in place of broker.Epoch.
-// It returns once that is applied, and so once all earlier entries are.
-func (c *Controller) Register(ctx context.Context, broker metadata.Broker) error {
-	_, err := c.propose(ctx, metadata.RegisterBroker{Broker: broker})
+// Close lets changes in progress finish, briefly, and releases the port and the files. Later changes are refused.
+func (c *Controller) Close() (err error) {
+	c.closeOnce.Do(func() {
+		c.end(errClosed)
+		c.background.Wait()
+		if c.member != nil {
+			err = c.member.Close()
+		} else {
+			c.finder.Client.Close()
+		}
+	})
 	return err
-}
-
-// propose commits a command and waits for its outcome. An error is an *errcode.Error.
-func (c *Controller) propose(ctx context.Context, command metadata.Command) (applied, error) {
-	if ctx.Err() != nil {
-		return applied{}, timedOut(ctx)
-	}
-	entry := metadata.EncodeCommand(command)
-	done := make(chan applied, 1)
-	c.closing.RLock()
-	if c.isClosed() {
-		done <- applied{err: errcode.Errorf(errcode.NotController, "the controller has stopped")}
-	} else {
-		c.background.Go(func() { done <- c.commit(entry) })
-	}
-	c.closing.RUnlock()
-	select {
-	case result := <-done:
-		return result, result.err
-	case <-ctx.Done():
-		return applied{}, timedOut(ctx)
-	}
-}
-
-func (c *Controller) commit(entry []byte) applied {
-	future := c.quorum.raft.Apply(entry, 0)
-	switch err := future.Error(); {
-	case errors.Is(err, raft.ErrNotLeader), errors.Is(err, raft.ErrLeadershipLost):
-		return applied{err: errcode.Errorf(errcode.NotController, "this node does not lead the metadata quorum at present")}
-	case err != nil:
-		return applied{err: errcode.Errorf(errcode.KafkaStorageError, "cannot write to %s: %v; check the disk", c.folder(), err)}
-	}
-	result := future.Response().(applied)
-	if result.err != nil {
-		result.err = errcode.Errorf(errcode.KafkaStorageError, "%v", c.unreadable(result.err))
-	}
-	return result
-}
-
-func timedOut(ctx context.Context) error {
-	return errcode.Errorf(errcode.RequestTimedOut, "stopped waiting for the metadata log: %v", context.Cause(ctx))
 }
 
 // takeSnapshots acts on the log's growth. Raft's own timer would let a burst of changes, then a crash, slow the next start.
@@ -153,17 +208,12 @@ func (c *Controller) takeSnapshots() {
 	for {
 		select {
 		case <-c.machine.snapshotDue:
-			c.snapshot()
-		case <-c.closed:
+			c.member.Snapshot()
+		case <-c.alive.Done():
 			if len(c.machine.snapshotDue) > 0 {
-				c.snapshot()
+				c.member.Snapshot()
 			}
 			return
 		}
 	}
-}
-
-func (c *Controller) snapshot() {
-	// Raft logs a failure. The log is then kept whole, so nothing is lost.
-	_ = c.quorum.raft.Snapshot().Error()
 }

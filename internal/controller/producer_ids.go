@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 
+	"millrace/internal/controller/quorum"
 	"millrace/internal/metadata"
 )
 
@@ -21,7 +22,7 @@ func (c *Controller) NextProducerID(ctx context.Context) (int64, error) {
 	case ids.turn <- struct{}{}:
 		defer func() { <-ids.turn }()
 	case <-ctx.Done():
-		return -1, timedOut(ctx)
+		return -1, quorum.TimedOut(ctx)
 	}
 	if ids.next == ids.end {
 		result, err := c.propose(ctx, metadata.ReserveProducerIDs{Count: producerIDsPerBlock})

@@ -1,8 +1,10 @@
 // Package datadir claims a data folder for one process of one node of one cluster.
 //
-// The folder holds identity.json, written once:
+// The folder holds identity.json, whose cluster id is empty until the node has founded or found a cluster:
 //
-//	{"format_version": 1, "cluster_id": "…", "node_id": 1}
+//	{"format_version": 1, "cluster_id": "…", "node_id": 1, "directory_id": "…"}
+//
+// A broker's also holds run.json, which says how its last run ended.
 //
 // The lock is an flock on the folder itself, so a folder that is refused is left exactly as it was.
 package datadir
@@ -28,13 +30,13 @@ const (
 
 // Dir is a data folder that this process has locked.
 type Dir struct {
-	Path      string
-	ClusterID string
-	lock      *os.File
+	Path string
+	identity
+	lock *os.File
 }
 
 // Open locks the folder at path, creating it and its identity if need be.
-// An empty clusterID accepts the folder's own, or makes a new one for a new folder.
+// An empty clusterID accepts the folder's own. A new folder has none until Adopt.
 func Open(path string, nodeID int32, clusterID string) (*Dir, error) {
 	if err := create(filepath.Clean(path)); err != nil {
 		return nil, unusable(path, err)
@@ -43,14 +45,24 @@ func Open(path string, nodeID int32, clusterID string) (*Dir, error) {
 	if err != nil {
 		return nil, unusable(path, err)
 	}
+	d := &Dir{Path: path, lock: folder}
 	if err = lock(folder); err == nil {
-		clusterID, err = claim(path, nodeID, clusterID)
+		d.identity, err = claim(path, nodeID, clusterID)
 	}
 	if err != nil {
 		_ = folder.Close() // Nothing was written through it.
 		return nil, err
 	}
-	return &Dir{Path: path, ClusterID: clusterID, lock: folder}, nil
+	return d, nil
+}
+
+// Adopt binds a new folder to a cluster for good. It must come before any data.
+func (d *Dir) Adopt(clusterID string) error {
+	if d.ClusterID != "" {
+		return d.checkCluster(d.Path, clusterID)
+	}
+	d.ClusterID = clusterID
+	return writeJSON(d.Path, identityFile, d.identity)
 }
 
 // Close releases the lock.

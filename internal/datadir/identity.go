@@ -1,8 +1,6 @@
 package datadir
 
 import (
-	"crypto/rand"
-	"encoding/base64"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -10,75 +8,86 @@ import (
 	"os"
 	"path/filepath"
 
+	"millrace/internal/controller/peer"
 	"millrace/internal/durable"
 )
 
 const (
-	identityFile  = "identity.json"
-	formatVersion = 1
+	identityFile   = "identity.json"
+	formatVersion  = 1
+	partitionFiles = "*/partition.metadata"
 )
 
 var (
 	// kafkaFiles are those that Apache Kafka leaves in a data folder and millrace never writes.
 	kafkaFiles = []string{"meta.properties", "bootstrap.checkpoint", "__cluster_metadata-0/quorum-state"}
 	// dataFiles show that a folder has been used, and so must have had an identity.
-	dataFiles = []string{"metadata/raft.db", "*/partition.metadata"}
+	dataFiles = []string{"metadata/raft.db", partitionFiles}
 )
 
 type identity struct {
-	FormatVersion int    `json:"format_version"`
-	ClusterID     string `json:"cluster_id"`
-	NodeID        int32  `json:"node_id"`
+	FormatVersion int              `json:"format_version"`
+	ClusterID     string           `json:"cluster_id"`
+	NodeID        int32            `json:"node_id"`
+	DirectoryID   peer.DirectoryID `json:"directory_id"`
 }
 
-// claim checks the folder's identity, or gives a new folder one, and returns its cluster id.
-func claim(path string, nodeID int32, clusterID string) (string, error) {
+// claim checks the folder's identity, or gives a new folder one.
+func claim(path string, nodeID int32, clusterID string) (identity, error) {
 	if name := findAny(path, kafkaFiles); name != "" {
-		return "", fmt.Errorf("data folder %s was written by Apache Kafka (it holds %s), whose metadata millrace cannot read; "+
+		return identity{}, fmt.Errorf("data folder %s was written by Apache Kafka (it holds %s), whose metadata millrace cannot read; "+
 			"set log.dirs to another folder", path, name)
 	}
 	content, err := os.ReadFile(filepath.Join(path, identityFile))
 	if errors.Is(err, fs.ErrNotExist) {
-		return writeIdentity(path, nodeID, clusterID)
+		return writeIdentity(path, nodeID)
 	}
 	if err != nil {
-		return "", unusable(path, err)
+		return identity{}, unusable(path, err)
 	}
 	found := identity{NodeID: -1}
 	// A field of another type does not stop the decoding, so a newer format is still seen as such.
 	err = json.Unmarshal(content, &found)
 	switch {
 	case found.FormatVersion > formatVersion:
-		return "", fmt.Errorf("data folder %s has format version %d, but this millrace reads only version %d; run a newer millrace",
+		return identity{}, fmt.Errorf("data folder %s has format version %d, but this millrace reads only version %d; run a newer millrace",
 			path, found.FormatVersion, formatVersion)
-	case err != nil || found.FormatVersion < 1 || found.ClusterID == "" || found.NodeID < 0:
-		return "", fmt.Errorf("data folder %s has a damaged %s; restore that file, or set log.dirs to another folder", path, identityFile)
+	case err != nil || found.FormatVersion < 1 || found.NodeID < 0 || found.DirectoryID == (peer.DirectoryID{}) ||
+		found.ClusterID == "" && findAny(path, []string{partitionFiles}) != "":
+		return identity{}, fmt.Errorf("data folder %s has a damaged %s; restore that file, or set log.dirs to another folder", path, identityFile)
 	case found.NodeID != nodeID:
-		return "", fmt.Errorf("data folder %s belongs to node %d, but node.id is %d; set node.id=%[2]d, or set log.dirs to another folder",
+		return identity{}, fmt.Errorf("data folder %s belongs to node %d, but node.id is %d; set node.id=%[2]d, or set log.dirs to another folder",
 			path, found.NodeID, nodeID)
-	case clusterID != "" && found.ClusterID != clusterID:
-		return "", fmt.Errorf("data folder %s belongs to cluster %q, not to %q; set log.dirs and metadata.log.dir to folders of one cluster",
-			path, found.ClusterID, clusterID)
 	}
-	return found.ClusterID, nil
+	return found, found.checkCluster(path, clusterID)
 }
 
-func writeIdentity(path string, nodeID int32, clusterID string) (string, error) {
+func (id identity) checkCluster(path, clusterID string) error {
+	if id.ClusterID != "" && clusterID != "" && id.ClusterID != clusterID {
+		return fmt.Errorf("data folder %s belongs to cluster %q, not to %q; set log.dirs and metadata.log.dir to folders of one cluster",
+			path, id.ClusterID, clusterID)
+	}
+	return nil
+}
+
+func writeIdentity(path string, nodeID int32) (identity, error) {
 	if name := findAny(path, dataFiles); name != "" {
-		return "", fmt.Errorf("data folder %s holds data (%s) but no %s to say whose; restore that file, or set log.dirs to another folder",
+		return identity{}, fmt.Errorf("data folder %s holds data (%s) but no %s to say whose; restore that file, or set log.dirs to another folder",
 			path, name, identityFile)
 	}
-	if clusterID == "" {
-		clusterID = newClusterID()
-	}
-	content, err := json.MarshalIndent(identity{formatVersion, clusterID, nodeID}, "", "  ")
+	id := identity{FormatVersion: formatVersion, NodeID: nodeID, DirectoryID: peer.NewID()}
+	return id, writeJSON(path, identityFile, id)
+}
+
+func writeJSON(path, name string, value any) error {
+	content, err := json.MarshalIndent(value, "", "  ")
 	if err == nil {
-		err = durable.WriteFile(filepath.Join(path, identityFile), append(content, '\n'))
+		err = durable.WriteFile(filepath.Join(path, name), append(content, '\n'))
 	}
 	if err != nil {
-		return "", unusable(path, err)
+		return unusable(path, err)
 	}
-	return clusterID, nil
+	return nil
 }
 
 // findAny returns the first name in the folder that matches one of the patterns, or "".
@@ -90,15 +99,4 @@ func findAny(path string, patterns []string) string {
 		}
 	}
 	return ""
-}
-
-// newClusterID has the form of Kafka's, and likewise never starts like a command-line option.
-func newClusterID() string {
-	for {
-		var random [16]byte
-		rand.Read(random[:])
-		if id := base64.RawURLEncoding.EncodeToString(random[:]); id[0] != '-' {
-			return id
-		}
-	}
 }

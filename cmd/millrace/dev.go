@@ -1,0 +1,130 @@
+package main
+
+import (
+	"context"
+	"fmt"
+	"io"
+	"log/slog"
+	"math"
+	"os"
+	"os/signal"
+	"path/filepath"
+	"strconv"
+	"strings"
+	"sync"
+	"sync/atomic"
+	"syscall"
+
+	"github.com/spf13/cobra"
+
+	"millrace/server"
+)
+
+const (
+	maxDevBrokers = 16
+	maxDevVoters  = 3
+)
+
+// devCluster is a cluster in this process. Its brokers take the first ports, and its controllers the next.
+type devCluster struct {
+	brokers, firstPort int
+	folder             string
+}
+
+func devCommand() *cobra.Command {
+	var cluster devCluster
+	command := &cobra.Command{
+		Use:   "dev",
+		Short: "Run a local cluster",
+		Long: `Run a cluster on 127.0.0.1 until SIGTERM or Ctrl-C.
+
+The brokers listen on consecutive ports, and the controllers of the first three on the ports after
+those. Topics get up to three replicas by default. The data stays for the next run.`,
+		Args: cobra.NoArgs,
+		RunE: func(command *cobra.Command, _ []string) error {
+			if err := cluster.check(); err != nil {
+				return err
+			}
+			stopping, restoreSignals := signal.NotifyContext(command.Context(), syscall.SIGTERM, os.Interrupt)
+			defer restoreSignals()
+			context.AfterFunc(stopping, restoreSignals) // a second signal ends the process at once
+			return cluster.run(stopping, command.OutOrStdout(), slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})))
+		},
+	}
+	command.Flags().IntVar(&cluster.brokers, "brokers", 3, "how many brokers to run")
+	command.Flags().IntVar(&cluster.firstPort, "port", 9092, "the first broker's port")
+	command.Flags().StringVar(&cluster.folder, "dir", "./millrace-dev", "the `folder` for all nodes' data")
+	return command
+}
+
+func (c devCluster) voters() int { return min(c.brokers, maxDevVoters) }
+
+func (c devCluster) check() error {
+	if c.brokers < 1 || c.brokers > maxDevBrokers {
+		return fmt.Errorf("--brokers %d is not valid; write a number from 1 to %d", c.brokers, maxDevBrokers)
+	}
+	if highest := math.MaxUint16 + 1 - c.brokers - c.voters(); c.firstPort < 1 || c.firstPort > highest {
+		return fmt.Errorf("--port %d is not valid; write a number from 1 to %d", c.firstPort, highest)
+	}
+	// With other voters than before, the quorum would wait for ever.
+	existing, _ := filepath.Glob(filepath.Join(c.folder, "node-*", "metadata", "raft.db")) // A name that is no pattern matches nothing.
+	if len(existing) > c.voters() {
+		return fmt.Errorf("%s holds a cluster with %d controllers; use --brokers %[2]d or more, or another --dir", c.folder, len(existing))
+	}
+	return nil
+}
+
+func (c devCluster) brokerAddress(id int) string {
+	return "127.0.0.1:" + strconv.Itoa(c.firstPort+id-1)
+}
+
+func (c devCluster) controllerAddress(id int) string { return c.brokerAddress(c.brokers + id) }
+
+func (c devCluster) settings(id int) map[string]string {
+	var voters []string
+	for voter := 1; voter <= c.voters(); voter++ {
+		voters = append(voters, fmt.Sprintf("%d@%s", voter, c.controllerAddress(voter)))
+	}
+	roles, listeners := "broker", "PLAINTEXT://"+c.brokerAddress(id)
+	if id <= c.voters() {
+		roles, listeners = "broker,controller", listeners+",CONTROLLER://"+c.controllerAddress(id)
+	}
+	replicas := min(c.brokers, 3)
+	return map[string]string{
+		"node.id": strconv.Itoa(id), "process.roles": roles, "listeners": listeners, "admin.listener": "",
+		"controller.listener.names": "CONTROLLER", "controller.quorum.voters": strings.Join(voters, ","),
+		"log.dirs":                   filepath.Join(c.folder, "node-"+strconv.Itoa(id)),
+		"default.replication.factor": strconv.Itoa(replicas), "min.insync.replicas": strconv.Itoa(max(replicas-1, 1)),
+		// All stop together, so there is nobody to hand over to; and after a start, leaders should soon spread out.
+		"controlled.shutdown.enable": "false", "leader.imbalance.check.interval.seconds": "5",
+	}
+}
+
+// run stops every node when one fails.
+func (c devCluster) run(ctx context.Context, out io.Writer, logger *slog.Logger) error {
+	ctx, stop := context.WithCancel(ctx)
+	defer stop()
+	var addresses []string
+	for id := 1; id <= c.brokers; id++ {
+		addresses = append(addresses, c.brokerAddress(id))
+	}
+	var readyCount atomic.Int32
+	ready := func() {
+		if int(readyCount.Add(1)) == c.brokers {
+			_, _ = fmt.Fprintf(out, "The cluster is ready, with its data in %s. Ctrl-C stops it.\nbootstrap.servers=%s\n", c.folder, strings.Join(addresses, ","))
+		}
+	}
+	failures := make(chan error, c.brokers)
+	var nodes sync.WaitGroup
+	for id := 1; id <= c.brokers; id++ {
+		nodes.Go(func() {
+			defer stop()
+			if err := runNode(ctx, server.Config{Settings: c.settings(id), Logger: logger.With("node", id)}, ready); err != nil {
+				failures <- fmt.Errorf("node %d: %w", id, err)
+			}
+		})
+	}
+	nodes.Wait()
+	close(failures)
+	return <-failures
+}

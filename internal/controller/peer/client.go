@@ -1,0 +1,140 @@
+package peer
+
+import (
+	"context"
+	"encoding/json"
+	"net"
+	"sync"
+	"sync/atomic"
+	"time"
+
+	"millrace/internal/errcode"
+)
+
+const (
+	dialTimeout       = 2 * time.Second
+	maxIdlePerAddress = 8
+)
+
+// Client makes calls in one node's name, and keeps connections for later ones. It is safe for concurrent use.
+type Client struct {
+	self atomic.Pointer[Identity]
+
+	mu   sync.Mutex
+	idle map[string][]net.Conn // nil once closed
+}
+
+// NewClient returns a client that greets as self.
+func NewClient(self Identity) *Client {
+	c := &Client{idle: map[string][]net.Conn{}}
+	c.self.Store(&self)
+	return c
+}
+
+// Self returns this node's identity.
+func (c *Client) Self() Identity { return *c.self.Load() }
+
+// Settle gives a node that had no cluster its cluster.
+func (c *Client) Settle(cluster string) {
+	self := c.Self()
+	self.Cluster = cluster
+	c.self.Store(&self)
+}
+
+// Call sends a request, perhaps twice, and waits for the result. A handler's refusal comes back as
+// an *errcode.Error; any other error leaves open whether the request arrived.
+func Call[Result any](ctx context.Context, c *Client, address string, method Method, request any) (Result, error) {
+	ctx, cancel := context.WithTimeout(ctx, callTimeout)
+	defer cancel()
+	var result Result
+	kind, body, err := c.exchange(ctx, address, method, request)
+	if err != nil {
+		return result, err
+	}
+	var refusal errcode.Error
+	switch {
+	case kind == kindResult && json.Unmarshal(body, &result) == nil:
+		return result, nil
+	case kind == kindRefusal && json.Unmarshal(body, &refusal) == nil:
+		return result, &refusal
+	}
+	return result, errProtocol
+}
+
+func (c *Client) exchange(ctx context.Context, address string, method Method, request any) (kind byte, body []byte, err error) {
+	for ctx.Err() == nil {
+		conn := c.take(address)
+		fresh, reusable := conn == nil, true
+		if fresh {
+			dialer := net.Dialer{Timeout: dialTimeout}
+			if conn, err = dialer.DialContext(ctx, "tcp", address); err != nil {
+				return 0, nil, err
+			}
+		}
+		disarm := context.AfterFunc(ctx, func() { _ = conn.Close() })
+		if fresh {
+			reusable, err = c.greet(conn)
+		} else {
+			err = nil
+		}
+		if err == nil {
+			err = writeFrame(conn, byte(method), request)
+		}
+		if err == nil {
+			kind, body, err = readFrame(conn, maxFrameBytes)
+		}
+		if !disarm() || err != nil || !reusable || !c.keep(address, conn) {
+			_ = conn.Close() // Nothing more is expected of it.
+		}
+		// A kept connection may have outlived its peer, so only a fresh one's failure counts.
+		if err == nil || fresh && ctx.Err() == nil {
+			return kind, body, err
+		}
+	}
+	return 0, nil, ctx.Err()
+}
+
+func (c *Client) greet(conn net.Conn) (sameCluster bool, err error) {
+	self := c.Self()
+	if err := writeFrame(conn, kindGreeting, self); err != nil {
+		return false, err
+	}
+	other, err := readGreeting(conn)
+	if err != nil {
+		return false, err
+	}
+	return self.sharesCluster(other), self.check(other)
+}
+
+func (c *Client) take(address string) net.Conn {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	conns := c.idle[address]
+	if len(conns) == 0 {
+		return nil
+	}
+	c.idle[address] = conns[:len(conns)-1]
+	return conns[len(conns)-1]
+}
+
+func (c *Client) keep(address string, conn net.Conn) bool {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.idle == nil || len(c.idle[address]) == maxIdlePerAddress {
+		return false
+	}
+	c.idle[address] = append(c.idle[address], conn)
+	return true
+}
+
+// Close closes the kept connections. Calls in progress end with their contexts.
+func (c *Client) Close() {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	for _, conns := range c.idle {
+		for _, conn := range conns {
+			_ = conn.Close() // It is idle.
+		}
+	}
+	c.idle = nil
+}

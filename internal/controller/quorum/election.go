@@ -1,0 +1,155 @@
+package quorum
+
+import (
+	"cmp"
+	"context"
+	"errors"
+	"slices"
+	"strconv"
+	"sync/atomic"
+	"time"
+
+	"github.com/hashicorp/raft"
+)
+
+const (
+	// suspicion is the silence after which a follower checks whether the leader's process is gone.
+	suspicion    = 3 * contactInterval
+	pollTimeout  = 200 * time.Millisecond
+	campaignTime = 500 * time.Millisecond
+)
+
+// election is the state of a short cut through Raft's timeouts, which must be long enough to sit
+// out a pause. Once most voters agree that the leader is gone, the one with the best log stands at
+// once, and alone. The votes are Raft's own, so a mistake here costs only time.
+type election struct {
+	leaderless atomic.Bool
+	campaigned atomic.Pointer[time.Time]
+}
+
+func (e *election) campaigning() bool {
+	since := e.campaigned.Load()
+	return since != nil && time.Since(*since) < campaignTime
+}
+
+func (m *Member) status() status {
+	s := status{Identity: m.finder.Client.Self()}
+	if !m.started.Load() {
+		return s
+	}
+	s.Seats, s.Leads, s.Campaigning = m.seats(), m.Leads(), m.election.campaigning()
+	if s.Leaderless = !s.Leads && m.election.leaderless.Load() && time.Since(m.raft.LastContact()) > suspicion; s.Leaderless {
+		stats := m.raft.Stats()
+		number := func(name string) uint64 {
+			n, _ := strconv.ParseUint(stats[name], 10, 64) // Raft has just formatted it.
+			return n
+		}
+		s.LastTerm, s.LastIndex = max(number("last_log_term"), number("last_snapshot_term")), m.raft.LastIndex()
+	}
+	return s
+}
+
+// watchLeader keeps the finder informed, and holds an election when the leader is gone.
+func (m *Member) watchLeader() {
+	changes := make(chan raft.Observation, 1)
+	m.raft.RegisterObserver(raft.NewObserver(changes, false, func(o *raft.Observation) bool {
+		_, ok := o.Data.(raft.LeaderObservation)
+		return ok
+	}))
+	var announced raft.ServerAddress
+	for {
+		all := m.seats()
+		m.finder.Learn(all)
+		leader, _ := m.raft.LeaderWithID()
+		if leader != announced && leader != "" {
+			m.finder.follow(m.finder.addressOf(parseSeat(leader)))
+			if len(all) > 1 {
+				m.options.Logger.Info("the metadata quorum has a leader", "leader", parseSeat(leader).Node, "term", m.raft.CurrentTerm())
+			}
+		}
+		announced = leader
+		var tick <-chan time.Time
+		if leader != m.transport.LocalAddr() {
+			m.election.leaderless.Store(m.isGone(leader))
+			if m.shouldStand(all.voters()) {
+				m.stand()
+			}
+			tick = time.After(pollInterval)
+		}
+		select {
+		case <-tick:
+		case <-changes:
+		case <-m.alive.Done():
+			return
+		}
+	}
+}
+
+func (m *Member) isGone(leader raft.ServerAddress) bool {
+	silence := time.Since(m.raft.LastContact())
+	if silence <= suspicion {
+		return false
+	}
+	if leader == "" || silence > m.options.Timeout {
+		return true
+	}
+	// A paused process is silent. A dead one's port refuses, or its successor answers.
+	a := m.finder.ask(m.alive, m.finder.addressOf(parseSeat(leader)), pollTimeout)
+	return !a.Leads && !errors.Is(a.err, context.DeadlineExceeded)
+}
+
+func (m *Member) shouldStand(voters seats) bool {
+	if _, votes := voters.find(m.key); !votes {
+		return false
+	}
+	own := m.status()
+	if !own.Leaderless || own.Campaigning {
+		return false
+	}
+	var addresses []string
+	for _, seat := range voters.without(m.key) {
+		addresses = append(addresses, m.finder.addressOf(seat))
+	}
+	slices.Sort(addresses)
+	agreed := 1
+	for a := range m.finder.survey(m.alive, slices.Compact(addresses), pollTimeout) {
+		if _, votes := voters.without(m.key).find(keyOf(a.Identity)); !votes {
+			continue
+		}
+		if a.Leads || a.Campaigning || a.Leaderless && a.outranks(own) {
+			return false
+		}
+		if a.Leaderless {
+			agreed++
+		}
+	}
+	return 2*agreed > len(voters) && m.status().Leaderless
+}
+
+func (s status) outranks(other status) bool {
+	return cmp.Or(cmp.Compare(s.LastTerm, other.LastTerm), cmp.Compare(s.LastIndex, other.LastIndex), cmp.Compare(other.Node, s.Node)) > 0
+}
+
+// stand starts an election with the message by which a leader hands over.
+func (m *Member) stand() {
+	m.election.campaigned.Store(new(time.Now()))
+	header := raft.RPCHeader{ProtocolVersion: m.store.config.ProtocolVersion}
+	// Delivery fails only at shutdown.
+	if m.raft.State() == raft.Candidate {
+		// A candidate would sit out its timeout first. An empty heartbeat from nobody makes it a follower.
+		_, _ = m.transport.deliver(m.alive, &raft.AppendEntriesRequest{RPCHeader: header, Term: m.raft.CurrentTerm()}, nil)
+	}
+	_, _ = m.transport.deliver(m.alive, &raft.TimeoutNowRequest{RPCHeader: header}, nil)
+}
+
+// Resign hands leadership, if this member has it, to a voter that is up. If that fails, an election follows the stop.
+func (m *Member) Resign(ctx context.Context) {
+	for _, seat := range m.seats().voters().without(m.key) {
+		if !m.Leads() {
+			return
+		}
+		if a := m.finder.ask(ctx, m.finder.addressOf(seat), pollTimeout); keyOf(a.Identity) == seat.Key {
+			_ = m.await(ctx, func() raft.Future { return m.raft.LeadershipTransferToServer(seat.serverID(), seat.serverAddress()) })
+		}
+	}
+}

@@ -1,0 +1,287 @@
+package quorum
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"iter"
+	"slices"
+	"sync"
+	"time"
+
+	"millrace/internal/config"
+	"millrace/internal/controller/peer"
+	"millrace/internal/errcode"
+)
+
+const (
+	surveyTimeout = 500 * time.Millisecond
+	pollInterval  = 50 * time.Millisecond
+)
+
+// status is what a controller tells anyone who asks.
+type status struct {
+	peer.Identity
+	Seats seats
+	Leads bool
+
+	// For elections.
+	Campaigning         bool
+	Leaderless          bool
+	LastTerm, LastIndex uint64
+}
+
+// answer is a status, or why there is none.
+type answer struct {
+	status
+	address string
+	err     error
+}
+
+// Route is the way to the node that was last known to lead.
+type Route struct {
+	Address string
+	// Valid ends when another node is known to lead, or this one has failed a call.
+	Valid context.Context
+	end   context.CancelFunc
+}
+
+// Finder finds the cluster and its leader, for any kind of node. It is safe for concurrent use.
+type Finder struct {
+	Client    *peer.Client
+	listed    []config.Controller
+	surveying chan struct{} // a lock that a caller can give up waiting for
+
+	mu       sync.Mutex
+	learned  seats
+	route    *Route
+	obstacle error
+}
+
+// NewFinder returns a finder that starts from the controllers in the settings.
+func NewFinder(client *peer.Client, listed []config.Controller) *Finder {
+	return &Finder{Client: client, listed: listed, surveying: make(chan struct{}, 1)}
+}
+
+// addressOf prefers the settings to the log, so that an operator can move voters.
+func (f *Finder) addressOf(seat Seat) string {
+	if i := slices.IndexFunc(f.listed, func(c config.Controller) bool { return c.ID == seat.Node }); i >= 0 {
+		return f.listed[i].Address
+	}
+	return seat.Address
+}
+
+// Learn notes the present members, which can be asked when the listed controllers are gone.
+func (f *Finder) Learn(members []Seat) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if len(members) > 0 {
+		f.learned = members
+	}
+}
+
+// addresses returns those of the listed controllers and of members, without repeats.
+func (f *Finder) addresses(members seats) []string {
+	var all []string
+	for _, c := range f.listed {
+		all = append(all, c.Address)
+	}
+	for _, seat := range members {
+		if seat.Address != "" {
+			all = append(all, f.addressOf(seat))
+		}
+	}
+	slices.Sort(all)
+	return slices.Compact(all)
+}
+
+func (f *Finder) ask(ctx context.Context, address string, timeout time.Duration) answer {
+	ctx, cancel := context.WithTimeout(ctx, timeout)
+	defer cancel()
+	s, err := peer.Call[status](ctx, f.Client, address, peer.Status, nil)
+	return answer{s, address, err}
+}
+
+// survey asks all the addresses at once, and yields the answers as they come.
+func (f *Finder) survey(ctx context.Context, addresses []string, timeout time.Duration) iter.Seq[answer] {
+	return func(yield func(answer) bool) {
+		answers := make(chan answer, len(addresses))
+		for _, address := range addresses {
+			go func() { answers <- f.ask(ctx, address, timeout) }()
+		}
+		for range addresses {
+			if !yield(<-answers) {
+				return
+			}
+		}
+	}
+}
+
+// Leader returns the way to the leader, after one survey if none is known. Its error is a
+// *ForeignClusterError if this node does not belong here; any other may pass.
+func (f *Finder) Leader(ctx context.Context) (*Route, error) {
+	if route, _ := f.known(); route != nil {
+		return route, nil
+	}
+	select {
+	case f.surveying <- struct{}{}:
+		defer func() { <-f.surveying }()
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	route, members := f.known()
+	if route != nil {
+		return route, nil
+	}
+	var answers []answer
+	for a := range f.survey(ctx, f.addresses(members), surveyTimeout) {
+		if a.Cluster == f.Client.Self().Cluster {
+			f.Learn(a.Seats)
+			if a.Leads {
+				return f.follow(a.address), nil
+			}
+		}
+		answers = append(answers, a)
+	}
+	if err := f.checkCluster(answers); err != nil {
+		return nil, err
+	}
+	if err := firstFailure(answers); err != nil {
+		return nil, f.hinder(fmt.Errorf("there is no leader, and %w", err))
+	}
+	return nil, f.hinder(errors.New("there is no leader"))
+}
+
+func (f *Finder) known() (*Route, seats) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.route != nil && f.route.Valid.Err() != nil {
+		f.route = nil
+	}
+	return f.route, f.learned
+}
+
+func (f *Finder) follow(address string) *Route {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.route != nil {
+		if f.route.Address == address && f.route.Valid.Err() == nil {
+			return f.route
+		}
+		f.route.end()
+	}
+	f.route, f.obstacle = &Route{Address: address}, nil
+	f.route.Valid, f.route.end = context.WithCancel(context.Background())
+	return f.route
+}
+
+// Abandon ends the route, and with it the calls that wait on it.
+func (r *Route) Abandon() { r.end() }
+
+// Obstacle says why the last search failed, for a log line.
+func (f *Finder) Obstacle() string {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	if f.obstacle == nil {
+		return "the leader has not answered, or lacks a majority"
+	}
+	return f.obstacle.Error()
+}
+
+func (f *Finder) hinder(obstacle error) error {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.obstacle = obstacle
+	return obstacle
+}
+
+func firstFailure(answers []answer) error {
+	for _, a := range answers {
+		if a.err != nil {
+			return fmt.Errorf("%s does not answer: %w", a.address, a.err)
+		}
+	}
+	return nil
+}
+
+// ForeignClusterError says that this node's folder is from another cluster than the controllers it was told of.
+type ForeignClusterError struct{ Ours, Theirs, Address string }
+
+func (e *ForeignClusterError) Error() string {
+	return fmt.Sprintf("this node's data folder belongs to cluster %q, but the controller at %s belongs to cluster %.40q; "+
+		"correct the controller.quorum settings, or set log.dirs and metadata.log.dir to empty folders", e.Ours, e.Address, e.Theirs)
+}
+
+// checkCluster blames this node only if most of the others disagree with it: one stray peer must not stop a cluster.
+func (f *Finder) checkCluster(answers []answer) error {
+	self := f.Client.Self()
+	var refusal error
+	var others, foreign int
+	for _, a := range answers {
+		listedAsSelf := slices.Contains(f.listed, config.Controller{ID: self.Node, Address: a.address})
+		if !listedAsSelf && a.Identity != self {
+			others++
+		}
+		if stranger, ok := errors.AsType[*peer.ForeignError](a.err); ok && !listedAsSelf {
+			foreign++
+			refusal = &ForeignClusterError{self.Cluster, stranger.Cluster, a.address}
+		}
+	}
+	if 2*foreign > others {
+		return refusal
+	}
+	return nil
+}
+
+func (f *Finder) surveyListed(ctx context.Context) []answer {
+	return slices.Collect(f.survey(ctx, f.addresses(nil), surveyTimeout))
+}
+
+// AwaitCluster returns the id of the cluster that the listed controllers belong to, once they do.
+func (f *Finder) AwaitCluster(ctx context.Context) (string, error) {
+	for {
+		cluster, err := clusterOf(f.surveyListed(ctx))
+		if cluster != "" {
+			return cluster, nil
+		}
+		_ = f.hinder(err) // The caller's log shows it.
+		if !Sleep(ctx, pollInterval) {
+			return "", context.Cause(ctx)
+		}
+	}
+}
+
+var errNoCluster = errors.New("the controllers have not founded a cluster yet")
+
+// clusterOf returns the one cluster among the answers. Its error is errNoCluster only if all confirm that there is none.
+func clusterOf(answers []answer) (string, error) {
+	var found answer
+	for _, a := range answers {
+		if found.Cluster != "" && a.Cluster != "" && a.Cluster != found.Cluster {
+			return "", fmt.Errorf("%s and %s belong to different clusters", found.address, a.address)
+		}
+		if a.Cluster != "" {
+			found = a
+		}
+	}
+	if found.Cluster != "" {
+		return found.Cluster, nil
+	}
+	if err := firstFailure(answers); err != nil {
+		return "", err
+	}
+	return "", errNoCluster
+}
+
+// Sleep waits, and reports false if ctx ended first.
+func Sleep(ctx context.Context, duration time.Duration) bool {
+	select {
+	case <-time.After(duration):
+		return true
+	case <-ctx.Done():
+		return false
+	}
+}
+
+// ErrNotLeader is the refusal after which a caller looks for the leader again.
+var ErrNotLeader = errcode.Errorf(errcode.NotController, "this node does not lead the metadata quorum at present")

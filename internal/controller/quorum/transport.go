@@ -1,0 +1,159 @@
+package quorum
+
+import (
+	"bytes"
+	"context"
+	"io"
+	"time"
+
+	"github.com/hashicorp/raft"
+
+	"millrace/internal/controller/peer"
+	"millrace/internal/errcode"
+)
+
+// transport is the raft.Transport on the controller port.
+type transport struct {
+	member   *Member
+	inbox    chan raft.RPC
+	progress progress
+}
+
+// envelope names the member that a message is for. One that took over its address must not answer in its place.
+type envelope[Message any] struct {
+	To       Key
+	Message  Message
+	Snapshot []byte `json:",omitempty"`
+}
+
+func newTransport(m *Member) *transport {
+	return &transport{member: m, inbox: make(chan raft.RPC), progress: progress{logger: m.options.Logger, of: map[Key]Progress{}}}
+}
+
+func (t *transport) serve(server *peer.Server) {
+	receive[raft.AppendEntriesRequest](t, server, peer.AppendEntries)
+	receive[raft.RequestVoteRequest](t, server, peer.RequestVote)
+	receive[raft.RequestPreVoteRequest](t, server, peer.RequestPreVote)
+	receive[raft.InstallSnapshotRequest](t, server, peer.InstallSnapshot)
+	receive[raft.TimeoutNowRequest](t, server, peer.TimeoutNow)
+}
+
+func receive[Message any](t *transport, server *peer.Server, method peer.Method) {
+	peer.Handle(server, method, func(ctx context.Context, _ peer.Identity, e envelope[Message]) (any, error) {
+		if own := t.member.key; e.To != own {
+			return nil, errcode.Errorf(errcode.InvalidRequest, "its address now belongs to node %d with directory %s", own.Node, own.Directory)
+		}
+		if !isWellFormed(&e.Message) {
+			return nil, errcode.Errorf(errcode.InvalidRequest, "the message is malformed")
+		}
+		return t.deliver(ctx, &e.Message, e.Snapshot)
+	})
+}
+
+// isWellFormed keeps from Raft what it would store and then panic at.
+func isWellFormed(message any) (ok bool) {
+	defer func() { _ = recover() }() // ok is then still false.
+	switch m := message.(type) {
+	case *raft.InstallSnapshotRequest:
+		raft.DecodeConfiguration(m.Configuration)
+	case *raft.AppendEntriesRequest:
+		for i, entry := range m.Entries {
+			if entry == nil || entry.Index != m.PrevLogEntry+1+uint64(i) || entry.Type > raft.LogConfiguration {
+				return false
+			}
+			if entry.Type == raft.LogConfiguration {
+				raft.DecodeConfiguration(entry.Data)
+			}
+		}
+	}
+	return true
+}
+
+// deliver hands a message to this node's Raft.
+func (t *transport) deliver(ctx context.Context, message any, snapshot []byte) (any, error) {
+	reply := make(chan raft.RPCResponse, 1)
+	select {
+	case t.inbox <- raft.RPC{Command: message, Reader: bytes.NewReader(snapshot), RespChan: reply}:
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+	select {
+	case r := <-reply:
+		return r.Response, r.Error
+	case <-ctx.Done():
+		return nil, ctx.Err()
+	}
+}
+
+func send[Message, Reply any](t *transport, to Seat, method peer.Method, e envelope[Message], reply *Reply) (err error) {
+	m := t.member
+	ctx := m.alive
+	if method != peer.InstallSnapshot {
+		var cancel context.CancelFunc
+		ctx, cancel = context.WithTimeout(ctx, max(m.options.Timeout, time.Second))
+		defer cancel()
+	}
+	e.To = to.Key
+	*reply, err = peer.Call[Reply](ctx, m.finder.Client, m.finder.addressOf(to), method, e)
+	return err
+}
+
+// AppendEntries repeats a failed message for as long as it is wanted. Told of each failure, Raft
+// would back off for up to ten seconds, and leave a restarted node waiting that long.
+func (t *transport) AppendEntries(_ raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, reply *raft.AppendEntriesResponse) error {
+	m, to := t.member, parseSeat(target)
+	for {
+		err := send(t, to, peer.AppendEntries, envelope[*raft.AppendEntriesRequest]{Message: request}, reply)
+		if err == nil {
+			matched := request.PrevLogEntry + uint64(len(request.Entries))
+			if !reply.Success {
+				matched = 0
+			}
+			t.progress.reached(to.Key, matched, m.raft.CommitIndex())
+			return nil
+		}
+		if !Sleep(m.alive, contactInterval) || !m.Leads() || m.raft.CurrentTerm() != request.Term {
+			return err
+		}
+		var seated bool
+		if to, seated = m.seats().find(to.Key); !seated {
+			return err
+		}
+		t.progress.missed(to, err)
+	}
+}
+
+func (t *transport) RequestVote(_ raft.ServerID, target raft.ServerAddress, request *raft.RequestVoteRequest, reply *raft.RequestVoteResponse) error {
+	return send(t, parseSeat(target), peer.RequestVote, envelope[*raft.RequestVoteRequest]{Message: request}, reply)
+}
+
+func (t *transport) RequestPreVote(_ raft.ServerID, target raft.ServerAddress, request *raft.RequestPreVoteRequest, reply *raft.RequestPreVoteResponse) error {
+	return send(t, parseSeat(target), peer.RequestPreVote, envelope[*raft.RequestPreVoteRequest]{Message: request}, reply)
+}
+
+func (t *transport) TimeoutNow(_ raft.ServerID, target raft.ServerAddress, request *raft.TimeoutNowRequest, reply *raft.TimeoutNowResponse) error {
+	return send(t, parseSeat(target), peer.TimeoutNow, envelope[*raft.TimeoutNowRequest]{Message: request}, reply)
+}
+
+func (t *transport) InstallSnapshot(_ raft.ServerID, target raft.ServerAddress, request *raft.InstallSnapshotRequest, reply *raft.InstallSnapshotResponse, data io.Reader) error {
+	snapshot, err := io.ReadAll(data)
+	if err != nil {
+		return err
+	}
+	return send(t, parseSeat(target), peer.InstallSnapshot, envelope[*raft.InstallSnapshotRequest]{Message: request, Snapshot: snapshot}, reply)
+}
+
+func (*transport) AppendEntriesPipeline(raft.ServerID, raft.ServerAddress) (raft.AppendPipeline, error) {
+	return nil, raft.ErrPipelineReplicationNotSupported
+}
+
+// SetHeartbeatHandler declines the short cut, on which heartbeats would race with Raft's main loop.
+func (*transport) SetHeartbeatHandler(func(raft.RPC)) {}
+
+func (t *transport) Consumer() <-chan raft.RPC     { return t.inbox }
+func (t *transport) LocalAddr() raft.ServerAddress { return t.member.ownSeat().serverAddress() }
+
+func (*transport) EncodePeer(_ raft.ServerID, address raft.ServerAddress) []byte {
+	return []byte(address)
+}
+func (*transport) DecodePeer(address []byte) raft.ServerAddress { return raft.ServerAddress(address) }

@@ -1,0 +1,139 @@
+package server
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"time"
+
+	"millrace/engine"
+	"millrace/internal/metadata"
+	"millrace/netpoll"
+)
+
+const (
+	// handOverTimeout and resignTimeout keep a stop prompt when the quorum is down.
+	handOverTimeout = 3 * time.Second
+	resignTimeout   = time.Second
+	// farewell is how long a broker that has handed over keeps telling clients of the new leaders.
+	farewell = 250 * time.Millisecond
+)
+
+// startBroker registers, opens the partitions, has the broker unfenced and only then accepts connections.
+func (b *Broker) startBroker(ctx context.Context) error {
+	b.closers = append(b.closers, b.recordStop)
+	if err := b.startEngine(); err != nil {
+		return err
+	}
+	if err := b.openPartitions(ctx); err != nil {
+		return err
+	}
+	b.closers = append(b.closers, b.startReplication())
+	if err := b.controller.Serve(ctx, func() uint64 { return b.catalog.current.Load().image.Index() }); err != nil {
+		return err
+	}
+	b.closers = append(b.closers, b.resign, b.handOver)
+	// The first client must find the leaders that the unfencing elected.
+	if err := b.refreshCatalog(); err != nil {
+		return err
+	}
+	for _, l := range b.listeners {
+		b.network.Serve(l.socket, func(loop int, conn *netpoll.Conn) netpoll.Session {
+			return &connection{processor: b.processors[loop], socket: conn, listener: l.name}
+		})
+	}
+	return nil
+}
+
+func (b *Broker) startEngine() (err error) {
+	s := b.settings
+	b.engine, err = engine.New(engine.Options{
+		Dir: s.LogDir, CPUs: s.EngineCPUs, CheckpointInterval: s.CheckpointInterval, ProducerExpiration: s.ProducerIDExpiration, Logger: b.logger,
+		NodeID: s.NodeID, MaxLag: s.ReplicaLagTimeMax, WatermarkInterval: s.WatermarkCheckpointInterval, FollowerReads: s.RackAwareFetch,
+		Propose: b.isrChanges.add,
+	})
+	if err != nil {
+		return fmt.Errorf("engine.cpus: %w", err)
+	}
+	handlers := b.engine.Handlers()
+	b.network, err = netpoll.NewGroup(netpoll.Options{
+		Backend: netpoll.Backend(s.NetworkBackend), Loops: len(handlers), MaxFrameBytes: s.SocketRequestMaxBytes,
+		BudgetBytes: s.QueuedMaxRequestBytes, IdleTimeout: s.ConnectionsMaxIdle, Logger: b.logger,
+	})
+	if err != nil {
+		return fmt.Errorf("network.backend: %w; allow it, or set network.backend=auto", err)
+	}
+	b.validators = newValidatorPool(len(handlers))
+	var threads []engine.Processor
+	for i, handler := range handlers {
+		p := newProcessor(b, b.network.Loop(i), handler)
+		b.processors, threads = append(b.processors, p), append(threads, p)
+	}
+	b.tasks.open()
+	b.engine.Start(threads)
+	b.closers = append(b.closers, b.engine.Close, b.tasks.close)
+	return nil
+}
+
+// openPartitions registers first: until that is applied, the metadata may still trust what this broker has lost.
+func (b *Broker) openPartitions(ctx context.Context) error {
+	s, folder := b.settings, b.dataFolder()
+	self := metadata.Broker{ID: s.NodeID, Rack: s.Rack, DirectoryID: folder.DirectoryID, MinISR: s.MinInsyncReplicas, UncleanElection: s.UncleanElection}
+	for _, l := range b.listeners {
+		self.Endpoints = append(self.Endpoints, l.advertised)
+	}
+	run, err := folder.BeginRun()
+	if err != nil {
+		return err
+	}
+	registration, err := run.Registration(self, b.controller.Image().Broker(self.ID))
+	if err != nil {
+		return err
+	}
+	if err := b.controller.Register(ctx, registration); err != nil {
+		return err
+	}
+	if err := run.Opening(b.controller.Epoch()); err != nil {
+		return err
+	}
+	if err := b.refreshCatalog(); err != nil {
+		return err
+	}
+	b.run = run
+	return nil
+}
+
+// handOver has other brokers lead this one's partitions. If that fails, they do once it is fenced.
+func (b *Broker) handOver() error {
+	hasSuccessor := slices.ContainsFunc(b.controller.Image().Brokers(), func(other metadata.Broker) bool {
+		return other.ID != b.settings.NodeID && !other.Fenced
+	})
+	if !b.settings.ControlledShutdown || !hasSuccessor || b.controller.Err() != nil {
+		return nil
+	}
+	ctx, cancel := context.WithTimeout(context.Background(), handOverTimeout)
+	defer cancel()
+	if err := b.controller.HandOver(ctx); err != nil {
+		b.logger.Warn("stopping without handing partitions over", "error", err.Error())
+		return nil
+	}
+	time.Sleep(farewell)
+	return nil
+}
+
+func (b *Broker) resign() error {
+	if b.settings.ControlledShutdown {
+		ctx, cancel := context.WithTimeout(context.Background(), resignTimeout)
+		defer cancel()
+		b.controller.Resign(ctx)
+	}
+	return nil
+}
+
+// recordStop runs once the engine has closed.
+func (b *Broker) recordStop() error {
+	if b.run == nil {
+		return nil
+	}
+	return b.run.End(b.engine.Intact())
+}
