@@ -11,11 +11,15 @@ import (
 
 // placer chooses the brokers of new partitions. In order of importance, a partition is spread over racks,
 // avoids brokers that are fenced or shutting down, and goes where its topic, and then the cluster, has least.
-// Its first replica is always active. The zero value is ready to place the topics of one request.
+// Its first replica is always active. One placer serves all topics of a request.
 type placer struct {
+	seed  uint64 // breaks ties
 	sites []*site
 	byID  map[int32]*site
 }
+
+// newPlacer draws a seed, so that requests which are planned at the same time do not all choose alike.
+func newPlacer() *placer { return &placer{seed: rand.Uint64()} }
 
 // site is a broker with what has been placed on it.
 type site struct {
@@ -48,8 +52,7 @@ func (p *placer) survey(image *metadata.Image) {
 		}
 		p.sites, p.byID[b.ID] = append(p.sites, s), s
 	}
-	// Requests that are planned at the same time should not all break ties the same way.
-	rand.Shuffle(len(p.sites), func(i, j int) { p.sites[i], p.sites[j] = p.sites[j], p.sites[i] })
+	rand.New(rand.NewPCG(p.seed, 0)).Shuffle(len(p.sites), func(i, j int) { p.sites[i], p.sites[j] = p.sites[j], p.sites[i] })
 	for _, topic := range image.Topics() {
 		p.count(topic.Partitions, func(s *site) *load { return &s.cluster })
 	}

@@ -17,11 +17,11 @@ type GrowthSpec struct {
 
 // CreatePartitions adds partitions to topics, and returns nil or an *errcode.Error for each spec.
 func (c *Controller) CreatePartitions(ctx context.Context, specs []GrowthSpec, validateOnly bool) []error {
-	var placer placer
+	placer := newPlacer()
 	room := maxPartitionsPerRequest
 	errs, _ := bulkChange[GrowthSpec, metadata.Growth]{
 		plan: func(image *metadata.Image, spec GrowthSpec) (metadata.Growth, error) {
-			growth, err := planGrowth(image, &placer, spec, room)
+			growth, err := planGrowth(image, placer, spec, room)
 			room -= len(growth.Partitions)
 			return growth, err
 		},

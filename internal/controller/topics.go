@@ -50,11 +50,11 @@ func (c *Controller) CreateTopics(ctx context.Context, specs []TopicSpec, valida
 		return results
 	}
 
-	var placer placer
+	placer := newPlacer()
 	var planned []*metadata.Topic // for each spec, unless none got as far as planning
 	errs, image := bulkChange[TopicSpec, *metadata.Topic]{
 		plan: func(image *metadata.Image, spec TopicSpec) (*metadata.Topic, error) {
-			topic, err := c.planTopic(image, &placer, spec)
+			topic, err := c.planTopic(image, placer, spec)
 			planned = append(planned, topic)
 			return topic, err
 		},

@@ -18,6 +18,13 @@ func byHand(assignments ...Assignment) TopicSpec {
 
 func on(partition int32, replicas ...int32) Assignment { return Assignment{partition, replicas} }
 
+// registerFenced adds a broker that never comes up.
+func registerFenced(t *testing.T, c *Controller, id int32) {
+	t.Helper()
+	_, err := c.propose(t.Context(), metadata.RegisterBroker{Broker: metadata.Broker{ID: id}})
+	must(t, err)
+}
+
 func TestCreateTopicsRefusals(t *testing.T) {
 	options := testOptions(t.TempDir())
 	options.ValidateConfig = func(config map[string]string) error {
@@ -27,7 +34,7 @@ func TestCreateTopicsRefusals(t *testing.T) {
 		return nil
 	}
 	c := start(t, options)
-	must(t, c.Register(t.Context(), metadata.Broker{ID: 2}))
+	registerFenced(t, c, 2)
 	create(t, c, "a.b")
 	before, overrides := c.Image(), map[string]string{"k": "v"}
 	for want, specs := range map[errcode.Code][]TopicSpec{
@@ -43,7 +50,7 @@ func TestCreateTopicsRefusals(t *testing.T) {
 			{Name: "t", Partitions: -1, ReplicationFactor: 1, Assignments: []Assignment{on(0, 1)}},
 		},
 		errcode.InvalidReplicaAssignment: {
-			byHand(on(0)), byHand(on(0, 3)), byHand(on(0, 1, 1)), byHand(on(-1, 1)), byHand(on(1, 1)),
+			byHand(on(0)), byHand(on(0, 2)), byHand(on(0, 3)), byHand(on(0, 1, 1)), byHand(on(-1, 1)), byHand(on(1, 1)),
 			byHand(on(0, 1), on(0, 2)), byHand(on(0, 1), on(1, 1, 2)),
 		},
 	} {
@@ -58,16 +65,16 @@ func TestCreateTopicsRefusals(t *testing.T) {
 	}
 }
 
-func TestPlacement(t *testing.T) {
+func TestNewTopicsAvoidAFencedBroker(t *testing.T) {
 	c := start(t, testOptions(t.TempDir()))
-	must(t, c.Register(t.Context(), metadata.Broker{ID: 5}))
+	registerFenced(t, c, 5)
 	results := c.CreateTopics(t.Context(), []TopicSpec{
-		spec("defaults"), {Name: "replicated", Partitions: 2, ReplicationFactor: 2}, byHand(on(1, 1), on(0, 5)),
+		spec("defaults"), {Name: "replicated", Partitions: 2, ReplicationFactor: 2}, byHand(on(1, 1, 5), on(0, 5, 1)),
 	}, false)
-	for i, want := range [][][]int32{{{1}, {5}, {1}}, {{5, 1}, {1, 5}}, {{5}, {1}}} {
+	for i, want := range [][][]int32{{{1}, {1}, {1}}, {{1, 5}, {1, 5}}, {{5, 1}, {1, 5}}} {
 		must(t, results[i].Err)
 		if got := results[i].Topic.Partitions; !slices.EqualFunc(got, want, func(p metadata.Partition, replicas []int32) bool {
-			return p.Leader == replicas[0] && slices.Equal(p.Replicas, replicas) && slices.Equal(p.ISR, replicas)
+			return p.Leader == 1 && slices.Equal(p.Replicas, replicas) && slices.Equal(p.ISR, []int32{1})
 		}) {
 			t.Errorf("topic %d is placed as %v, want %v", i, got, want)
 		}
@@ -80,7 +87,7 @@ func TestValidateOnlyForetellsTheResults(t *testing.T) {
 	specs[3].Config = map[string]string{"flush.messages": "1"}
 	want := []errcode.Code{errcode.InvalidTopic, errcode.None, errcode.InvalidTopic, errcode.None}
 	for _, validateOnly := range []bool{true, false} {
-		entries := c.quorum.raft.LastIndex()
+		entries := c.Image().Index()
 		results := c.CreateTopics(t.Context(), specs, validateOnly)
 		for i, got := range results {
 			if errcode.Of(got.Err) != want[i] || (got.Topic == nil) == (got.Err == nil) {
@@ -90,7 +97,7 @@ func TestValidateOnlyForetellsTheResults(t *testing.T) {
 		if results[3].Topic.Config["flush.messages"] != "1" || (c.Image().Topic("c") == results[3].Topic) == validateOnly {
 			t.Errorf("validateOnly %v: the result is %+v and the image has %+v", validateOnly, results[3].Topic, c.Image().Topic("c"))
 		}
-		if added := c.quorum.raft.LastIndex() - entries; added > 1 || (added == 0) != validateOnly {
+		if added := c.Image().Index() - entries; added > 1 || (added == 0) != validateOnly {
 			t.Errorf("validateOnly %v: %d log entries", validateOnly, added)
 		}
 	}

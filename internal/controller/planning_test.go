@@ -1,0 +1,121 @@
+package controller
+
+import (
+	"math"
+	"testing"
+
+	"millrace/internal/errcode"
+	"millrace/internal/metadata"
+)
+
+func expectCodes(t *testing.T, errs []error, want ...errcode.Code) {
+	t.Helper()
+	for i, code := range want {
+		if errcode.Of(errs[i]) != code {
+			t.Errorf("item %d: got code %d (%v), want %d", i, errcode.Of(errs[i]), errs[i], code)
+		}
+	}
+}
+
+// startWithTopic has the topic "t", with three partitions on broker 1, and a fenced broker 2.
+func startWithTopic(t *testing.T) *Controller {
+	c := start(t, testOptions(t.TempDir()))
+	registerFenced(t, c, 2)
+	create(t, c, "t")
+	return c
+}
+
+func TestCreatePartitions(t *testing.T) {
+	c := startWithTopic(t)
+	for want, specs := range map[errcode.Code][]GrowthSpec{
+		errcode.None:                    {{"t", 5, nil}, {"t", 4, [][]int32{{1}}}},
+		errcode.UnknownTopicOrPartition: {{"u", 4, nil}},
+		errcode.InvalidPartitions:       {{"t", 3, nil}, {"t", math.MinInt32, nil}},
+		errcode.PolicyViolation:         {{"t", math.MaxInt32, nil}},
+		errcode.InvalidReplicaAssignment: {
+			{"t", 4, [][]int32{}}, {"t", 4, [][]int32{{1, 2}}}, {"t", 4, [][]int32{{2}}}, {"t", 4, [][]int32{{3}}},
+		},
+	} {
+		for _, s := range specs {
+			expectCodes(t, c.CreatePartitions(t.Context(), []GrowthSpec{s}, true), want)
+		}
+	}
+	// A reassignment swells the list of replicas, but not the topic's replica count.
+	expectCodes(t, c.Reassign(t.Context(), []MoveSpec{{PartitionName{"t", 0}, []int32{2}}}, false), errcode.None)
+	expectCodes(t, c.CreatePartitions(t.Context(), []GrowthSpec{{"t", 4, nil}}, false), errcode.None)
+	if p := c.Image().Topic("t").Partitions; len(p) != 4 || p[3].Leader != 1 || len(p[3].Replicas) != 1 {
+		t.Errorf("the partitions are %+v", p)
+	}
+}
+
+func TestReassignAndElect(t *testing.T) {
+	c := startWithTopic(t)
+	first, second, missing := PartitionName{"t", 0}, PartitionName{"t", 1}, PartitionName{"t", 3}
+	expectCodes(t, c.Reassign(t.Context(), []MoveSpec{
+		{missing, []int32{1}}, {second, nil}, {second, []int32{}}, {second, []int32{1, 2}}, {first, []int32{2}},
+	}, true), errcode.UnknownTopicOrPartition, errcode.NoReassignmentInProgress, errcode.InvalidReplicaAssignment,
+		errcode.InvalidReplicationFactor, errcode.None)
+	expectCodes(t, c.ElectLeaders(t.Context(), []PartitionName{missing, second, first}, false),
+		errcode.UnknownTopicOrPartition, errcode.ElectionNotNeeded, errcode.PreferredLeaderNotAvailable)
+	expectCodes(t, c.ElectLeaders(t.Context(), []PartitionName{first}, true), errcode.ElectionNotNeeded)
+	expectCodes(t, c.Reassign(t.Context(), []MoveSpec{{first, nil}}, true), errcode.None)
+	if p := c.Image().Topic("t").Partitions[0]; p.Reassigning() || len(p.Replicas) != 1 {
+		t.Errorf("after the cancellation the partition is %+v", p)
+	}
+}
+
+func TestUnregisterBroker(t *testing.T) {
+	c := startWithTopic(t)
+	expectCodes(t, []error{c.UnregisterBroker(t.Context(), 2), c.UnregisterBroker(t.Context(), 2)}, errcode.None, errcode.BrokerIDNotRegistered)
+}
+
+func TestThrottlesAreSetAndCleared(t *testing.T) {
+	c := startWithTopic(t)
+	set := func(name, value string) SettingChange { return SettingChange{Name: name, Value: &value} }
+	ofBroker := func(name string, changes ...SettingChange) SettingsSpec { return SettingsSpec{true, name, changes} }
+	ofTopic := func(name string, changes ...SettingChange) SettingsSpec { return SettingsSpec{false, name, changes} }
+	expect := func(wantRate int64, wantThrottled bool) {
+		t.Helper()
+		leader, follower := c.Image().Throttle(1)
+		if asLeader, asFollower := c.Image().Topic("t").Throttled(2, 1); leader != wantRate || follower != 0 || asLeader || asFollower != wantThrottled {
+			t.Errorf("the rates are %d and %d, and apply: %v and %v", leader, follower, asLeader, asFollower)
+		}
+	}
+	rate, replicas := set("leader.replication.throttled.rate", "500"), set("follower.replication.throttled.replicas", "2:1")
+	good := []SettingsSpec{ofBroker("1", rate), ofTopic("t", replicas)}
+
+	expectCodes(t, c.AlterSettings(t.Context(), good, true), errcode.None, errcode.None)
+	for want, specs := range map[errcode.Code][]SettingsSpec{
+		errcode.UnknownTopicOrPartition: {ofTopic("u", replicas)},
+		errcode.InvalidRequest:          {ofBroker("one", rate), ofBroker("-1", rate), ofBroker("9", rate)},
+		errcode.InvalidConfig: {
+			ofBroker("1", rate, set("log.retention.ms", "1")), ofBroker("1", set(rate.Name, "-1")),
+			ofBroker("1", SettingChange{rate.Name, metadata.Add, rate.Value}),
+			ofTopic("t", replicas, set("segment.ms", "1")), ofTopic("t", set(replicas.Name, "2")),
+		},
+	} {
+		for _, s := range specs {
+			expectCodes(t, c.AlterSettings(t.Context(), []SettingsSpec{s}, false), want)
+		}
+	}
+	expect(0, false)
+
+	expectCodes(t, c.AlterSettings(t.Context(), good, false), errcode.None, errcode.None)
+	expect(500, true)
+	expectCodes(t, c.AlterSettings(t.Context(), []SettingsSpec{
+		ofBroker("1", SettingChange{Name: rate.Name}, SettingChange{Name: "replica.alter.log.dirs.io.max.bytes.per.second"}),
+		ofTopic("t", SettingChange{Name: replicas.Name}, SettingChange{Name: "segment.ms"}),
+	}, false), errcode.None, errcode.None)
+	expect(0, false)
+}
+
+func TestANewTopicKeepsItsThrottlesBesideItsSettings(t *testing.T) {
+	c, s := start(t, testOptions(t.TempDir())), spec("t")
+	s.Config = map[string]string{"leader.replication.throttled.replicas": "*", "segment.ms": "1"}
+	result := c.CreateTopics(t.Context(), []TopicSpec{s}, false)[0]
+	must(t, result.Err)
+	if asLeader, _ := result.Topic.Throttled(0, 1); !asLeader || len(result.Topic.Config) != 1 {
+		t.Errorf("the topic is %+v", result.Topic)
+	}
+	expectCodes(t, c.AlterSettings(t.Context(), []SettingsSpec{{Name: "t", Changes: []SettingChange{{Name: "segment.ms"}}}}, false), errcode.InvalidConfig)
+}
