@@ -125,8 +125,10 @@ func TestABrokerMayStopOnceItHasSeenTheHandover(t *testing.T) {
 	}}})
 	beat := d.ready(1)
 	beat.Stopping = true
-	if d.send(beat).MayStop || d.send(beat).MayStop {
-		t.Fatal("it may stop while it believes that it leads")
+	for _, when := range []string{"before the handover", "while it believes that it leads"} {
+		if d.send(beat).MayStop {
+			t.Fatal("it may stop", when)
+		}
 	}
 	if p := d.image.Topic("t").Partitions; p[0].Leader != 2 || p[1].Leader != 1 {
 		t.Fatalf("the partitions are %+v", p)
