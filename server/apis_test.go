@@ -1,0 +1,40 @@
+package server
+
+import (
+	"flag"
+	"fmt"
+	"os"
+	"strings"
+	"testing"
+)
+
+var update = flag.Bool("update", false, "rewrite the table of APIs in docs/compatibility.md")
+
+func TestAPITableInTheManualIsCurrent(t *testing.T) {
+	const path, start, end = "../docs/compatibility.md", "-update -->\n", "<!-- End of the table. -->"
+	page, err := os.ReadFile(path)
+	if err != nil {
+		t.Fatal(err)
+	}
+	before, rest, _ := strings.Cut(string(page), start)
+	stated, after, found := strings.Cut(rest, end)
+	if !found {
+		t.Fatalf("%s lacks the table's markers", path)
+	}
+	table := "\n| Key | API | Versions |\n|--:|---|---|\n"
+	for _, a := range apis {
+		versions := fmt.Sprint(a.minVersion)
+		if a.maxVersion > a.minVersion {
+			versions += fmt.Sprint("–", a.maxVersion)
+		}
+		table += fmt.Sprintf("| %d | %s | %s |\n", a.key, a.key.Name(), versions)
+	}
+	if table += "\n"; *update {
+		err = os.WriteFile(path, []byte(before+start+table+end+after), 0o644)
+	} else if stated != table {
+		t.Errorf("%s is stale; run this test with -update", path)
+	}
+	if err != nil {
+		t.Fatal(err)
+	}
+}
