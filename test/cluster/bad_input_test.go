@@ -10,7 +10,8 @@ import (
 
 func TestBadInput(t *testing.T) {
 	t.Parallel()
-	c := startCluster(t, []roles{combined, combined, combined, brokerOnly}, patient...)
+	// A duplicate is refused only once the original has outlived a session.
+	c := startCluster(t, []roles{combined, combined, combined, brokerOnly}, "broker.session.timeout.ms=3000")
 	c.run("a broker with the folder of another cluster", func(t *testing.T, c *cluster) { foreignFolderIsRefused(t, c, c.node(4)) })
 	c.run("a voter with the folder of another cluster", func(t *testing.T, c *cluster) { foreignFolderIsRefused(t, c, c.node(3)) })
 	c.run("a peer from another cluster", foreignPeerIsRefused)

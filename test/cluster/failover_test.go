@@ -146,6 +146,7 @@ func wipedReplicaRefills(t *testing.T, c *cluster) {
 	c.await(topic, inSync(1))
 	wiped.kill()
 	wiped.wipe()
+	c.awaitBrokers() // a new folder may take the id only from a fenced broker
 	c.start(wiped)
 	c.await(topic, ledBy(noLeader), eligible(2))
 

@@ -81,15 +81,25 @@ func differingValues(what string, entries []entry, want []string) error {
 	return differs(what, collect(entries, func(e entry) string { return e.value }), collect(want, func(v string) string { return title([]byte(v)) }))
 }
 
-// serves checks that a consumer's Fetch of partition 0 gives these values, with the high watermark just after them.
+// serves checks that a consumer who begins with this Fetch gets these values, with the high watermark just after them.
 func (n *node) serves(req *kmsg.FetchRequest, values ...string) error {
 	n.cluster.t.Helper()
-	result := fetched(n.conn().Do(req))
-	batches, _, splitErr := kafkatest.SplitBatches(result.RecordBatches)
-	entries, decodeErr := entriesOf(batches)
-	return errors.Join(kerr.ErrorForCode(result.ErrorCode), splitErr, decodeErr,
-		differingValues(fmt.Sprint("records from ", n), entries, values),
-		differs("high watermark", result.HighWatermark, req.Topics[0].Partitions[0].FetchOffset+int64(len(values))))
+	position := &req.Topics[0].Partitions[0].FetchOffset
+	end := *position + int64(len(values))
+	var all []entry
+	// A reply may stop at the end of a segment.
+	for {
+		result := fetched(n.conn().Do(req))
+		batches, _, splitErr := kafkatest.SplitBatches(result.RecordBatches)
+		entries, decodeErr := entriesOf(batches)
+		if err := errors.Join(kerr.ErrorForCode(result.ErrorCode), splitErr, decodeErr); err != nil {
+			return fmt.Errorf("fetch from %v: %w", n, err)
+		}
+		if all = append(all, entries...); len(entries) == 0 || len(all) >= len(values) {
+			return errors.Join(differingValues(fmt.Sprint("records from ", n), all, values), differs("high watermark", result.HighWatermark, end))
+		}
+		*position = entries[len(entries)-1].offset + 1
+	}
 }
 
 func fetchAll(topic kafkatest.Topic) *kmsg.FetchRequest {
