@@ -123,7 +123,7 @@ func (p *process) exit() {
 	p.eachPartition((*partition).sync)
 	p.eachPartition((*partition).saveWatermark)
 	if slices.ContainsFunc(p.partitions, func(part *partition) bool { return part != nil && part.failed }) {
-		p.kill()
+		p.disk.stop = metadata.StopUnknown
 	}
 	p.process = nil
 }
