@@ -13,9 +13,8 @@ import (
 	"millrace/server"
 )
 
-// start runs a broker until the test ends. Settings are written key=value.
-func start(t testing.TB, settings ...string) *server.Broker {
-	t.Helper()
+// configure describes a broker on a free port with a new folder. Settings are written key=value.
+func configure(t testing.TB, settings ...string) server.Config {
 	config := server.Config{
 		Settings: map[string]string{"listeners": "PLAINTEXT://127.0.0.1:0", "log.dirs": t.TempDir(), "admin.listener": ""},
 		Logger:   slog.New(slog.DiscardHandler),
@@ -27,7 +26,13 @@ func start(t testing.TB, settings ...string) *server.Broker {
 		key, value, _ := strings.Cut(setting, "=")
 		config.Settings[key] = value
 	}
-	broker, err := server.Start(config)
+	return config
+}
+
+// start runs a broker until the test ends.
+func start(t testing.TB, settings ...string) *server.Broker {
+	t.Helper()
+	broker, err := server.Start(configure(t, settings...))
 	if err != nil && strings.Contains(err.Error(), "io_uring cannot start") && os.Getenv("CI") != "true" {
 		t.Skip(err)
 	}

@@ -61,6 +61,12 @@ func TestDefaults(t *testing.T) {
 		QueuedMaxRequestBytes: 256 << 20, ConnectionsMaxIdle: 10 * time.Minute, FetchMaxBytes: 55 << 20, FetchSessionSlots: 1000,
 		NumPartitions: 1, DefaultReplicationFactor: 1, AutoCreateTopics: true, DeleteTopicEnable: true,
 		ProducerIDExpiration: 24 * time.Hour, CheckpointInterval: time.Minute,
+		IsBroker: true, IsController: true, InterBrokerListener: "PLAINTEXT", MinInsyncReplicas: 1,
+		QuorumTimeout: 2 * time.Second, HeartbeatInterval: 250 * time.Millisecond, SessionTimeout: 2 * time.Second,
+		ControlledShutdown: true, AutoLeaderRebalance: true, LeaderRebalanceInterval: 5 * time.Minute,
+		ReplicaLagTimeMax: 30 * time.Second, ReplicaFetchWaitMax: 500 * time.Millisecond, ReplicaFetchBackoff: 50 * time.Millisecond,
+		ReplicaSocketTimeout: 30 * time.Second, WatermarkCheckpointInterval: 5 * time.Second,
+		ReplicaFetchMinBytes: 1, ReplicaFetchMaxBytes: 1 << 20, ReplicaFetchResponseMaxBytes: 10 << 20, ReplicaSocketReceiveBufferBytes: 64 << 10,
 	}
 	if got := exported(b); !reflect.DeepEqual(got, want) || len(notices) > 0 {
 		t.Errorf("got %+v with notices %v\nwant %+v and none", got, notices, want)
@@ -89,7 +95,25 @@ num.partitions=18
 default.replication.factor=19
 auto.create.topics.enable=FALSE
 producer.id.expiration.ms=20
-log.flush.offset.checkpoint.interval.ms=21`)
+log.flush.offset.checkpoint.interval.ms=21
+controller.quorum.fetch.timeout.ms=122
+broker.heartbeat.interval.ms=23
+broker.session.timeout.ms=24
+controlled.shutdown.enable=false
+leader.imbalance.check.interval.seconds=25
+min.insync.replicas=26
+unclean.leader.election.enable=true
+replica.fetch.wait.max.ms=27
+replica.lag.time.max.ms=28
+replica.fetch.backoff.ms=29
+replica.socket.timeout.ms=30
+replica.high.watermark.checkpoint.interval.ms=31
+replica.fetch.min.bytes=32
+replica.fetch.max.bytes=33
+replica.fetch.response.max.bytes=34
+replica.socket.receive.buffer.bytes=35
+replica.selector.class=`+rackAwareSelector)
+	const ms = time.Millisecond
 	want := Broker{
 		NodeID: 7, Rack: "r1", Listeners: []Listener{{"PLAINTEXT", "::1", 0, "::1", 0}}, LogDir: "/a", MetadataDir: "/b",
 		NetworkBackend: "epoll", EngineCPUs: []int{0, 2, 3, 5},
@@ -97,6 +121,12 @@ log.flush.offset.checkpoint.interval.ms=21`)
 		QueuedMaxRequestBytes: 15, FetchMaxBytes: 1600, FetchSessionSlots: 17,
 		NumPartitions: 18, DefaultReplicationFactor: 19, DeleteTopicEnable: true,
 		ProducerIDExpiration: 20 * time.Millisecond, CheckpointInterval: 21 * time.Millisecond,
+		IsBroker: true, IsController: true, InterBrokerListener: "PLAINTEXT",
+		QuorumTimeout: 122 * ms, HeartbeatInterval: 23 * ms, SessionTimeout: 24 * ms,
+		AutoLeaderRebalance: true, LeaderRebalanceInterval: 25 * time.Second, MinInsyncReplicas: 26, UncleanElection: true,
+		ReplicaFetchWaitMax: 27 * ms, ReplicaLagTimeMax: 28 * ms, ReplicaFetchBackoff: 29 * ms, ReplicaSocketTimeout: 30 * ms,
+		WatermarkCheckpointInterval: 31 * ms, ReplicaFetchMinBytes: 32, ReplicaFetchMaxBytes: 33, ReplicaFetchResponseMaxBytes: 34,
+		ReplicaSocketReceiveBufferBytes: 35, RackAwareFetch: true,
 	}
 	if got := exported(b); !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
@@ -115,11 +145,11 @@ func TestKafkasFilesLoadUnchanged(t *testing.T) {
 		"one-voter": {loopback, "data/1", 0},
 	} {
 		b, notices := mustLoad(t, Sources{File: "testdata/" + file + ".properties"})
-		if !slices.Equal(b.Listeners, []Listener{want.listener}) || b.LogDir != want.logDir {
+		if !slices.Equal(b.Listeners, []Listener{want.listener}) || b.LogDir != want.logDir || b.ControllerListener == nil || len(b.Controllers) > 0 {
 			t.Errorf("%s: got %+v", file, exported(b))
 		}
 		infos, warnings := messages(notices, slog.LevelInfo), messages(notices, slog.LevelWarn)
-		if len(infos) != 2 || !strings.Contains(infos[0], "no controller port") || !strings.Contains(infos[1], "offsets.topic.replication.factor") {
+		if len(infos) != 1 || !strings.Contains(infos[0], "offsets.topic.replication.factor") {
 			t.Errorf("%s: notices are %q", file, infos)
 		}
 		if len(warnings) != want.warnings || len(warnings) > 0 && !strings.Contains(warnings[0], "records are kept") {
@@ -211,17 +241,28 @@ func TestRefusals(t *testing.T) {
 		"listener.security.protocol.map=PLAINTEXT":         "write NAME:PROTOCOL",
 		"listener.security.protocol.map=A:SSL,A:PLAINTEXT": "second protocol",
 		"listeners=A://:1,B://h:1\n" + twoPlaintextNames:   "both use port 1",
-		"process.roles=broker":                             "write broker,controller",
+		"process.roles=broker":                             "set controller.quorum.bootstrap.servers",
+		"process.roles=observer":                           "write broker, controller or",
+		"process.roles=controller":                         "this node is no broker",
+		"process.roles=controller\nlisteners=":             "brokers could not reach",
+		"inter.broker.listener.name=INSIDE":                "not one of this broker's",
+		"broker.heartbeat.interval.ms=3000":                "above broker.session.timeout.ms",
+		"replica.lag.time.max.ms=100":                      "below replica.fetch.wait.max.ms",
+		"replica.selector.class=my.Selector":               "RackAwareReplicaSelector",
 		"authorizer.class.name=x.Authorizer":               "no ACLs",
 		"zookeeper.connect=zk:2181":                        "ZooKeeper",
 		"max.connections.per.ip=0":                         "every address",
 		"remote.log.storage.system.enable=TRUE":            "tiered storage",
-		"controller.quorum.voters=1@a:1,2@b:1":             "2 voters",
-		"controller.quorum.voters=2@localhost:9093":        "node.id is 1",
-		"controller.quorum.voters=localhost:9093":          "write id@host:port",
-		"controller.quorum.bootstrap.servers=a:1,b:1":      "2 controllers",
-		controller + bootstrapServers + "far.example:9093": "not this node's",
-		controller + bootstrapServers + "localhost:9193":   "not this node's",
+
+		"controller.quorum.voters=1@a:1,2@b:1":                                  "could not reach this one",
+		"controller.quorum.voters=2@localhost:9093":                             "could not reach this one",
+		"controller.quorum.voters=localhost:9093":                               "write id@host:port",
+		"controller.quorum.voters=1@a:1,1@b:1":                                  "repeats an id",
+		"controller.quorum.bootstrap.servers=a":                                 "write host:port",
+		"process.roles=broker\ncontroller.quorum.voters=1@a:1":                  "node 1 is a voter",
+		controller + "process.roles=broker":                                     "C is for controllers",
+		controller + "listener.security.protocol.map=PLAINTEXT:PLAINTEXT,C:SSL": "C uses SSL",
+		"listeners=PLAINTEXT://:1,C://:1\ncontroller.listener.names=C":          "both use port 1",
 	} {
 		_, _, err := Load(Sources{File: writeFile(t, content)})
 		if err == nil || !strings.Contains(err.Error(), want) || strings.Contains(err.Error(), "\n") {
@@ -230,10 +271,23 @@ func TestRefusals(t *testing.T) {
 	}
 }
 
-const (
-	twoPlaintextNames = "listener.security.protocol.map=A:PLAINTEXT,B:PLAINTEXT"
-	bootstrapServers  = "controller.quorum.bootstrap.servers="
-)
+const twoPlaintextNames = "listener.security.protocol.map=A:PLAINTEXT,B:PLAINTEXT"
+
+func TestOnlyANodeThatListsItselfAloneIsTheWholeQuorum(t *testing.T) {
+	const node = "listeners=PLAINTEXT://:9092,C://127.0.0.1:9093\ncontroller.listener.names=C\ncontroller.quorum."
+	for setting, want := range map[string][]Controller{
+		"voters=1@localhost:9093":                                          nil,
+		"bootstrap.servers=localhost:9093":                                 nil,
+		"bootstrap.servers=localhost:9193":                                 {{UnknownID, "localhost:9193"}},
+		"bootstrap.servers=127.0.0.2:9093":                                 {{UnknownID, "127.0.0.2:9093"}},
+		"bootstrap.servers=far.example:9093":                               {{UnknownID, "far.example:9093"}},
+		"voters=1@a:1, 2@[::1]:2\ncontroller.quorum.bootstrap.servers=b:3": {{1, "a:1"}, {2, "[::1]:2"}},
+	} {
+		if b, _ := loadText(t, node+setting); !slices.Equal(b.Controllers, want) {
+			t.Errorf("%q: got %v, want %v", setting, b.Controllers, want)
+		}
+	}
+}
 
 func TestUnreadableFiles(t *testing.T) {
 	for _, path := range []string{filepath.Join(t.TempDir(), "missing"), t.TempDir(), writeFile(t, strings.Repeat("#", maxFileBytes+1))} {

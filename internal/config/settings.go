@@ -158,7 +158,7 @@ var settings = []setting{
 	},
 	{
 		name: "metadata.log.dir", kind: freeText("folder"),
-		doc: "Where the metadata log is stored. Empty means in `log.dirs`.",
+		doc: "Where a controller stores the metadata log. Empty means in `log.dirs`.",
 	},
 	{
 		name: "log.flush.offset.checkpoint.interval.ms", kind: int32From(1, "ms"), byDefault: "60000",

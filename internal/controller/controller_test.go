@@ -13,13 +13,17 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"millrace/internal/errcode"
 	"millrace/internal/metadata"
 )
 
+const logFile = "raft.db"
+
 func testOptions(dir string) Options {
-	return Options{Dir: dir, NodeID: 1, DefaultPartitions: 3, DefaultReplicationFactor: 1}
+	return Options{Dir: dir, NodeID: 1, DefaultPartitions: 3, DefaultReplicationFactor: 1,
+		QuorumTimeout: time.Minute, HeartbeatInterval: 20 * time.Millisecond, SessionTimeout: time.Minute}
 }
 
 func must(t *testing.T, err error) {
@@ -31,12 +35,25 @@ func must(t *testing.T, err error) {
 
 // tryStart does what a broker does at its start.
 func tryStart(t *testing.T, options Options) (*Controller, error) {
-	c, err := Open(options)
+	c, err := Open(t.Context(), options)
 	if err != nil {
 		return nil, err
 	}
 	t.Cleanup(func() { must(t, c.Close()) })
-	return c, c.Register(t.Context(), metadata.Broker{ID: options.NodeID})
+	return c, serve(t, c, metadata.Broker{})
+}
+
+// serve registers the controller's node as a broker that has stopped cleanly, and has it unfenced.
+func serve(t *testing.T, c *Controller, self metadata.Broker) error {
+	self.ID = c.options.NodeID
+	registration := metadata.RegisterBroker{Broker: self, PreviousEpoch: -1}
+	if known := c.Image().Broker(self.ID); known != nil {
+		registration.Broker.Incarnation, registration.PreviousEpoch = known.Incarnation+1, known.Epoch
+	}
+	if err := c.Register(t.Context(), registration); err != nil {
+		return err
+	}
+	return c.Serve(t.Context(), func() uint64 { return c.Image().Index() })
 }
 
 func start(t *testing.T, options Options) *Controller {
@@ -91,7 +108,7 @@ func TestStateSurvivesACrash(t *testing.T) {
 	if got := image.Topics(); len(got) != 1 || got[0].ID != kept.ID || !image.WasDeleted(deleted.ID) {
 		t.Fatalf("topics are %v", got)
 	}
-	if before, after := kept.Partitions[2].LeaderEpoch, image.Topic("kept").Partitions[2].LeaderEpoch; before != 0 || after != 1 {
+	if before, after := kept.Partitions[2].LeaderEpoch, image.Topic("kept").Partitions[2].LeaderEpoch; before != 0 || after <= before {
 		t.Errorf("the leader epoch went from %d to %d", before, after)
 	}
 	if image.Broker(1).Epoch <= first.Image().Broker(1).Epoch {
@@ -135,18 +152,15 @@ func TestSnapshotsReplaceTheLog(t *testing.T) {
 		t.Errorf("healthy runs logged:\n%s", &log)
 	}
 	files := snapshotFiles(t, options.Dir)
-	if len(files) != retainedSnapshots {
+	if len(files) != 2 {
 		t.Fatalf("snapshots are %v", files)
 	}
 	c := start(t, options)
-	if first, err := c.quorum.log.FirstIndex(); first <= 1 || err != nil {
-		t.Errorf("the log starts at %d, %v", first, err)
-	}
 	if got := len(c.Image().Topics()); got != rounds*entriesPerSnapshot {
 		t.Errorf("%d topics were restored", got)
 	}
 
-	for i := range retainedSnapshots {
+	for i := range files {
 		options.Dir = crashCopy(t, c)
 		must(t, os.Truncate(snapshotFiles(t, options.Dir)[i], 10))
 		if got := len(start(t, options).Image().Topics()); got != rounds*entriesPerSnapshot {
@@ -170,7 +184,10 @@ func TestUnreadableEntryStopsTheStart(t *testing.T) {
 	newer = binary.BigEndian.AppendUint32(newer, crc32.Checksum(newer, crc32.MakeTable(crc32.Castagnoli)))
 	for want, entry := range map[string][]byte{"run a newer millrace": newer, "wrong checksum": []byte("damaged")} {
 		c := start(t, testOptions(t.TempDir()))
-		must(t, c.quorum.raft.Apply(entry, 0).Error())
+		_, err := c.member.Commit(t.Context(), entry)
+		if must(t, err); c.Err() == nil {
+			t.Error("the node went on after the entry")
+		}
 		must(t, c.Close())
 		if _, err := tryStart(t, c.options); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("got %v, want %q", err, want)
@@ -209,8 +226,18 @@ func TestInterruptedBootstrapStartsOver(t *testing.T) {
 func TestAnotherNodesLogIsRefused(t *testing.T) {
 	options := testOptions(crashCopy(t, start(t, testOptions(t.TempDir()))))
 	options.NodeID = 2
-	if _, err := tryStart(t, options); err == nil || !strings.Contains(err.Error(), "not node 2 alone") {
+	if _, err := tryStart(t, options); err == nil || !strings.Contains(err.Error(), "belongs to node 1") {
 		t.Errorf("got %v", err)
+	}
+}
+
+func TestALostLogFoundsNoNewCluster(t *testing.T) {
+	options := testOptions(t.TempDir())
+	options.ClusterID = "survivor"
+	for range 2 {
+		if _, err := tryStart(t, options); err == nil || !strings.Contains(err.Error(), "metadata log is missing") {
+			t.Errorf("got %v", err)
+		}
 	}
 }
 

@@ -152,7 +152,11 @@ func (c *Controller) currentImage(ctx context.Context) (*metadata.Image, error) 
 	return c.imageAt(ctx, index)
 }
 
-func (c *Controller) answerReadBarrier(ctx context.Context, _ peer.Identity, _ struct{}) (uint64, error) {
+func (c *Controller) answerReadBarrier(ctx context.Context, from peer.Identity, _ struct{}) (uint64, error) {
+	// Every node starts with a barrier, and a broker-only one makes no Join that could refuse it.
+	if err := c.member.CheckID(from); err != nil {
+		return 0, err
+	}
 	confirm := c.member.VerifyLeader
 	if c.tenure.Load() == nil {
 		confirm = c.member.Barrier // A new leader may not have applied all that its predecessor committed.

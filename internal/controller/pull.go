@@ -8,7 +8,6 @@ import (
 
 	"millrace/internal/controller/peer"
 	"millrace/internal/controller/quorum"
-	"millrace/internal/errcode"
 	"millrace/internal/metadata"
 )
 
@@ -26,9 +25,6 @@ var pullCall = leaderCall[uint64, pulled]{peer.Pull, 30 * time.Second, (*Control
 
 func (c *Controller) answerPull(ctx context.Context, from peer.Identity, after uint64) (pulled, error) {
 	news := pulled{Members: c.member.Seats()}
-	if after == 0 && slices.ContainsFunc(news.Members, func(s quorum.Seat) bool { return s.Voter && s.Node == from.Node }) {
-		return pulled{}, errcode.Errorf(errcode.DuplicateVoter, "node.id %d is in use by a voter of the metadata quorum; give each node its own node.id", from.Node)
-	}
 	c.member.Observe(from, after, after >= c.Image().Index())
 	ctx, cancel := context.WithTimeout(ctx, pullWait)
 	defer cancel()

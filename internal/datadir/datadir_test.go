@@ -1,6 +1,7 @@
 package datadir
 
 import (
+	"errors"
 	"io/fs"
 	"maps"
 	"os"
@@ -9,6 +10,8 @@ import (
 	"testing"
 	"testing/fstest"
 	"time"
+
+	"millrace/internal/metadata"
 )
 
 func mustOpen(t *testing.T, path, clusterID string) *Dir {
@@ -24,21 +27,56 @@ func mustOpen(t *testing.T, path, clusterID string) *Dir {
 func TestIdentityOutlastsTheProcess(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "new", "folder[1]")
 	first := mustOpen(t, path, "")
-	if len(first.ClusterID) != 22 || first.Path != path {
+	if first.ClusterID != "" || first.Path != path {
 		t.Fatalf("got %+v", first)
 	}
-	if err := first.Close(); err != nil {
+	must(t, errors.Join(first.Adopt("ours"), first.Close()))
+	again := mustOpen(t, path, "")
+	if again.ClusterID != "ours" || again.DirectoryID != first.DirectoryID {
+		t.Errorf("the identity changed from %+v to %+v", first.identity, again.identity)
+	}
+	if err := again.Adopt("theirs"); err == nil || again.ClusterID != "ours" {
+		t.Errorf("the folder changed clusters: %v", err)
+	}
+	if mustOpen(t, t.TempDir(), "ours").DirectoryID == first.DirectoryID {
+		t.Error("two folders have one id")
+	}
+}
+
+func must(t *testing.T, err error) {
+	t.Helper()
+	if err != nil {
 		t.Fatal(err)
 	}
-	if got := mustOpen(t, path, "").ClusterID; got != first.ClusterID {
-		t.Errorf("the cluster id changed from %s to %s", first.ClusterID, got)
+}
+
+func TestARunTellsTheNextHowItEnded(t *testing.T) {
+	dir := mustOpen(t, t.TempDir(), "")
+	var incarnation int64
+	begin := func(after string, stop metadata.Stop, epoch int64) *Run {
+		t.Helper()
+		run, err := dir.BeginRun()
+		must(t, err)
+		got, err := run.Registration(metadata.Broker{}, nil)
+		must(t, err)
+		if incarnation++; got.Stop != stop || got.PreviousEpoch != epoch || got.Broker.Incarnation != incarnation {
+			t.Errorf("after %s: got %+v", after, got)
+		}
+		return run
 	}
-	if got := mustOpen(t, t.TempDir(), first.ClusterID).ClusterID; got != first.ClusterID {
-		t.Errorf("a second folder of the cluster has the id %s", got)
-	}
-	if mustOpen(t, t.TempDir(), "").ClusterID == first.ClusterID {
-		t.Error("two clusters have one id")
-	}
+	must(t, begin("nothing", metadata.StopUnknown, -1).Opening(10))
+	run := begin("a kill", metadata.StopKilled, 10)
+	must(t, errors.Join(run.Opening(11), run.End(true)))
+	begin("a clean stop", metadata.StopClean, 11)
+	must(t, begin("a start that opened nothing", metadata.StopClean, 11).Opening(12))
+	run = begin("a kill that followed a clean stop", metadata.StopKilled, 12)
+	must(t, errors.Join(run.Opening(13), run.End(false)))
+	run = begin("a stop with a failed log", metadata.StopUnknown, 13)
+	must(t, run.Opening(14))
+	run.record.BootID = "an earlier boot"
+	must(t, run.save())
+	begin("a power cut", metadata.StopUnknown, 14)
+	begin("a power cut and a start that opened nothing", metadata.StopUnknown, 14)
 }
 
 func TestLock(t *testing.T) {
@@ -71,8 +109,8 @@ func contents(t *testing.T, path string) map[string]string {
 func TestRefusalsChangeNothing(t *testing.T) {
 	for _, c := range []struct{ file, content, want string }{
 		{identityFile, `{"format_version": 2, "node_id": "of another type"}`, "run a newer millrace"},
-		{identityFile, `{"format_version": 1, "cluster_id": "ours", "node_id": 0}`, "set node.id=0"},
-		{identityFile, `{"format_version": 1, "cluster_id": "theirs", "node_id": 1}`, `cluster "theirs"`},
+		{identityFile, `{"format_version": 1, "cluster_id": "ours", "node_id": 0, "directory_id": "AQAAAAAAAAAAAAAAAAAAAA"}`, "set node.id=0"},
+		{identityFile, `{"format_version": 1, "cluster_id": "theirs", "node_id": 1, "directory_id": "AQAAAAAAAAAAAAAAAAAAAA"}`, `cluster "theirs"`},
 		{identityFile, `{"format_version": 1, "cluster_id": "ours"}`, "damaged"},
 		{identityFile, `{"format_ver`, "damaged"},
 		{identityFile, "", "damaged"},

@@ -87,6 +87,20 @@ func (m *Member) Join(ctx context.Context, from peer.Identity, address string) (
 	return Standing{Voter: seat.Voter}, m.unseat(ctx, append(obsolete, all.where(m.isLostObserver).without(key)...))
 }
 
+// CheckID refuses a node without a seat that has the id of a voter.
+func (m *Member) CheckID(from peer.Identity) error {
+	all := m.seats()
+	if _, seated := all.find(keyOf(from)); seated {
+		return nil
+	}
+	for _, voter := range all.voters() {
+		if voter.Node == from.Node {
+			return errcode.Errorf(errcode.DuplicateVoter, "%v", &duplicateError{from.Node, m.finder.addressOf(voter)})
+		}
+	}
+	return nil
+}
+
 func (m *Member) isLostObserver(seat Seat) bool {
 	since := m.transport.progress.get(seat.Key).downSince
 	return !seat.Voter && !since.IsZero() && time.Since(since) > observerPatience
