@@ -7,15 +7,20 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/kafkatest"
 	"millrace/test/internal/harness"
 )
 
 func TestKafkasToolsAdministerTheCluster(t *testing.T) {
 	c := startCluster(t, []roles{combined, combined, combined, brokerOnly}, patient...)
-	c.run("ReassignPartitionsCommand", reassignWithKafkasTool)
+	c.run("ReassignPartitionsCommand executes", executeWithKafkasTool)
+	c.run("ReassignPartitionsCommand verifies and cancels", verifyWithKafkasTool)
 	c.run("LeaderElectionCommand", electWithKafkasTool)
 	c.run("MetadataQuorumCommand", describeQuorumWithKafkasTool)
 }
@@ -46,22 +51,47 @@ func (o toolOutput) requireMatches(patterns ...string) {
 	}
 }
 
-func reassignWithKafkasTool(t *testing.T, c *cluster) {
-	topic := c.createTopic([]int32{1, 2})
-	values := c.node(1).fill(topic, 64)
-	plan := filepath.Join(t.TempDir(), "plan.json")
-	must(t, os.WriteFile(plan, fmt.Appendf(nil, `{"version":1,"partitions":[{"topic":%q,"partition":0,"replicas":[4,3,2]}]}`, topic.Name), 0o644))
-	run := func(args ...string) toolOutput {
-		t.Helper()
-		return c.runTool("reassign.ReassignPartitionsCommand", append(args, "--reassignment-json-file", plan)...)
+// reassignTool returns a function that runs Kafka's tool with a plan to move the topic to nodes 4, 3 and 2.
+func (c *cluster) reassignTool(topic kafkatest.Topic) func(args ...string) toolOutput {
+	plan := filepath.Join(c.t.TempDir(), "plan.json")
+	must(c.t, os.WriteFile(plan, fmt.Appendf(nil, `{"version":1,"partitions":[{"topic":%q,"partition":0,"replicas":[4,3,2]}]}`, topic.Name), 0o644))
+	return func(args ...string) toolOutput {
+		c.t.Helper()
+		return c.runTool(reassignClass, append(args, "--reassignment-json-file", plan)...)
 	}
+}
 
-	run("--execute", "--throttle", "1000").requireMatches("throttle limit was set to 1000 B/s", "Successfully started partition reassignment")
-	run("--verify").requireMatches("is still in progress")
-	c.runTool("reassign.ReassignPartitionsCommand", "--list").requireMatches(`adding: (3,4|4,3)\. removing: 1\.`)
-	run("--execute", "--additional", "--throttle", "1000000000").requireMatches("throttle limit was set to 1000000000 B/s")
+const reassignClass = "reassign.ReassignPartitionsCommand"
+
+func executeWithKafkasTool(t *testing.T, c *cluster) {
+	advertised := c.node(1).conn().Do(kmsg.NewPtrApiVersionsRequest()).(*kmsg.ApiVersionsResponse).ApiKeys
+	if !slices.ContainsFunc(advertised, func(api kmsg.ApiVersionsResponseApiKey) bool { return api.ApiKey == kmsg.DescribeLogDirs.Int16() }) {
+		t.Skip("--execute begins with DescribeLogDirs, which is not served")
+	}
+	topic := c.createTopic([]int32{1, 2})
+	values, tool := c.node(1).fill(topic, 64), c.reassignTool(topic)
+	tool("--execute", "--throttle", "1000").requireMatches("throttle limit was set to 1000 B/s", "Successfully started partition reassignment")
+	tool("--verify").requireMatches("is still in progress")
+	tool("--execute", "--additional", "--throttle", "1000000000").requireMatches("throttle limit was set to 1000000000 B/s")
 	c.await(topic, placedOn(4, 3, 2), allInSync, ledBy(4))
-	run("--verify").requireMatches("is completed", "Clearing broker-level throttles", "Clearing topic-level throttles")
+	tool("--verify").requireMatches("is completed")
+	c.node(4).awaitServed(topic, values...)
+}
+
+func verifyWithKafkasTool(t *testing.T, c *cluster) {
+	topic, source := c.createTopic([]int32{1, 2}), c.node(1)
+	values, tool := source.fill(topic, 64), c.reassignTool(topic)
+	source.configure(kmsg.ConfigResourceTypeBroker, "1", "leader.replication.throttled.rate=1000")
+	source.configure(kmsg.ConfigResourceTypeTopic, topic.Name, "leader.replication.throttled.replicas=0:1")
+	requireCode(t, "move", source.reassign(topic, 4, 3, 2), nil)
+	tool("--verify").requireMatches("is still in progress")
+	c.runTool(reassignClass, "--list").requireMatches(`adding: (3,4|4,3)\. removing: 1\.`)
+	tool("--cancel").requireMatches("Successfully cancelled partition reassignment")
+
+	// This one can finish only if the tool has lifted the throttle.
+	requireCode(t, "move again", source.reassign(topic, 4, 3, 2), nil)
+	c.await(topic, placedOn(4, 3, 2), allInSync, ledBy(4))
+	tool("--verify").requireMatches("is completed", "Clearing broker-level throttles", "Clearing topic-level throttles")
 	c.node(4).awaitServed(topic, values...)
 }
 

@@ -175,7 +175,7 @@ func (api servedAPI) edges(p *probe) {
 		p.ask(label, api.request(version, topic))
 	}
 	p.ask("too new", api.request(api.newest+1, topic))
-	for _, version := range []int16{api.oldest, api.newest} {
+	for _, version := range slices.Compact([]int16{api.oldest, api.newest}) {
 		p.askAltered(fmt.Sprintf("v%d without its last byte", version), api.request(version, topic), lastByteMissing)
 		p.askAltered(fmt.Sprintf("v%d with bytes after the body", version), api.request(version, topic), bytesAfterBody)
 	}

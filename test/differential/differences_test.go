@@ -50,8 +50,33 @@ var intendedDifferences = []intendedDifference{
 		reason:   "Kafka stores this default as a cluster-wide dynamic setting; here it is a plain default.",
 		scenario: "CreateTopics/*", path: "*[min.insync.replicas].Source", kafka: "3", ours: "5",
 	},
+	{
+		reason:   "A node that is alone needs no controller listener.",
+		scenario: "DescribeQuorum/*|Connection/edges of DescribeQuorum", path: "*.Nodes[1].Listeners[CONTROLLER]", kafka: present, ours: absent,
+		consequences: "*.Nodes[1].Listeners",
+	},
 
 	// Where millrace says more, or is more lenient.
+	{
+		reason:   "A refused change comes with its cause.",
+		scenario: "CreatePartitions/*|AlterPartitionReassignments/*|Connection/edges of AlterPartitionAssignments",
+		path:     "*].ErrorMessage", kafka: "null", ours: "some text",
+	},
+	{
+		reason:   "No message is always null. Kafka sends an empty one in some replies.",
+		scenario: "DescribeQuorum/*|AlterPartitionReassignments/no topics|Connection/edges of DescribeQuorum",
+		path:     "*.ErrorMessage", kafka: `""`, ours: "null",
+	},
+	{
+		reason:   "A throttle can be lifted from a broker that has since been unregistered.",
+		scenario: "IncrementalAlterConfigs/brokers", path: `delete on "7": *.ErrorCode`, kafka: "INVALID_REQUEST", ours: "0",
+		consequences: `delete on "7": *.ErrorMessage`,
+	},
+	{
+		reason:   "Every negative epoch is unknown. Kafka treats only -1 so, and echoes the others.",
+		scenario: "OffsetForLeaderEpoch/every version", path: "* epoch -2*.LeaderEpoch", kafka: "-2", ours: "-1",
+		consequences: "* epoch -2*.EndOffset",
+	},
 	{
 		reason:   "A refused batch comes with its cause.",
 		scenario: "Produce/*|Batch/*|Idempotence/*", path: "*.Partitions[*].ErrorMessage", kafka: "null", ours: "some text",
@@ -67,6 +92,16 @@ var intendedDifferences = []intendedDifference{
 	},
 
 	// Where an exception escapes in Kafka.
+	{
+		reason:   "An illegal name is an invalid topic, and does not fail the whole request.",
+		scenario: "DescribeTopicPartitions/illegal names", path: "*.ErrorCode", kafka: "UNKNOWN_SERVER_ERROR", ours: "INVALID_TOPIC_EXCEPTION",
+		consequences: "*.AuthorizedOperations|*.Topics",
+	},
+	{
+		reason:   "An operation that does not exist makes the request invalid.",
+		scenario: "IncrementalAlterConfigs/operations", path: "4 on a list: *.ErrorCode", kafka: "UNKNOWN_SERVER_ERROR", ours: "INVALID_REQUEST",
+		consequences: "4 on a list: *.ErrorMessage",
+	},
 	{
 		reason:   "A batch that cannot be read is named as such. Like Kafka's code, this one is not retried.",
 		scenario: "Batch/*", path: "*.ErrorCode", kafka: "UNKNOWN_SERVER_ERROR", ours: "INVALID_RECORD",
