@@ -10,6 +10,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -97,16 +98,29 @@ func TestOneNodeGrowsToThreeWithItsData(t *testing.T) {
 	}
 }
 
-func TestCloseHandsPartitionsOver(t *testing.T) {
+func TestLeadershipIsHandedOverAtCloseAndReturnsByItself(t *testing.T) {
 	address := vacantAddress(t)
-	start(t, "process.roles=controller", "listeners=C://"+address, "controller.listener.names=C")
-	leaving, staying := start(t, brokerOf(address, 2)...), start(t, brokerOf(address, 3)...)
+	start(t, "process.roles=controller", "listeners=C://"+address, "controller.listener.names=C", "leader.imbalance.check.interval.seconds=1")
+	same := append(brokerOf(address, 2), "log.dirs="+t.TempDir())
+	leaving, staying := start(t, same...), start(t, brokerOf(address, 3)...)
 	conn := kafkatest.Dial(t, staying.Addr())
-	conn.Do(&kmsg.CreateTopicsRequest{Version: 5, TimeoutMillis: 30_000, Topics: []kmsg.CreateTopicsRequestTopic{{Topic: "t", NumPartitions: 4, ReplicationFactor: 2}}})
+	conn.Do(&kmsg.CreateTopicsRequest{Version: 5, TimeoutMillis: 30_000, Topics: []kmsg.CreateTopicsRequestTopic{{Topic: "t", NumPartitions: 2, ReplicationFactor: 2}}})
+	leaders := func() (ids []int32) {
+		for _, partition := range conn.Do(&kmsg.MetadataRequest{Version: 9}).(*kmsg.MetadataResponse).Topics[0].Partitions {
+			ids = append(ids, partition.Leader)
+		}
+		return ids
+	}
+	preferred := leaders()
 	stop(t, leaving)
-	partitions := conn.Do(&kmsg.MetadataRequest{Version: 9}).(*kmsg.MetadataResponse).Topics[0].Partitions
-	if len(partitions) != 4 || slices.ContainsFunc(partitions, func(p kmsg.MetadataResponseTopicPartition) bool { return p.Leader != 3 }) {
-		t.Errorf("got %+v", partitions)
+	if got := leaders(); !slices.Contains(preferred, 2) || !slices.Equal(got, []int32{3, 3}) {
+		t.Errorf("the leaders went from %v to %v", preferred, got)
+	}
+	start(t, same...)
+	for deadline := time.Now().Add(30 * time.Second); !slices.Equal(leaders(), preferred); time.Sleep(20 * time.Millisecond) {
+		if time.Now().After(deadline) {
+			t.Fatalf("the leaders are %v, not %v", leaders(), preferred)
+		}
 	}
 }
 

@@ -111,7 +111,7 @@ func (c *Controller) beat(ctx context.Context, stopping bool) (liveness.Verdict,
 	})
 }
 
-// HandOver, after Serve, ends the heartbeats and returns once this broker leads nothing that another could.
+// HandOver ends the heartbeats that Serve began, and returns once this broker leads nothing that another could.
 func (c *Controller) HandOver(ctx context.Context) error {
 	c.session.stopBeating()
 	c.session.serving.Store(false)

@@ -12,10 +12,10 @@ import (
 	"millrace/internal/controller/quiet"
 )
 
-// routineErrors follow from a peer that is down, which the transport reports, or from one that needs a snapshot.
+// routineErrors follow from a peer that is down, which the transport reports, needs a snapshot or has seen an election.
 var routineErrors = []string{
 	"failed to heartbeat to", "failed to appendEntries to", "failed to make requestVote RPC",
-	"failed to install snapshot", "failed to send snapshot to", "failed to get log",
+	"failed to install snapshot", "failed to send snapshot to", "failed to get log", "peer has newer term, stopping replication",
 }
 
 // newRaftLogger sends Raft's log to logger. Raft warns of every step of an election, so only its errors keep their level.

@@ -49,12 +49,12 @@ func (p *progress) reached(key Key, matched, committed uint64) {
 }
 
 // missed logs once for each outage.
-func (p *progress) missed(seat Seat, cause error) {
+func (p *progress) missed(seat Seat, when time.Time, cause error) {
 	p.mu.Lock()
 	defer p.mu.Unlock()
-	if node := p.of[seat.Key]; node.downSince.IsZero() {
+	if node := p.of[seat.Key]; node.downSince.IsZero() && node.Contact.Before(when) {
 		p.logger.Warn("a controller does not answer", "controller", seat.Node, "error", cause.Error())
-		node.downSince = time.Now()
+		node.downSince = when
 		p.of[seat.Key] = node
 	}
 }

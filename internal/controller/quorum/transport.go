@@ -112,6 +112,7 @@ func (t *transport) AppendEntries(_ raft.ServerID, target raft.ServerAddress, re
 			t.progress.reached(to.Key, matched, m.raft.CommitIndex())
 			return nil
 		}
+		failed := time.Now()
 		if !Sleep(m.alive, contactInterval) || !m.Leads() || m.raft.CurrentTerm() != request.Term {
 			return err
 		}
@@ -119,7 +120,7 @@ func (t *transport) AppendEntries(_ raft.ServerID, target raft.ServerAddress, re
 		if to, seated = m.seats().find(to.Key); !seated {
 			return err
 		}
-		t.progress.missed(to, err)
+		t.progress.missed(to, failed, err)
 	}
 }
 
