@@ -30,6 +30,7 @@ func describeQuorum(c *call, request *kmsg.DescribeQuorumRequest) kmsg.Response 
 			for _, partition := range topic.Partitions {
 				refused.Partitions = append(refused.Partitions, kmsg.DescribeQuorumResponseTopicPartition{
 					Partition: partition.Partition, ErrorCode: int16(errcode.UnknownTopicOrPartition),
+					ErrorMessage: new("ask for partition 0 of " + metadataTopic + " alone"),
 				})
 			}
 			response.Topics = append(response.Topics, refused)

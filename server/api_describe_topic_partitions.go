@@ -1,6 +1,7 @@
 package server
 
 import (
+	"math"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -22,7 +23,9 @@ func answerDescribeTopicPartitions(c *call, request *kmsg.DescribeTopicPartition
 	start, found := slices.BinarySearch(names, cursor.Topic)
 	if cursor.Partition < 0 || request.Cursor != nil && len(request.Topics) > 0 && !found {
 		for _, asked := range request.Topics {
-			response.Topics = append(response.Topics, pagedTopic(asked.Topic, errcode.InvalidRequest))
+			refused := pagedTopic(asked.Topic, errcode.InvalidRequest)
+			refused.AuthorizedOperations = math.MinInt32 // not given
+			response.Topics = append(response.Topics, refused)
 		}
 		return response
 	}

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -20,56 +21,64 @@ const (
 
 func answerElectLeaders(c *call, request *kmsg.ElectLeadersRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.ElectLeadersResponse)
-	var partitions []controller.PartitionName
-	for _, t := range request.Topics {
-		for _, index := range t.Partitions {
-			partitions = append(partitions, controller.PartitionName{Topic: t.Topic, Partition: index})
-		}
-	}
 	unclean := request.ElectionType == uncleanElection
 	if !unclean && request.ElectionType != preferredElection {
-		response.ErrorCode = int16(errcode.InvalidRequest)
-		for _, name := range partitions {
-			addElection(response, name, errcode.Errorf(errcode.InvalidRequest, "there is no election type %d", request.ElectionType))
-		}
+		refusal := errcode.Errorf(errcode.InvalidRequest, "there is no election type %d", request.ElectionType)
+		response.ErrorCode = int16(refusal.Code)
+		response.Topics = electionResults(request.Topics, slices.Repeat([]error{refusal}, len(partitionsToElect(request.Topics))), false)
 		return response
 	}
 	c.changeWithin(request.TimeoutMillis, func(ctx context.Context) {
-		all := request.Topics == nil
+		topics, all := request.Topics, request.Topics == nil
 		if all {
 			image, err := c.broker.controller.CurrentImage(ctx)
 			if err != nil {
 				response.ErrorCode = int16(errcode.Of(err))
 				return
 			}
-			partitions = dueForElection(image, metadata.ElectLeaders{Unclean: unclean})
+			topics = dueForElection(image, metadata.ElectLeaders{Unclean: unclean})
 		}
-		for i, err := range c.broker.controller.ElectLeaders(ctx, partitions, unclean) {
-			if !all || errcode.Of(err) != errcode.ElectionNotNeeded {
-				addElection(response, partitions[i], err)
-			}
-		}
+		errs := c.broker.controller.ElectLeaders(ctx, partitionsToElect(topics), unclean)
+		response.Topics = electionResults(topics, errs, all)
 	})
 	return response
 }
 
-func dueForElection(image *metadata.Image, election metadata.ElectLeaders) (due []controller.PartitionName) {
+// dueForElection lists every topic, each with its partitions that need the election.
+func dueForElection(image *metadata.Image, election metadata.ElectLeaders) (topics []kmsg.ElectLeadersRequestTopic) {
 	for _, t := range image.Topics() {
+		due := kmsg.ElectLeadersRequestTopic{Topic: t.Name}
 		for index, p := range t.Partitions {
 			if election.Needed(p) {
-				due = append(due, controller.PartitionName{Topic: t.Name, Partition: int32(index)})
+				due.Partitions = append(due.Partitions, int32(index))
 			}
 		}
+		topics = append(topics, due)
 	}
-	return due
+	return topics
 }
 
-func addElection(response *kmsg.ElectLeadersResponse, name controller.PartitionName, err error) {
-	if n := len(response.Topics); n == 0 || response.Topics[n-1].Topic != name.Topic {
-		response.Topics = append(response.Topics, kmsg.ElectLeadersResponseTopic{Topic: name.Topic})
+func partitionsToElect(topics []kmsg.ElectLeadersRequestTopic) (partitions []controller.PartitionName) {
+	for _, t := range topics {
+		for _, index := range t.Partitions {
+			partitions = append(partitions, controller.PartitionName{Topic: t.Topic, Partition: index})
+		}
 	}
-	result := kmsg.ElectLeadersResponseTopicPartition{Partition: name.Partition}
-	result.ErrorCode, result.ErrorMessage = describe(err)
-	t := &response.Topics[len(response.Topics)-1]
-	t.Partitions = append(t.Partitions, result)
+	return partitions
+}
+
+// electionResults mirrors the topics, given an error or nil for each of their partitions in turn.
+func electionResults(topics []kmsg.ElectLeadersRequestTopic, errs []error, omitNeedless bool) (results []kmsg.ElectLeadersResponseTopic) {
+	for _, t := range topics {
+		answered := kmsg.ElectLeadersResponseTopic{Topic: t.Topic}
+		for i, index := range t.Partitions {
+			if !omitNeedless || errcode.Of(errs[i]) != errcode.ElectionNotNeeded {
+				result := kmsg.ElectLeadersResponseTopicPartition{Partition: index}
+				result.ErrorCode, result.ErrorMessage = describe(errs[i])
+				answered.Partitions = append(answered.Partitions, result)
+			}
+		}
+		results, errs = append(results, answered), errs[len(t.Partitions):]
+	}
+	return results
 }

@@ -61,6 +61,9 @@ func settingsSpec(resource alteredResource) (controller.SettingsSpec, error) {
 	if !spec.OfBroker && resource.ResourceType != kmsg.ConfigResourceTypeTopic {
 		return spec, errcode.Errorf(errcode.InvalidRequest, "only topics and brokers have settings that can be changed, not resources of type %d", resource.ResourceType)
 	}
+	if !spec.OfBroker && spec.Name == "" {
+		return spec, errcode.Errorf(errcode.InvalidRequest, "the request names no topic")
+	}
 	if _, repeated := splitRepeats(resource.Configs, func(s alteredSetting) string { return s.Name }); len(repeated) > 0 {
 		return spec, errcode.Errorf(errcode.InvalidRequest, "the request changes %.100q more than once", repeated[0].Name)
 	}

@@ -36,7 +36,7 @@ func init() {
 	apis = []*api{
 		&produceAPI, &fetchAPI, &listOffsetsAPI, &metadataAPI,
 		&apiVersionsAPI, &createTopicsAPI, &deleteTopicsAPI, &initProducerIDAPI,
-		&offsetForLeaderEpochAPI, &createPartitionsAPI, &electLeadersAPI, &incrementalAlterConfigsAPI,
+		&offsetForLeaderEpochAPI, &describeLogDirsAPI, &createPartitionsAPI, &electLeadersAPI, &incrementalAlterConfigsAPI,
 		&alterPartitionReassignmentsAPI, &listPartitionReassignmentsAPI, &describeQuorumAPI, &describeClusterAPI, &unregisterBrokerAPI,
 		&describeTopicPartitionsAPI, &addRaftVoterAPI, &removeRaftVoterAPI,
 	}

@@ -18,6 +18,7 @@ const (
 	// Decoded, a request can take a hundred times its size. Only Produce and Fetch may be larger.
 	maxControlBytes   = 4 << 20
 	largeControlBytes = 64 << 10
+	maxLargeControls  = 4
 )
 
 var errStopping = errors.New("the broker is stopping")
@@ -66,8 +67,8 @@ func serveControl[Request kmsg.Request](c *call, raw rawRequest, answer func(*ca
 		}
 	}()
 	if len(raw.rest) > largeControlBytes {
-		c.broker.largeRequest.Lock()
-		defer c.broker.largeRequest.Unlock()
+		c.broker.largeRequests <- struct{}{}
+		defer func() { <-c.broker.largeRequests }()
 	}
 	request, body := kmsg.RequestForKey(raw.Key), raw.rest
 	request.SetVersion(raw.Version)

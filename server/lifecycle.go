@@ -63,6 +63,7 @@ func (b *Broker) startEngine() (err error) {
 	if err != nil {
 		return fmt.Errorf("network.backend: %w; allow it, or set network.backend=auto", err)
 	}
+	b.largeRequests = make(chan struct{}, maxLargeControls)
 	b.validators = newValidatorPool(len(handlers))
 	var threads []engine.Processor
 	for i, handler := range handlers {

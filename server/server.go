@@ -61,9 +61,7 @@ type Broker struct {
 	fetchSessions *fetchsession.Cache
 	validators    validatorPool
 	tasks         tasks
-	// largeRequest is held while a large request is served off the fast path, where it takes many
-	// times its size.
-	largeRequest sync.Mutex
+	largeRequests chan struct{} // a place for each that is being served off the fast path
 
 	serving   bool           // the start has succeeded
 	closers   []func() error // run last to first

@@ -3,6 +3,7 @@ package server_test
 import (
 	"log/slog"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 
@@ -127,5 +128,33 @@ func TestATopicMadeAgainStartsEmpty(t *testing.T) {
 		if got := conn.Do(&kmsg.DeleteTopicsRequest{Version: 5, TopicNames: []string{"t"}}).(*kmsg.DeleteTopicsResponse).Topics[0]; got.ErrorCode != 0 {
 			t.Fatalf("the deletion got code %d", got.ErrorCode)
 		}
+	}
+}
+
+func TestDescribeLogDirsCountsBatchesAndNotReservedRoom(t *testing.T) {
+	dir := t.TempDir()
+	describe := func(conn *kafkatest.Conn, topics ...kmsg.DescribeLogDirsRequestTopic) (sizes []int64) {
+		described := conn.Do(&kmsg.DescribeLogDirsRequest{Version: 4, Topics: topics}).(*kmsg.DescribeLogDirsResponse).Dirs[0]
+		if described.Dir != dir || described.UsableBytes <= 0 || described.TotalBytes < described.UsableBytes {
+			t.Errorf("the folder is described as %+v", described)
+		}
+		for _, p := range described.Topics[0].Partitions {
+			sizes = append(sizes, p.Size)
+		}
+		return sizes
+	}
+	first := start(t, "log.dirs="+dir)
+	conn := kafkatest.Dial(t, first.Addr())
+	topic := conn.CreateTopic("t", 2, "segment.bytes=1048576")
+	for range 3 {
+		conn.Append(topic, 1, kafkatest.Sized(600_000))
+	}
+	if sizes := describe(conn); !slices.Equal(sizes, []int64{0, 1_800_000}) {
+		t.Errorf("the sizes are %v", sizes)
+	}
+	stop(t, first)
+	conn = kafkatest.Dial(t, start(t, "log.dirs="+dir).Addr())
+	if sizes := describe(conn, kmsg.DescribeLogDirsRequestTopic{Topic: "t", Partitions: []int32{1, 7}}); !slices.Equal(sizes, []int64{1_800_000}) {
+		t.Errorf("after a restart, the sizes are %v", sizes)
 	}
 }

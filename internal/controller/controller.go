@@ -122,6 +122,11 @@ func (c *Controller) openMember() (err error) {
 
 // waitFor runs a step of the start. It says so if that takes long, and ends it if the node fails.
 func (c *Controller) waitFor(ctx context.Context, step func(context.Context) error) error {
+	return c.waitBecause(ctx, c.finder.Obstacle, step)
+}
+
+// waitBecause is waitFor with another explanation of the wait.
+func (c *Controller) waitBecause(ctx context.Context, obstacle func() string, step func(context.Context) error) error {
 	ctx, cancel := context.WithCancelCause(ctx)
 	var watching sync.WaitGroup
 	defer watching.Wait()
@@ -130,7 +135,7 @@ func (c *Controller) waitFor(ctx context.Context, step func(context.Context) err
 		for notice := firstWaitNotice; ; notice = nextWaitNotice {
 			select {
 			case <-time.After(notice):
-				c.options.Logger.Info("waiting for the metadata quorum", "reason", c.finder.Obstacle())
+				c.options.Logger.Info("waiting for the metadata quorum", "reason", obstacle())
 			case <-c.alive.Done():
 				cancel(context.Cause(c.alive))
 				return

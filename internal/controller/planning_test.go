@@ -87,9 +87,9 @@ func TestThrottlesAreSetAndCleared(t *testing.T) {
 	expectCodes(t, c.AlterSettings(t.Context(), good, true), errcode.None, errcode.None)
 	for want, specs := range map[errcode.Code][]SettingsSpec{
 		errcode.UnknownTopicOrPartition: {ofTopic("u", replicas)},
-		errcode.InvalidRequest:          {ofBroker("one", rate), ofBroker("-1", rate), ofBroker("9", rate)},
+		errcode.InvalidRequest:          {ofBroker("one", rate), ofBroker("-1", rate), ofBroker("9", rate), ofBroker("1", set(rate.Name, "-1"))},
 		errcode.InvalidConfig: {
-			ofBroker("1", rate, set("log.retention.ms", "1")), ofBroker("1", set(rate.Name, "-1")),
+			ofBroker("1", rate, set("log.retention.ms", "1")),
 			ofBroker("1", SettingChange{rate.Name, metadata.Add, rate.Value}),
 			ofTopic("t", replicas, set("segment.ms", "1")), ofTopic("t", set(replicas.Name, "2")),
 		},

@@ -115,7 +115,7 @@ func planRates(image *metadata.Image, spec SettingsSpec) (rates []metadata.Rate,
 func parseRate(name, text string) (int64, error) {
 	rate, err := strconv.ParseInt(strings.TrimSpace(text), 10, 64)
 	if err != nil || rate < 0 {
-		return 0, errcode.Errorf(errcode.InvalidConfig, "%s: %.40q is not a number of bytes per second", name, text)
+		return 0, errcode.Errorf(errcode.InvalidRequest, "%s: %.40q is not a number of bytes per second", name, text)
 	}
 	return max(rate, 1), nil
 }

@@ -33,8 +33,16 @@ func (c *Controller) Register(ctx context.Context, registration metadata.Registe
 	self := registration.Broker
 	// The holder of the id may be this node before its disk was wiped, whose session has yet to end.
 	var deadline time.Time
-	return c.waitFor(ctx, func(ctx context.Context) error {
+	var idTaken atomic.Bool
+	obstacle := func() string {
+		if idTaken.Load() {
+			return fmt.Sprintf("node.id %d is still registered to another process", self.ID)
+		}
+		return c.finder.Obstacle()
+	}
+	return c.waitBecause(ctx, obstacle, func(ctx context.Context) error {
 		for {
+			idTaken.Store(false)
 			result, err := c.propose(ctx, registration)
 			if err == nil {
 				err = result.Errors[0]
@@ -46,7 +54,8 @@ func (c *Controller) Register(ctx context.Context, registration metadata.Registe
 				deadline = time.Now().Add(2*c.options.SessionTimeout + time.Second)
 			}
 			patience, cancel := context.WithDeadline(ctx, deadline)
-			retry := errcode.Of(err) == errcode.DuplicateBrokerRegistration && quorum.Sleep(patience, maxRetryDelay) && c.awaitVacancy(patience, self.ID)
+			idTaken.Store(errcode.Of(err) == errcode.DuplicateBrokerRegistration)
+			retry := idTaken.Load() && quorum.Sleep(patience, maxRetryDelay) && c.awaitVacancy(patience, self.ID)
 			cancel()
 			if !retry {
 				return fmt.Errorf("cannot register as broker %d: %w", self.ID, err)

@@ -118,6 +118,8 @@ func (c RegisterBroker) compare(current *Broker) (repeat bool, err error) {
 			"broker %d has since started from a newer state of this data folder; to go back to this copy, unregister the broker first", b.ID)
 	case samePlace:
 		return b.Incarnation == current.Incarnation, nil
+	case sameFolder && c.Stop == StopClean && c.PreviousEpoch == current.Epoch:
+		return false, nil // That run has ended, so the folder may move to another address.
 	case !current.Fenced:
 		return false, errcode.Errorf(errcode.DuplicateBrokerRegistration,
 			"another broker is running with node.id %d; give each node an id of its own", b.ID)

@@ -294,3 +294,16 @@ func TestRegistration(t *testing.T) {
 		}
 	}
 }
+
+func TestACleanlyStoppedBrokerMayMoveAtOnce(t *testing.T) {
+	first := Broker{ID: 1, DirectoryID: [16]byte{1}, Incarnation: 1, Endpoints: []Endpoint{{Port: 1}}}
+	image, _ := new(Image).Apply(1, RegisterBroker{Broker: first, PreviousEpoch: -1})
+	image, _ = image.Apply(2, UnfenceBroker{ID: 1, Epoch: 1})
+	moved := first
+	moved.Incarnation, moved.Endpoints = 2, []Endpoint{{Port: 2}}
+	for stop, want := range map[Stop]errcode.Code{StopClean: errcode.None, StopKilled: errcode.DuplicateBrokerRegistration} {
+		if _, outcome := image.Apply(3, RegisterBroker{Broker: moved, PreviousEpoch: 1, Stop: stop}); errcode.Of(outcome.Errors[0]) != want {
+			t.Errorf("after stop %d: got %v, want code %d", stop, outcome.Errors[0], want)
+		}
+	}
+}

@@ -87,8 +87,9 @@ type logFile struct {
 	broken         error // damage that opening it came upon
 	damageReported bool
 
-	largestTimestamp int64 // valid while closed, if timestampKnown
-	timestampKnown   bool
+	wasOpen          bool // so the next two are valid while it is closed
+	largestTimestamp int64
+	size             int
 	startedMs        int64 // when it was created or first opened
 	untrimmed        bool  // sealed, but still with its reserved room
 }
@@ -122,6 +123,21 @@ func (l *Log) Start() int64 {
 
 // End returns the offset of the next record.
 func (l *Log) End() int64 { return l.end }
+
+// Size returns the bytes of the batches, but for those in the listed files, which it has not opened.
+func (l *Log) Size() (bytes int64, unopened []string) {
+	for _, f := range l.files {
+		switch {
+		case f.segment != nil:
+			bytes += int64(f.segment.Size())
+		case f.wasOpen:
+			bytes += int64(f.size)
+		default:
+			unopened = append(unopened, segment.Path(l.options.Dir, f.base, logSuffix))
+		}
+	}
+	return bytes, unopened
+}
 
 // Epochs returns the log's leader epochs, for reading.
 func (l *Log) Epochs() *epochs.History { return &l.epochs }
@@ -235,7 +251,7 @@ func (l *Log) Discard() {
 func (f *logFile) close() {
 	if f.segment != nil {
 		_, f.largestTimestamp = f.segment.Timestamps()
-		f.timestampKnown = true
+		f.wasOpen, f.size = true, f.segment.Size()
 		f.segment.Release()
 		f.segment = nil
 	}

@@ -121,7 +121,7 @@ func (l *Log) findByTimestamp(from int64, match func(int64) bool, done func(*log
 	for _, f := range l.filesFrom(from) {
 		if f.segment != nil {
 			_, f.largestTimestamp = f.segment.Timestamps()
-		} else if !f.timestampKnown {
+		} else if !f.wasOpen {
 			l.open(f, func(err error) {
 				if err != nil {
 					done(nil, err)
