@@ -31,9 +31,12 @@ func SplitBatches(data []byte) (batches []kmsg.RecordBatch, rest []byte, err err
 // CodecOf returns the codec that a batch's attributes name. Both framings of snappy give Snappy.
 func CodecOf(batch kmsg.RecordBatch) Codec { return Codec(batch.Attributes & 7) }
 
+// decompressor is shared, because it pools buffers of several megabytes.
+var decompressor = kgo.DefaultDecompressor()
+
 // RecordsOf decompresses and decodes the records of a batch.
 func RecordsOf(batch kmsg.RecordBatch) ([]kmsg.Record, error) {
-	plain, err := kgo.DefaultDecompressor().Decompress(batch.Records, kgo.CompressionCodecType(CodecOf(batch)))
+	plain, err := decompressor.Decompress(batch.Records, kgo.CompressionCodecType(CodecOf(batch)))
 	if err != nil {
 		return nil, fmt.Errorf("decompress the batch at offset %d: %w", batch.FirstOffset, err)
 	}

@@ -1,7 +1,6 @@
 package cluster
 
 import (
-	"fmt"
 	"strings"
 	"testing"
 
@@ -67,18 +66,16 @@ func foreignFolderIsRefused(t *testing.T, c *cluster, n *node) {
 func foreignPeerIsRefused(t *testing.T, c *cluster) {
 	absent := c.except(c.awaitVoters(1, 2, 3))[0]
 	foreign, topic := foreignNode(t, absent.id)
-	theirs := *foreign.metadata().ClusterID
 	foreign.stop()
 	absent.stop()
 	foreign.bound, foreign.advertised = absent.advertised, absent.advertised
 	foreign.cluster.start(foreign)
+	defer foreign.stop() // a killed node would hold the ports a little longer
 
 	ours := c.createTopic(idsOf(c.witnesses()))
-	await(t, func() error {
-		if logs := collect(c.witnesses(), func(n *node) string { return n.process.Log() }); !strings.Contains(fmt.Sprint(logs), theirs) {
-			return fmt.Errorf("no node has complained of cluster %s", theirs)
-		}
-		return nil
+	callers := *c.witnesses()[0].metadata().ClusterID
+	kafkatest.Eventually(t, "the foreign node names the cluster that it refuses", func() bool {
+		return strings.Contains(foreign.process.Log(), callers)
 	})
 	if foreign.sees(ours) == nil || c.witnesses()[0].sees(topic) == nil {
 		t.Error("a topic has crossed from one cluster to the other")

@@ -7,7 +7,6 @@ import (
 	"os"
 	"path/filepath"
 	"regexp"
-	"slices"
 	"strings"
 	"testing"
 
@@ -64,10 +63,6 @@ func (c *cluster) reassignTool(topic kafkatest.Topic) func(args ...string) toolO
 const reassignClass = "reassign.ReassignPartitionsCommand"
 
 func executeWithKafkasTool(t *testing.T, c *cluster) {
-	advertised := c.node(1).conn().Do(kmsg.NewPtrApiVersionsRequest()).(*kmsg.ApiVersionsResponse).ApiKeys
-	if !slices.ContainsFunc(advertised, func(api kmsg.ApiVersionsResponseApiKey) bool { return api.ApiKey == kmsg.DescribeLogDirs.Int16() }) {
-		t.Skip("--execute begins with DescribeLogDirs, which is not served")
-	}
 	topic := c.createTopic([]int32{1, 2})
 	values, tool := c.node(1).fill(topic, 64), c.reassignTool(topic)
 	tool("--execute", "--throttle", "1000").requireMatches("throttle limit was set to 1000 B/s", "Successfully started partition reassignment")

@@ -78,7 +78,7 @@ func TestAWipedVoterDoesNotVoteBeforeItHasCaughtUp(t *testing.T) {
 
 func TestOneNodeGrowsToThreeAndAVoterIsReplaced(t *testing.T) {
 	t.Parallel()
-	c := newCluster(t, nil, "broker.session.timeout.ms=3000") // a broker with new listeners waits for its last session to end
+	c := newCluster(t, nil, patient...)
 	first := c.add(1, combined)
 	first.settings = []string{"controller.listener.names=", "inter.broker.listener.name=", "advertised.listeners=", "listeners=PLAINTEXT://" + first.addr()}
 	c.start(first)

@@ -135,6 +135,7 @@ var servedAPIs = map[kmsg.Key]servedAPI{
 	}},
 	kmsg.ListPartitionReassignments: {0, 0, func(v int16, topic kafkatest.Topic) kmsg.Request { return listReassignments(v, topic.Name) }},
 	kmsg.IncrementalAlterConfigs:    {0, 1, func(v int16, topic kafkatest.Topic) kmsg.Request { return alterTopic(v, topic.Name, leaderReplicas) }},
+	kmsg.DescribeLogDirs:            {1, 5, func(v int16, topic kafkatest.Topic) kmsg.Request { return describeLogDirs(v, topic.Name, 0) }},
 	kmsg.UnregisterBroker: {0, 0, func(v int16, _ kafkatest.Topic) kmsg.Request {
 		return &kmsg.UnregisterBrokerRequest{Version: v, BrokerID: absentNode}
 	}},

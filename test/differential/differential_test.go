@@ -46,6 +46,7 @@ var apis = []struct {
 	{"AlterPartitionReassignments", alterReassignmentsScenarios},
 	{"ListPartitionReassignments", listReassignmentsScenarios},
 	{"IncrementalAlterConfigs", alterConfigsScenarios},
+	{"DescribeLogDirs", describeLogDirsScenarios},
 	{"UnregisterBroker", unregisterBrokerScenarios},
 	{"DescribeQuorum", describeQuorumScenarios},
 	{"AddRaftVoter", addVoterScenarios},

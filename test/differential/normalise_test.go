@@ -7,6 +7,7 @@ import (
 	"crypto/sha256"
 	"fmt"
 	"net"
+	"path/filepath"
 	"reflect"
 	"slices"
 	"strconv"
@@ -30,16 +31,17 @@ type normaliser struct {
 
 // unorderedLists are those that Kafka fills from a hash map, by the type of their elements.
 var unorderedLists = map[reflect.Type]bool{
-	reflect.TypeFor[kmsg.MetadataResponseTopic]():               true,
-	reflect.TypeFor[kmsg.MetadataResponseTopicPartition]():      true,
-	reflect.TypeFor[kmsg.ProduceResponseTopic]():                true,
-	reflect.TypeFor[kmsg.ProduceResponseTopicPartition]():       true,
-	reflect.TypeFor[kmsg.ListOffsetsResponseTopic]():            true,
-	reflect.TypeFor[kmsg.ListOffsetsResponseTopicPartition]():   true,
-	reflect.TypeFor[kmsg.CreateTopicsResponseTopic]():           true,
-	reflect.TypeFor[kmsg.DeleteTopicsResponseTopic]():           true, // shuffled on purpose
-	reflect.TypeFor[kmsg.ApiVersionsResponseSupportedFeature](): true,
-	reflect.TypeFor[kmsg.ApiVersionsResponseFinalizedFeature](): true,
+	reflect.TypeFor[kmsg.MetadataResponseTopic]():                    true,
+	reflect.TypeFor[kmsg.MetadataResponseTopicPartition]():           true,
+	reflect.TypeFor[kmsg.ProduceResponseTopic]():                     true,
+	reflect.TypeFor[kmsg.ProduceResponseTopicPartition]():            true,
+	reflect.TypeFor[kmsg.ListOffsetsResponseTopic]():                 true,
+	reflect.TypeFor[kmsg.ListOffsetsResponseTopicPartition]():        true,
+	reflect.TypeFor[kmsg.CreateTopicsResponseTopic]():                true,
+	reflect.TypeFor[kmsg.DeleteTopicsResponseTopic]():                true, // shuffled on purpose
+	reflect.TypeFor[kmsg.DescribeLogDirsResponseDirTopicPartition](): true,
+	reflect.TypeFor[kmsg.ApiVersionsResponseSupportedFeature]():      true,
+	reflect.TypeFor[kmsg.ApiVersionsResponseFinalizedFeature]():      true,
 
 	// These two are sorted, but each broker has its own set, which is compared entry by entry.
 	reflect.TypeFor[kmsg.ApiVersionsResponseApiKey]():       true,
@@ -61,6 +63,12 @@ func (n *normaliser) addReply(path string, reply kmsg.Response) {
 		reply.Topics = slices.DeleteFunc(reply.Topics, func(t kmsg.DescribeTopicPartitionsResponseTopic) bool { return t.ErrorCode == 0 && isOthers(t.Topic) })
 	case *kmsg.ElectLeadersResponse:
 		reply.Topics = slices.DeleteFunc(reply.Topics, func(t kmsg.ElectLeadersResponseTopic) bool { return isOthers(&t.Topic) })
+	case *kmsg.DescribeLogDirsResponse:
+		for i := range reply.Dirs {
+			dir := &reply.Dirs[i]
+			dir.Topics = slices.DeleteFunc(dir.Topics, func(t kmsg.DescribeLogDirsResponseDirTopic) bool { return isOthers(&t.Topic) })
+			dir.TotalBytes, dir.UsableBytes = min(dir.TotalBytes, 1), min(dir.UsableBytes, 1)
+		}
 	case *kmsg.DescribeQuorumResponse:
 		levelQuorum(reply)
 	}
@@ -187,6 +195,9 @@ func (n *normaliser) describe(name string, content reflect.Value) string {
 func (n *normaliser) describeText(name, text string) string {
 	if text != "" && (name == "ErrorMessage" || name == "ClusterID") {
 		return "some text"
+	}
+	if name == "Dir" && filepath.IsAbs(text) {
+		return "an absolute path"
 	}
 	return strconv.Quote(n.shorten(text))
 }

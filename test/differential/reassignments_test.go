@@ -56,3 +56,31 @@ func listReassignmentsScenarios() []scenario {
 		{"unknown partitions", func(r *request) { r.Topics[0].Partitions = []int32{-1, 1} }},
 	})
 }
+
+func describeLogDirs(version int16, topic string, partitions ...int32) *kmsg.DescribeLogDirsRequest {
+	return &kmsg.DescribeLogDirsRequest{Version: version, Topics: []kmsg.DescribeLogDirsRequestTopic{{Topic: topic, Partitions: partitions}}}
+}
+
+func describeLogDirsScenarios() []scenario {
+	type request = kmsg.DescribeLogDirsRequest
+	plain := func(p *probe) *request {
+		topic := p.topic(3)
+		p.fill(topic, 0, kafkatest.Values("one", "two"), kafkatest.Sized(5000))
+		return describeLogDirs(5, topic.Name, 1, 0)
+	}
+	scenarios := []scenario{{"every version", func(p *probe) {
+		req := plain(p)
+		for label, version := range versions(1, 5) {
+			req.Version = version
+			p.ask(label, req)
+		}
+	}}}
+	return append(scenarios, oddRequests(plain, nil, []oddity[request]{
+		{"all topics", func(r *request) { r.Topics = nil }},
+		{"no topics", func(r *request) { r.Topics = r.Topics[:0] }},
+		{"no partitions", func(r *request) { r.Topics[0].Partitions = nil }},
+		{"a topic twice", func(r *request) { r.Topics = twice(r.Topics) }},
+		{"unknown topic", func(r *request) { r.Topics[0].Topic += "-missing" }},
+		{"unknown partitions", func(r *request) { r.Topics[0].Partitions = []int32{-1, 3} }},
+	})...)
+}
