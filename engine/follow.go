@@ -77,7 +77,9 @@ func (p *Partition) storeCopy(answer *Copy) (err error) {
 			p.markChanged()
 			return err
 		}
-		p.logGrew()
+		if used > 0 {
+			p.logGrew()
+		}
 	}
 	if p.replica.Follow(answer.HighWatermark, p.log.End()) {
 		p.watermarkMoved()

@@ -140,8 +140,8 @@ func drain(r *ring.Ring[message]) {
 func (h *Handler) endTurn() {
 	for i := 0; i < len(h.changed); i++ { // settling may add to the list
 		p := h.changed[i]
-		h.changed[i], p.isChanged = nil, false
 		p.settle()
+		h.changed[i], p.isChanged = nil, false // only now, so that no partition can queue itself for ever
 	}
 	h.changed = h.changed[:0]
 	for i := 0; i < len(h.recheck); i++ { // reading may add to the list

@@ -213,7 +213,8 @@ func (p *Partition) wake(list *watchers) {
 	}
 }
 
-// settle runs at the end of a turn in which the partition changed.
+// settle runs at the end of a turn in which the partition changed. Each step follows all that could
+// give it more to do, so one run is enough.
 func (p *Partition) settle() {
 	p.storeWaiting()
 	if p.unavailable() == errcode.None {

@@ -191,3 +191,16 @@ func FuzzParseWatermarks(f *testing.F) {
 		}
 	})
 }
+
+func TestACopyThatWaitsForRoomDoesNotSpinBesideAParkedFollower(t *testing.T) {
+	e := startEngine(t, t.TempDir(), time.Hour)
+	p := e.Open(specs("t", 1, nil))[0]
+	assign(p, peer, 0, self, peer)
+	// A fetch stays parked through a change of role while it waits for cold pages of another partition.
+	leg := newFetchLeg(&Fetch{}, p.handler)
+	leg.warmth = warming
+	inspect(p, func() bool { p.followers.add(&FetchPart{leg: leg}); return true })
+	if err := receive(t, startCopy(t, p, leadersBatch(0, 0))); err != nil || inspect(p, p.log.End) != 1 {
+		t.Errorf("the copy failed: %v", err)
+	}
+}

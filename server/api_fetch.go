@@ -3,6 +3,8 @@ package server
 import (
 	"fmt"
 	"math"
+	"slices"
+	"weak"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -27,6 +29,9 @@ const (
 	readUncommitted = 0
 	readCommitted   = 1
 )
+
+// maxTopicNameBytes is the longest that a topic can have. A session must not keep longer ones.
+const maxTopicNameBytes = 249
 
 // fetchExchange is a Fetch request. Entry i of entries, topics and work.Parts is about the same partition.
 type fetchExchange struct {
@@ -60,6 +65,9 @@ func startFetch(c *connection, raw rawRequest) error {
 	if request.IsolationLevel != readUncommitted && request.IsolationLevel != readCommitted {
 		return fmt.Errorf("there is no isolation level %d", request.IsolationLevel)
 	}
+	if slices.ContainsFunc(request.Topics, func(t wire.RequestTopic) bool { return len(t.Name) > maxTopicNameBytes }) {
+		return fmt.Errorf("a topic's name is longer than %d bytes", maxTopicNameBytes)
+	}
 	x.header = raw.Header
 	c.begin(&x.exchange)
 	c.exclusive, c.fetch = &x.exchange, x
@@ -70,7 +78,7 @@ func startFetch(c *connection, raw rawRequest) error {
 	clear(request.Topics)
 	clear(request.ForgottenTopics)
 	request.Rack = nil
-	raw.frame.Release()
+	raw.release()
 	x.work.MaxBytes = int(min(request.MaxBytes, p.broker.settings.FetchMaxBytes))
 	x.work.MinBytes = min(int(request.MinBytes), x.work.MaxBytes)
 	p.handler.Fetch(&x.work)
@@ -84,7 +92,7 @@ func (x *fetchExchange) gather(catalog *snapshot) (code errcode.Code) {
 	x.entries, x.session = x.entries[:0], nil
 	x.incremental = request.SessionEpoch != epochNoSession && request.SessionEpoch != epochNewSession
 	if x.incremental {
-		if x.session, code = cache.Acquire(c.fetchSession, request.SessionID, request.SessionEpoch, byID); code != errcode.None {
+		if x.session, code = cache.Acquire(c.fetchSession.Value(), request.SessionID, request.SessionEpoch, byID); code != errcode.None {
 			return code
 		}
 	} else if request.SessionID != 0 {
@@ -96,7 +104,10 @@ func (x *fetchExchange) gather(catalog *snapshot) (code errcode.Code) {
 	if x.session != nil {
 		x.updateSession(catalog, byID)
 		if cache.Commit(x.session) {
-			c.fetchSession, x.entries = x.session, append(x.entries, x.session.Entries()...)
+			if c.fetchSession.Value() != x.session {
+				c.fetchSession = weak.Make(x.session)
+			}
+			x.entries = append(x.entries, x.session.Entries()...)
 			return errcode.None
 		}
 		outgrown := x.incremental && len(x.session.Entries()) > 0
@@ -145,6 +156,7 @@ func (x *fetchExchange) route(catalog *snapshot) {
 	}
 	work.AnyReplica = work.Follower == nil && len(request.Rack) > 0 && x.conn.processor.broker.settings.RackAwareFetch
 	var t *topic
+	routed := 0
 	for i, entry := range x.entries {
 		if i == 0 || entry.Topic != x.entries[i-1].Topic {
 			if t = catalog.byID[entry.Topic.ID]; !byID {
@@ -165,7 +177,13 @@ func (x *fetchExchange) route(catalog *snapshot) {
 		if x.session != nil {
 			part.KnownWatermark = entry.KnownWatermark()
 		}
+		if part.Partition != nil {
+			routed++
+		}
 		work.Parts, x.topics = append(work.Parts, part), append(x.topics, t)
+	}
+	if routed > catalog.image.PartitionCount() {
+		work.MaxWaitMs = 0 // it repeats partitions, and every append would pay for each repeat
 	}
 }
 
@@ -200,6 +218,9 @@ func (x *fetchExchange) reply() {
 			x.answered = append(x.answered, &x.work.Parts[i])
 		}
 	}
+	if x.work.Follower != nil {
+		response.Endpoints = nil // a broker has its own metadata
+	}
 	if x.session != nil {
 		response.SessionID = x.session.ID()
 		x.session.Release(x.incremental, p.handler.NowMs())
@@ -217,5 +238,5 @@ func (x *fetchExchange) reply() {
 	clear(x.topics)
 	clear(x.work.Parts)
 	c.fetch, x.conn, x.session = nil, nil, nil
-	p.idleFetches.keep(x, max(len(x.entries), len(x.request.Topics), len(x.request.ForgottenTopics), len(x.request.ForgottenPartitions)))
+	p.idleFetches.keep(x, max(cap(x.entries), cap(x.request.Partitions), cap(x.request.Topics), cap(x.request.ForgottenTopics), cap(x.request.ForgottenPartitions)))
 }

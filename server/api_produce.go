@@ -1,7 +1,6 @@
 package server
 
 import (
-	"context"
 	"fmt"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -17,12 +16,6 @@ import (
 // librdkafka compresses only if version 0 is advertised.
 var produceAPI = api{key: kmsg.Produce, minVersion: 3, maxVersion: 13, advertisedFromZero: true, pipelined: true, start: startProduce}
 
-// A request that is larger, or that inflates to more, is validated off the pinned thread.
-const (
-	maxPinnedRequestBytes = 2 << 20
-	maxPinnedInflateBytes = 256 << 10
-)
-
 // produceExchange is a Produce request. Entry i of each of its lists is about the same partition.
 type produceExchange struct {
 	exchange
@@ -33,6 +26,7 @@ type produceExchange struct {
 	work     engine.Append
 	response wire.ProduceResponse
 	checked  int // how many partitions have been validated
+	blamed   int // how many records the response names
 }
 
 func newProduceExchange() *produceExchange {
@@ -47,18 +41,12 @@ func startProduce(c *connection, raw rawRequest) error {
 	if err := x.request.Decode(raw.rest, raw.Version); err != nil {
 		return err
 	}
-	x.header, x.frame, x.checked = raw.Header, raw.frame, 0
+	x.header, x.frame, x.checked, x.blamed = raw.Header, raw.frame, 0, 0
 	x.work.AcksAll, x.work.TimeoutMs = x.request.Acks == -1, int64(x.request.TimeoutMs)
 	x.route(p.broker.catalog.current.Load())
 	c.begin(&x.exchange)
-	if len(raw.rest) <= maxPinnedRequestBytes {
-		p.validator.InflateAllowance = maxPinnedInflateBytes
-		if x.validate(&p.validator, p.handler.NowMs(), 0) {
-			p.handler.Append(&x.work)
-			return nil
-		}
-	}
-	x.validateElsewhere()
+	c.partsInFlight += len(x.topics)
+	x.validate()
 	return nil
 }
 
@@ -117,51 +105,6 @@ func (x *produceExchange) refuse(i int, code errcode.Code, message string) {
 	x.work.Parts[i] = engine.AppendPart{Code: code, Message: message, BaseOffset: -1, LogAppendTime: -1, LogStartOffset: -1}
 }
 
-// validate checks the remaining batches. Off the pinned thread, each may inflate to perBatch bytes.
-// On it, perBatch is 0, and validate reports false when the validator's allowance runs out.
-func (x *produceExchange) validate(validator *batch.Validator, nowMs int64, perBatch int) bool {
-	for ; x.checked < len(x.topics); x.checked++ {
-		part := &x.work.Parts[x.checked]
-		if part.Partition == nil {
-			continue
-		}
-		validator.InflateAllowance = max(validator.InflateAllowance, perBatch)
-		switch refusal := validator.Validate(part.Batch, x.topics[x.checked].rules, nowMs); {
-		case refusal == batch.OverAllowance && perBatch == 0:
-			return false
-		case refusal != nil:
-			logStart := part.Partition.StartOffset()
-			x.refuse(x.checked, refusal.Code, refusal.Message)
-			if refusal.Code == errcode.InvalidRecord || refusal.Code == errcode.InvalidTimestamp {
-				part.LogStartOffset = logStart
-			}
-			x.response.Partitions[x.checked].RecordErrors = refusal.Records
-		}
-	}
-	return true
-}
-
-// validateElsewhere holds up the connection meanwhile, so that its batches keep their order.
-func (x *produceExchange) validateElsewhere() {
-	c := x.conn
-	b, handler, nowMs := c.processor.broker, c.processor.handler, c.processor.handler.NowMs()
-	if !b.tasks.start(kmsg.Produce.Name(), func(context.Context) {
-		b.validators.use(func(v *batch.Validator) { x.validate(v, nowMs, b.settings.SocketRequestMaxBytes) })
-		handler.Post(func() {
-			c.exclusive = nil
-			handler.Append(&x.work)
-			c.regulate()
-		})
-	}) {
-		for i := range x.topics {
-			x.refuse(i, errcode.NotLeaderOrFollower, errStopping.Error())
-		}
-		handler.Append(&x.work)
-		return
-	}
-	c.exclusive = &x.exchange
-}
-
 func (x *produceExchange) releaseFrame() {
 	x.frame.Release()
 	x.frame = nil
@@ -194,8 +137,11 @@ func (x *produceExchange) reply() {
 	clear(x.request.Partitions)
 	clear(x.topics)
 	clear(x.work.Parts)
+	clear(x.response.Topics)
+	clear(x.response.Partitions)
+	c.partsInFlight -= len(x.topics)
 	x.conn = nil
-	p.idleProduces.keep(x, max(len(x.topics), len(x.request.Topics)))
+	p.idleProduces.keep(x, max(cap(x.topics), cap(x.request.Topics)))
 }
 
 // storageErrorFor gives a client that is too old to know KAFKA_STORAGE_ERROR one that it retries.
@@ -204,24 +150,4 @@ func storageErrorFor(code errcode.Code, known bool) errcode.Code {
 		return errcode.NotLeaderOrFollower
 	}
 	return code
-}
-
-// validatorPool bounds the threads, and so the memory, that large decompressions take.
-type validatorPool chan *batch.Validator
-
-const maxKeptInflateBytes = 8 << 20
-
-func newValidatorPool(size int) validatorPool {
-	pool := make(validatorPool, size)
-	for range size {
-		pool <- new(batch.Validator)
-	}
-	return pool
-}
-
-func (pool validatorPool) use(work func(*batch.Validator)) {
-	validator := <-pool
-	work(validator)
-	validator.Shrink(maxKeptInflateBytes)
-	pool <- validator
 }

@@ -13,7 +13,7 @@ var apiVersionsAPI = api{key: kmsg.ApiVersions, minVersion: 0, maxVersion: 5, st
 
 // unsupportedAPIVersions tells a newer client, in the one layout that all know, what to ask instead.
 var unsupportedAPIVersions = api{key: kmsg.ApiVersions, start: func(c *connection, raw rawRequest) error {
-	raw.frame.Release()
+	raw.release()
 	response := kmsg.NewPtrApiVersionsResponse()
 	response.ErrorCode = int16(errcode.UnsupportedVersion)
 	response.ApiKeys = []kmsg.ApiVersionsResponseApiKey{apiVersionsAPI.advertised()}

@@ -23,8 +23,14 @@ type api struct {
 type rawRequest struct {
 	wire.Header
 	api   *api
-	frame *netpoll.Frame
-	rest  []byte // what follows the client id
+	frame *netpoll.Frame // nil if rest is the connection's own copy
+	rest  []byte         // what follows the client id
+}
+
+func (r rawRequest) release() {
+	if r.frame != nil {
+		r.frame.Release()
+	}
 }
 
 // apis is in the order of the keys. It is filled in by init, as ApiVersions refers back to it.

@@ -2,6 +2,7 @@ package server
 
 import (
 	"fmt"
+	"weak"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -10,8 +11,11 @@ import (
 	"millrace/server/internal/wire"
 )
 
-// maxPipelined is how many Produce requests of one connection may be under way at once.
-const maxPipelined = 64
+// A connection takes no further Produce request while this many, or ones for this many partitions, are under way.
+const (
+	maxPipelined      = 64
+	maxPipelinedParts = 10_000
+)
 
 // exchange is a request between its start and its response.
 type exchange struct {
@@ -31,13 +35,15 @@ type connection struct {
 	socket    *netpoll.Conn
 	listener  string
 
-	first, last *exchange
-	inFlight    int
-	waiting     rawRequest // for those in flight, if its frame is not nil
-	exclusive   *exchange  // holds up the requests after it
+	first, last   *exchange
+	inFlight      int
+	partsInFlight int
+	waiting       rawRequest // for those in flight, if its api is not nil
+	postponed     []byte     // the buffer for that
+	exclusive     *exchange  // holds up the requests after it
 
-	fetch        *fetchExchange // in flight
-	fetchSession *fetchsession.Session
+	fetch        *fetchExchange                     // in flight
+	fetchSession weak.Pointer[fetchsession.Session] // the last one used; the cache decides how long it lives
 
 	throttled bool // in the processor's list
 	ending    bool // closes when all is answered
@@ -60,7 +66,7 @@ func (c *connection) Frame(frame *netpoll.Frame) {
 	case a.pipelined || c.inFlight == 0:
 		c.start(rawRequest{header, a, frame, rest})
 	default:
-		c.waiting = rawRequest{header, a, frame, rest}
+		c.postpone(rawRequest{header, a, frame, rest})
 	}
 	if p := c.processor; p.handler.Congested() && !c.throttled {
 		c.throttled = true
@@ -69,9 +75,24 @@ func (c *connection) Frame(frame *netpoll.Frame) {
 	c.regulate()
 }
 
+// postpone keeps a copy of a request that has to wait. Its frame would hold budget that the writes
+// before it may need, since they wait for the fetches of followers.
+func (c *connection) postpone(request rawRequest) {
+	defer request.release()
+	if len(request.rest) > maxControlBytes {
+		c.refuse(fmt.Errorf("a request behind a Produce has %d bytes, and the limit is %d", len(request.rest), maxControlBytes))
+		return
+	}
+	body := append(c.postponed[:0], request.rest...)
+	if len(body) <= largeControlBytes {
+		c.postponed = body
+	}
+	c.waiting = rawRequest{Header: request.Header, api: request.api, rest: body}
+}
+
 func (c *connection) start(request rawRequest) {
 	if err := request.api.start(c, request); err != nil {
-		request.frame.Release()
+		request.release()
 		c.refuse(fmt.Errorf("%s v%d: %w", request.api.key.Name(), request.Version, err))
 	}
 }
@@ -87,29 +108,22 @@ func (c *connection) InputEnded(reason error) {
 
 // Closed lets the requests in flight run out; the socket ignores their responses.
 func (c *connection) Closed(reason error) {
-	c.dropWaiting()
+	c.waiting = rawRequest{}
 	c.InputEnded(reason)
 }
 
 // refuse closes the connection once the earlier requests are answered, as Kafka does.
 func (c *connection) refuse(reason error) { c.Closed(reason) }
 
-func (c *connection) dropWaiting() {
-	if c.waiting.frame != nil {
-		c.waiting.frame.Release()
-		c.waiting = rawRequest{}
-	}
-}
-
 // regulate lets frames flow exactly when the next one could be taken.
 func (c *connection) regulate() {
 	if c.ending && c.fetch != nil {
 		c.fetch.work.Hurry()
 	}
-	if c.ending && c.inFlight == 0 && c.waiting.frame == nil {
+	if c.ending && c.inFlight == 0 && c.waiting.api == nil {
 		c.socket.Shutdown()
 	}
-	pause := c.exclusive != nil || c.waiting.frame != nil || c.inFlight >= maxPipelined || c.throttled || c.ending
+	pause := c.exclusive != nil || c.waiting.api != nil || c.inFlight >= maxPipelined || c.partsInFlight >= maxPipelinedParts || c.throttled || c.ending
 	if pause == c.paused {
 		return
 	}
@@ -144,7 +158,7 @@ func (e *exchange) finish() {
 		c.inFlight--
 		answered.respond()
 	}
-	if request := c.waiting; request.frame != nil && c.inFlight == 0 {
+	if request := c.waiting; request.api != nil && c.inFlight == 0 {
 		c.waiting = rawRequest{}
 		c.start(request)
 	}

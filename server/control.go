@@ -41,7 +41,7 @@ func control[Request kmsg.Request](answer func(*call, Request) kmsg.Response) fu
 		var response []byte
 		var err error
 		e := &exchange{respond: func() {
-			raw.frame.Release()
+			raw.release()
 			if err != nil {
 				c.refuse(fmt.Errorf("%s v%d: %w", kmsg.NameForKey(raw.Key), raw.Version, err))
 			}

@@ -11,10 +11,10 @@ import (
 )
 
 const (
-	// Larger buffers and requests are not kept for reuse, so that one outsize request leaves no trace.
-	maxKeptBytes = 1 << 20
-	maxKeptParts = 16 << 10
-	maxIdle      = 4096
+	// These bound what is kept for reuse. A part, one partition of a request, takes about 300 bytes.
+	maxKeptBytes         = 1 << 20
+	maxIdleParts         = 64 << 10
+	requestOverheadParts = 4
 
 	complaintIntervalMs = 1000
 )
@@ -73,21 +73,30 @@ func (p *processor) complain(peer netip.AddrPort, reason error) {
 	p.nextComplaintMs, p.skippedComplaints = p.handler.NowMs()+complaintIntervalMs, 0
 }
 
-// idleList keeps finished requests for reuse.
-type idleList[T any] []*T
+// idleList keeps finished requests for reuse, up to maxIdleParts in all.
+type idleList[T any] struct {
+	idle  []idleEntry[T]
+	parts int
+}
+
+type idleEntry[T any] struct {
+	request *T
+	parts   int
+}
 
 func (l *idleList[T]) take(create func() *T) *T {
-	last := len(*l) - 1
+	last := len(l.idle) - 1
 	if last < 0 {
 		return create()
 	}
-	taken := (*l)[last]
-	*l = (*l)[:last]
-	return taken
+	taken := l.idle[last]
+	l.idle[last], l.idle, l.parts = idleEntry[T]{}, l.idle[:last], l.parts-taken.parts
+	return taken.request
 }
 
-func (l *idleList[T]) keep(idle *T, parts int) {
-	if parts <= maxKeptParts && len(*l) < maxIdle {
-		*l = append(*l, idle)
+// keep takes a request whose longest list has room for the given number of parts.
+func (l *idleList[T]) keep(request *T, parts int) {
+	if parts += requestOverheadParts; l.parts+parts <= maxIdleParts {
+		l.idle, l.parts = append(l.idle, idleEntry[T]{request, parts}), l.parts+parts
 	}
 }

@@ -3,6 +3,7 @@
 package fetchsession
 
 import (
+	"maps"
 	"math"
 	"slices"
 	"sync/atomic"
@@ -75,6 +76,10 @@ func (s *Session) Forget(topic Topic, index int32) {
 func (s *Session) dropForgotten() {
 	if len(s.entries) != len(s.byKey) {
 		s.entries = slices.DeleteFunc(s.entries, func(e *Entry) bool { return e.forgotten })
+	}
+	// The cache counts entries, so a session that shrinks must give its memory back.
+	if cap(s.entries) > 4*len(s.entries)+64 {
+		s.entries, s.spare, s.byKey = slices.Clone(s.entries), nil, maps.Collect(maps.All(s.byKey))
 	}
 }
 

@@ -1,0 +1,108 @@
+package server
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/batch"
+	"millrace/internal/errcode"
+)
+
+const (
+	// A request that is larger, or that inflates to more, is validated off the pinned thread.
+	maxPinnedRequestBytes = 2 << 20
+	maxPinnedInflateBytes = 256 << 10
+
+	maxKeptInflateBytes = 8 << 20
+	// maxBlamedRecords keeps a request of tiny bad records from earning a huge response.
+	maxBlamedRecords = 1000
+)
+
+// validate checks the batches, and then hands the request to the engine.
+func (x *produceExchange) validate() {
+	p := x.conn.processor
+	p.validator.InflateAllowance = maxPinnedInflateBytes
+	for small := len(x.frame.Bytes()) <= maxPinnedRequestBytes; x.checked < len(x.topics); x.checked++ {
+		refusal := batch.OverAllowance
+		if small {
+			refusal = x.check(&p.validator, p.handler.NowMs())
+		}
+		if refusal == batch.OverAllowance {
+			x.validateElsewhere()
+			return
+		}
+		x.judge(refusal)
+	}
+	p.handler.Append(&x.work)
+}
+
+// check validates the next batch, unless that is refused already.
+func (x *produceExchange) check(validator *batch.Validator, nowMs int64) *batch.Refusal {
+	if part := &x.work.Parts[x.checked]; part.Partition != nil {
+		return validator.Validate(part.Batch, x.topics[x.checked].rules, nowMs)
+	}
+	return nil
+}
+
+// judge applies the verdict on the next batch.
+func (x *produceExchange) judge(refusal *batch.Refusal) {
+	part := &x.work.Parts[x.checked]
+	if refusal == nil || part.Partition == nil {
+		return
+	}
+	logStart := part.Partition.StartOffset()
+	x.refuse(x.checked, refusal.Code, refusal.Message)
+	if refusal.Code == errcode.InvalidRecord || refusal.Code == errcode.InvalidTimestamp {
+		part.LogStartOffset = logStart
+	}
+	if x.blamed < maxBlamedRecords {
+		x.blamed += len(refusal.Records)
+		x.response.Partitions[x.checked].RecordErrors = refusal.Records
+	}
+}
+
+var refusedByStop = &batch.Refusal{Code: errcode.NotLeaderOrFollower, Message: errStopping.Error()}
+
+// validateElsewhere holds up the connection meanwhile, so that its batches keep their order.
+func (x *produceExchange) validateElsewhere() {
+	c := x.conn
+	b, handler, nowMs := c.processor.broker, c.processor.handler, c.processor.handler.NowMs()
+	if b.tasks.start(kmsg.Produce.Name(), func(ctx context.Context) {
+		for ; x.checked < len(x.topics); x.checked++ {
+			refusal := refusedByStop
+			if ctx.Err() == nil {
+				// One batch at a time, so that a request of many takes turns with the others.
+				validator := <-b.validators
+				validator.InflateAllowance = b.settings.SocketRequestMaxBytes
+				refusal = x.check(validator, nowMs)
+				validator.Shrink(maxKeptInflateBytes)
+				b.validators <- validator
+			}
+			x.judge(refusal)
+		}
+		handler.Post(func() {
+			c.exclusive = nil
+			handler.Append(&x.work)
+			c.regulate()
+		})
+	}) {
+		c.exclusive = &x.exchange
+		return
+	}
+	for ; x.checked < len(x.topics); x.checked++ {
+		x.judge(refusedByStop)
+	}
+	handler.Append(&x.work)
+}
+
+// validatorPool bounds the threads, and so the memory, that large decompressions take.
+type validatorPool chan *batch.Validator
+
+func newValidatorPool(size int) validatorPool {
+	pool := make(validatorPool, size)
+	for range size {
+		pool <- new(batch.Validator)
+	}
+	return pool
+}
