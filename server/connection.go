@@ -83,11 +83,11 @@ func (c *connection) postpone(request rawRequest) {
 		c.refuse(fmt.Errorf("a request behind a Produce has %d bytes, and the limit is %d", len(request.rest), maxControlBytes))
 		return
 	}
-	body := append(c.postponed[:0], request.rest...)
-	if len(body) <= largeControlBytes {
-		c.postponed = body
+	c.postponed = append(c.postponed[:0], request.rest...)
+	c.waiting = rawRequest{Header: request.Header, api: request.api, rest: c.postponed}
+	if len(c.postponed) > largeControlBytes {
+		c.postponed = nil // not worth keeping for the next
 	}
-	c.waiting = rawRequest{Header: request.Header, api: request.api, rest: body}
 }
 
 func (c *connection) start(request rawRequest) {
