@@ -108,7 +108,7 @@ func (c *cluster) lendTo(t *testing.T) {
 func (c *cluster) repair() {
 	c.t.Helper()
 	c.heal()
-	for _, n := range c.where(func(n *node) bool { return n.paused }) {
+	for _, n := range c.where(func(n *node) bool { return n.paused.Load() }) {
 		n.resume()
 	}
 	c.start(c.where(func(n *node) bool { return !n.running })...)
@@ -150,7 +150,7 @@ func (c *cluster) except(left *node) []*node {
 
 // witnesses are the brokers that can answer and can learn of changes.
 func (c *cluster) witnesses() []*node {
-	return c.where(func(n *node) bool { return n.roles != controllerOnly && n.running && !n.paused && !n.uninformed })
+	return c.where(func(n *node) bool { return n.roles != controllerOnly && n.running && !n.paused.Load() && !n.uninformed })
 }
 
 func (c *cluster) where(wanted func(*node) bool) []*node {

@@ -139,7 +139,7 @@ func eligibleReplicaLeads(t *testing.T, c *cluster) {
 	complete.awaitServed(topic, "acknowledged")
 }
 
-func wipedReplicaRefills(t *testing.T, c *cluster) {
+func wipedReplicaRefills(_ *testing.T, c *cluster) {
 	topic, wiped, intact := c.createTopic([]int32{1, 2}, "min.insync.replicas=2", "segment.bytes=1048576"), c.node(1), c.node(2)
 	values := wiped.fill(topic, 40)
 	intact.stop()

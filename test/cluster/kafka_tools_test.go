@@ -62,7 +62,7 @@ func (c *cluster) reassignTool(topic kafkatest.Topic) func(args ...string) toolO
 
 const reassignClass = "reassign.ReassignPartitionsCommand"
 
-func executeWithKafkasTool(t *testing.T, c *cluster) {
+func executeWithKafkasTool(_ *testing.T, c *cluster) {
 	topic := c.createTopic([]int32{1, 2})
 	values, tool := c.node(1).fill(topic, 64), c.reassignTool(topic)
 	tool("--execute", "--throttle", "1000").requireMatches("throttle limit was set to 1000 B/s", "Successfully started partition reassignment")

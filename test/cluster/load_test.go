@@ -6,8 +6,11 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"net"
+	"os"
 	"slices"
 	"sync"
+	"syscall"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kgo"
@@ -16,7 +19,7 @@ import (
 )
 
 // producerCodecs has one entry for each producer.
-var producerCodecs = []kgo.CompressionCodec{kgo.NoCompression(), kgo.NoCompression(), kgo.Lz4Compression()}
+var producerCodecs = []kgo.CompressionCodec{kgo.NoCompression(), kgo.NoCompression(), kgo.SnappyCompression()}
 
 // A load is idempotent acks=all producers that retry for ever, and one consumer, on every partition of a topic.
 type load struct {
@@ -85,6 +88,7 @@ func (c *cluster) newClient(options ...kgo.Opt) *kgo.Client {
 	c.t.Helper()
 	client, err := kgo.NewClient(append(options,
 		kgo.SeedBrokers(collect(c.witnesses(), (*node).addr)...),
+		kgo.Dialer(dialUnlessPaused(c.witnesses())),
 		kgo.RequestTimeoutOverhead(time.Second),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 20 * time.Millisecond }),
 		kgo.MetadataMinAge(50*time.Millisecond),
@@ -93,6 +97,21 @@ func (c *cluster) newClient(options ...kgo.Opt) *kgo.Client {
 	must(c.t, err)
 	c.t.Cleanup(client.Close)
 	return client
+}
+
+// dialUnlessPaused spares the client a handshake that times out for each request that it has queued for a paused
+// node. Its next Metadata request can wait behind those for half a minute. Open connections still run into the pause.
+func dialUnlessPaused(nodes []*node) func(ctx context.Context, network, addr string) (net.Conn, error) {
+	byAddr := map[string]*node{}
+	for _, n := range nodes {
+		byAddr[n.addr()] = n
+	}
+	return func(ctx context.Context, network, addr string) (net.Conn, error) {
+		if n := byAddr[addr]; n != nil && n.paused.Load() {
+			return nil, &net.OpError{Op: "dial", Net: network, Err: os.NewSyscallError("connect", syscall.ECONNREFUSED)}
+		}
+		return new(net.Dialer).DialContext(ctx, network, addr)
+	}
 }
 
 // produce keeps a pace that leaves the brokers some CPU. Each partition has its own window, so that one without a

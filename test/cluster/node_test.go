@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"strconv"
 	"strings"
+	"sync/atomic"
 	"syscall"
 	"testing"
 
@@ -50,8 +51,8 @@ type node struct {
 	proxies    []*links.Proxy
 	client     *kafkatest.Conn
 	running    bool
-	paused     bool
-	uninformed bool // cut off from the controllers
+	paused     atomic.Bool // clients read it
+	uninformed bool        // cut off from the controllers
 }
 
 // add lays out one more node, and does not start it.
@@ -157,17 +158,18 @@ func (n *node) unplug() {
 		proxy.Close()
 	}
 	n.cluster.network.Detach(n.process.PID())
-	n.proxies, n.client, n.running, n.paused = nil, nil, false, false
+	n.proxies, n.client, n.running = nil, nil, false
+	n.paused.Store(false)
 }
 
 func (n *node) pause() {
 	n.process.Signal(syscall.SIGSTOP)
-	n.paused = true
+	n.paused.Store(true)
 }
 
 func (n *node) resume() {
 	n.process.Signal(syscall.SIGCONT)
-	n.paused = false
+	n.paused.Store(false)
 }
 
 func (n *node) wipe() { must(n.cluster.t, os.RemoveAll(n.dataDir())) }
