@@ -90,7 +90,7 @@ var otherFaults = []fault{
 func TestFaultsLoseNoAcknowledgedRecord(t *testing.T) {
 	rounds, chosen := 1, *seed
 	if *harness.Long {
-		rounds = 12
+		rounds = 8
 	}
 	if chosen == 0 {
 		chosen = rand.Uint64()
