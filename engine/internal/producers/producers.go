@@ -86,7 +86,7 @@ func (t *Table) add(id int64, epoch int16, stored Stored, activeMs int64) {
 	}
 	// A break in the sequence means that the producer had expired, which a replay cannot see otherwise.
 	if epoch != p.epoch || p.count > 0 && stored.firstSequence() != p.dueSequence() {
-		p.epoch, p.count = epoch, 0
+		*p = producer{epoch: epoch}
 	}
 	if p.count == windowSize {
 		p.count = copy(p.window[:], p.window[1:])
