@@ -30,9 +30,6 @@ const (
 	readCommitted   = 1
 )
 
-// maxTopicNameBytes is the longest that a topic can have. A session must not keep longer ones.
-const maxTopicNameBytes = 249
-
 // fetchExchange is a Fetch request. Entry i of entries, topics and work.Parts is about the same partition.
 type fetchExchange struct {
 	exchange
@@ -65,8 +62,9 @@ func startFetch(c *connection, raw rawRequest) error {
 	if request.IsolationLevel != readUncommitted && request.IsolationLevel != readCommitted {
 		return fmt.Errorf("there is no isolation level %d", request.IsolationLevel)
 	}
-	if slices.ContainsFunc(request.Topics, func(t wire.RequestTopic) bool { return len(t.Name) > maxTopicNameBytes }) {
-		return fmt.Errorf("a topic's name is longer than %d bytes", maxTopicNameBytes)
+	// No topic has a longer name, and a session must not keep one.
+	if slices.ContainsFunc(request.Topics, func(t wire.RequestTopic) bool { return len(t.Name) > metadata.MaxTopicNameLength }) {
+		return fmt.Errorf("a topic's name is longer than %d bytes", metadata.MaxTopicNameLength)
 	}
 	x.header = raw.Header
 	c.begin(&x.exchange)

@@ -21,7 +21,6 @@ const (
 	ReplicaNotAvailable                Code = 9
 	MessageTooLarge                    Code = 10
 	CoordinatorLoadInProgress          Code = 14
-	NotCoordinator                     Code = 16
 	InvalidTopic                       Code = 17
 	RecordListTooLarge                 Code = 18
 	InvalidRequiredAcks                Code = 21

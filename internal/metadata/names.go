@@ -8,8 +8,8 @@ import (
 	"millrace/internal/errcode"
 )
 
-// maxTopicNameLength leaves room for a partition number in a folder's name.
-const maxTopicNameLength = 249
+// MaxTopicNameLength leaves room for a partition number in a folder's name.
+const MaxTopicNameLength = 249
 
 // TopicID tells a topic from earlier and later ones of the same name. All zeros means no id.
 type TopicID [16]byte
@@ -33,8 +33,8 @@ func ValidateTopicName(name string) error {
 		return errcode.Errorf(errcode.InvalidTopic, "a topic name cannot be empty")
 	case name == "." || name == "..":
 		return errcode.Errorf(errcode.InvalidTopic, "a topic cannot be named %q", name)
-	case len(name) > maxTopicNameLength:
-		return errcode.Errorf(errcode.InvalidTopic, "a topic name of %d bytes is longer than the limit of %d", len(name), maxTopicNameLength)
+	case len(name) > MaxTopicNameLength:
+		return errcode.Errorf(errcode.InvalidTopic, "a topic name of %d bytes is longer than the limit of %d", len(name), MaxTopicNameLength)
 	}
 	for _, r := range name {
 		if !isNameCharacter(r) {
