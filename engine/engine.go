@@ -6,6 +6,7 @@
 package engine
 
 import (
+	"context"
 	"errors"
 	"hash/fnv"
 	"log/slog"
@@ -18,6 +19,7 @@ import (
 
 	"millrace/engine/internal/commitlog"
 	"millrace/engine/internal/cpus"
+	"millrace/internal/config"
 	"millrace/internal/errcode"
 	"millrace/internal/metadata"
 	"millrace/internal/throttle"
@@ -44,7 +46,12 @@ type Options struct {
 	// CheckpointInterval is the longest that records stay unsynced, and so bounds recovery.
 	CheckpointInterval time.Duration
 	ProducerExpiration time.Duration
-	Logger             *slog.Logger
+	// MaxProducers bounds the idempotent producers that one partition remembers.
+	MaxProducers int
+	// RetentionInterval is how often logs are searched for segments to delete.
+	RetentionInterval time.Duration
+	Cleaner           config.Cleaner
+	Logger            *slog.Logger
 
 	NodeID int32
 	// MaxLag is how long a follower may fail to catch up before it is dropped from the ISR.
@@ -77,6 +84,8 @@ type Engine struct {
 	jobs         sync.WaitGroup // offloaded work, and the removal of folders
 	looping      sync.WaitGroup // handlers that may still wake one another
 	threads      sync.WaitGroup
+	upkeep       sync.WaitGroup // retention and compaction, which end before the partitions do
+	stopUpkeep   context.CancelFunc
 	purging      sync.Mutex
 	releaseProcs func()
 
@@ -125,6 +134,10 @@ func (e *Engine) Start(processors []Processor) {
 		e.threads.Go(h.run)
 	}
 	e.jobs.Go(e.saveWatermarksAtTimes)
+	var ctx context.Context
+	ctx, e.stopUpkeep = context.WithCancel(context.Background())
+	e.upkeep.Go(func() { e.retainAtTimes(ctx) })
+	e.upkeep.Go(func() { e.compactAtTimes(ctx) })
 }
 
 // handlerFor spreads a topic's partitions evenly, each topic from a start of its own.
@@ -166,6 +179,8 @@ func (e *Engine) allPartitions() []*Partition {
 // Close syncs and trims every partition, then stops the handlers and closes their processors.
 // No call from outside the handlers' threads may be under way or follow.
 func (e *Engine) Close() error {
+	e.stopUpkeep()
+	e.upkeep.Wait()
 	all := e.allPartitions()
 	err := inParallel(len(all), func(i int) error {
 		p := all[i]

@@ -2,7 +2,6 @@ package engine
 
 import (
 	"math"
-	"path/filepath"
 	"strconv"
 	"sync/atomic"
 
@@ -32,6 +31,7 @@ func (s *PartitionSpec) folderName() string { return s.Topic + "-" + strconv.Ito
 type Partition struct {
 	spec    PartitionSpec
 	handler *Handler
+	disk    *disk          // nil if there is no place for it
 	log     *commitlog.Log // nil if it could not be opened, and while it is being cut
 	replica *replica.Replica
 	role    Role // the latest, which the replica may not have yet
@@ -47,6 +47,7 @@ type Partition struct {
 	consumers, followers            watchers
 	copying                         *Copy
 	cut                             cut
+	compaction                      compaction
 
 	flushTimer, checkpointTimer, stallTimer, isrTimer wheel.Timer
 
@@ -64,10 +65,14 @@ func (e *Engine) openPartition(spec PartitionSpec, savedWatermark int64) *Partit
 	p.flushTimer.Expire, p.isrTimer.Expire = p.sync, p.checkISR
 	p.checkpointTimer.Expire, p.stallTimer.Expire = func() { p.log.Checkpoint() }, func() { p.log.Retry() }
 	logger := e.options.Logger.With("partition", spec.folderName())
-	log, err := commitlog.Open(commitlog.Options{
-		Dir: filepath.Join(e.options.Dir, spec.folderName()), TopicID: spec.TopicID, Config: spec.Config,
-		ProducerExpiration: e.options.ProducerExpiration, Logger: logger,
-	})
+	var log *commitlog.Log
+	folder, err := e.place(p)
+	if err == nil {
+		log, err = commitlog.Open(commitlog.Options{
+			Dir: folder, TopicID: spec.TopicID, Config: spec.Config,
+			ProducerExpiration: e.options.ProducerExpiration, Logger: logger,
+		})
+	}
 	watermark := int64(0)
 	if err == nil {
 		watermark = min(max(savedWatermark, log.Start()), log.End())
@@ -124,7 +129,7 @@ func (p *Partition) unavailable() errcode.Code {
 		return p.retired
 	case p.cut.state != cutNone:
 		return errcode.NotLeaderOrFollower
-	case p.log == nil || p.log.Failure() != nil:
+	case p.log == nil || p.log.Failure() != nil || p.disk.failed.Load():
 		return errcode.KafkaStorageError
 	}
 	return errcode.None
@@ -231,6 +236,7 @@ func (p *Partition) settle() {
 			p.startTimer(&p.stallTimer, stallRetryMs)
 		}
 	case errcode.KafkaStorageError:
+		p.suspectDisk()
 		p.replica.Resign()
 		p.propose()
 	default:

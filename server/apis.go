@@ -1,6 +1,9 @@
 package server
 
 import (
+	"cmp"
+	"slices"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/netpoll"
@@ -46,6 +49,8 @@ func init() {
 		&alterPartitionReassignmentsAPI, &listPartitionReassignmentsAPI, &describeQuorumAPI, &describeClusterAPI, &unregisterBrokerAPI,
 		&describeTopicPartitionsAPI, &addRaftVoterAPI, &removeRaftVoterAPI,
 	}
+	apis = slices.Concat(apis, groupAPIs, consumerGroupAPIs, transactionAPIs)
+	slices.SortFunc(apis, func(a, b *api) int { return cmp.Compare(a.key, b.key) })
 	for _, a := range apis {
 		apisByKey[a.key] = a
 	}

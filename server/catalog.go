@@ -7,7 +7,6 @@ import (
 	"sync/atomic"
 
 	"millrace/engine"
-	"millrace/internal/batch"
 	"millrace/internal/errcode"
 	"millrace/internal/metadata"
 	"millrace/internal/throttle"
@@ -59,6 +58,7 @@ func (b *Broker) refreshCatalog() error {
 	}
 	b.assignRoles(&r)
 	b.catalog.current.Store(r.next)
+	b.updateCoordinators(r.next)
 	b.removeReplicas(r.movedAway, errcode.NotLeaderOrFollower)
 	return nil
 }
@@ -83,10 +83,7 @@ func (b *Broker) planTopic(r *refresh, described *metadata.Topic) error {
 				r.movedAway, partitions[index] = append(r.movedAway, open), nil
 			}
 		}
-		t = &topic{Topic: described, partitions: partitions, internal: isInternal(described.Name), rules: batch.Rules{
-			MaxBytes: settings.MaxMessageBytes, LogAppendTime: settings.LogAppendTime,
-			BeforeMaxMs: settings.TimestampBeforeMaxMs, AfterMaxMs: settings.TimestampAfterMaxMs,
-		}}
+		t = &topic{Topic: described, partitions: partitions, internal: isInternal(described.Name), rules: rulesOf(&settings)}
 		r.changed = append(r.changed, t)
 	}
 	r.next.byName[t.Name], r.next.byID[t.ID] = t, t

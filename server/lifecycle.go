@@ -25,6 +25,7 @@ func (b *Broker) startBroker(ctx context.Context) error {
 	if err := b.startEngine(); err != nil {
 		return err
 	}
+	b.closers = append(b.closers, b.startCoordinators())
 	if err := b.openPartitions(ctx); err != nil {
 		return err
 	}
@@ -50,6 +51,7 @@ func (b *Broker) startEngine() (err error) {
 	b.engine, err = engine.New(engine.Options{
 		Dir: s.LogDir, CPUs: s.EngineCPUs, CheckpointInterval: s.CheckpointInterval, ProducerExpiration: s.ProducerIDExpiration, Logger: b.logger,
 		NodeID: s.NodeID, MaxLag: s.ReplicaLagTimeMax, WatermarkInterval: s.WatermarkCheckpointInterval, FollowerReads: s.RackAwareFetch,
+		MaxProducers: s.MaxProducersPerPartition, RetentionInterval: s.RetentionCheckInterval, Cleaner: s.Cleaner,
 		Propose: b.isrChanges.add,
 	})
 	if err != nil {

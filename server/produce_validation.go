@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/internal/batch"
+	"millrace/internal/config"
 	"millrace/internal/errcode"
 )
 
@@ -18,6 +19,13 @@ const (
 	// maxBlamedRecords keeps a request of tiny bad records from earning a huge response.
 	maxBlamedRecords = 1000
 )
+
+func rulesOf(settings *config.Topic) batch.Rules {
+	return batch.Rules{
+		MaxBytes: settings.MaxMessageBytes, LogAppendTime: settings.LogAppendTime,
+		BeforeMaxMs: settings.TimestampBeforeMaxMs, AfterMaxMs: settings.TimestampAfterMaxMs,
+	}
+}
 
 // validate checks the batches, and then hands the request to the engine.
 func (x *produceExchange) validate() {

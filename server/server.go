@@ -56,7 +56,8 @@ type Broker struct {
 	processors     []*processor
 	catalog        catalog
 	isrChanges     isrChanges
-	run            *datadir.Run // set once the partitions are open
+	coordinators
+	run *datadir.Run // set once the partitions are open
 
 	fetchSessions *fetchsession.Cache
 	validators    validatorPool

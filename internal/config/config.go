@@ -78,6 +78,12 @@ type Broker struct {
 	DeleteTopicEnable        bool
 	ProducerIDExpiration     time.Duration
 	CheckpointInterval       time.Duration // above 0
+	RetentionCheckInterval   time.Duration
+	MaxProducersPerPartition int
+
+	Cleaner      Cleaner
+	Groups       Groups
+	Transactions Transactions
 
 	values map[string]value // of every setting in the table, by its main name
 }

@@ -2,6 +2,7 @@ package config
 
 import (
 	"math"
+	"slices"
 	"time"
 )
 
@@ -34,7 +35,9 @@ const (
 	rackAwareSelector = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
 )
 
-var settings = []setting{
+var settings = slices.Concat(brokerSettings, groupSettings, transactionSettings)
+
+var brokerSettings = []setting{
 	// The node.
 	{
 		name: "node.id", synonyms: []synonym{{name: "broker.id"}}, kind: int32From(0, ""), byDefault: "1",

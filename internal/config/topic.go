@@ -22,6 +22,19 @@ type Topic struct {
 	TimestampAfterMaxMs  int64
 	LogAppendTime        bool
 	MinInsyncReplicas    int
+	SegmentJitterMs      int64
+
+	Deletes, Compacts      bool // the parts of cleanup.policy
+	RetentionMs            int64
+	RetentionBytes         int64
+	FileDeleteDelayMs      int64
+	DeleteRetentionMs      int64
+	MinCompactionLagMs     int64
+	MaxCompactionLagMs     int64
+	MinCleanableDirtyRatio float64
+
+	Compression                    string // producer, uncompressed, gzip, snappy, lz4 or zstd
+	GzipLevel, LZ4Level, ZstdLevel int
 }
 
 // Entry describes one setting of a topic.

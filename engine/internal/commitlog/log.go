@@ -67,8 +67,9 @@ type Log struct {
 	producers producers.Table
 	epochs    epochs.History
 
-	room roomState
-	disk diskState
+	room     roomState
+	disk     diskState
+	cleaning cleaningState
 
 	jobs    int
 	failure error

@@ -1,0 +1,7 @@
+package engine
+
+import "context"
+
+type compaction struct{}
+
+func (e *Engine) compactAtTimes(context.Context) {}

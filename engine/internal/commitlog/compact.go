@@ -1,0 +1,3 @@
+package commitlog
+
+type cleaningState struct{}
