@@ -1,4 +1,4 @@
-// Package batch reads and checks Kafka record batches (magic 2).
+// Package batch reads, checks and builds Kafka record batches (magic 2).
 //
 // A batch is a 61-byte header and its records, which may be compressed as a whole. The checksum
 // covers everything from the attributes on, so the base offset and leader epoch can be set freely.
@@ -38,6 +38,7 @@ const (
 	logAppendTimeBit = 0x08
 	transactionalBit = 0x10
 	controlBit       = 0x20
+	deleteHorizonBit = 0x40
 )
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -48,7 +49,26 @@ type Batch []byte
 func (b Batch) int32At(position int) int32 { return int32(binary.BigEndian.Uint32(b[position:])) }
 func (b Batch) int64At(position int) int64 { return int64(binary.BigEndian.Uint64(b[position:])) }
 func (b Batch) attributes() byte           { return b[atAttributes+1] }
-func (b Batch) codec() codec               { return codec(b.attributes() & codecMask) }
+
+// Codec returns how the records are compressed.
+func (b Batch) Codec() Codec { return Codec(b.attributes() & codecMask) }
+
+// Count returns the number of records. Compaction can bring it down to none.
+func (b Batch) Count() int { return int(b.int32At(atRecordCount)) }
+
+// Control reports whether the batch is the broker's own, such as a transaction's marker.
+func (b Batch) Control() bool { return b.attributes()&controlBit != 0 }
+
+// LogAppendTime reports whether all records have the time at which the batch was stored.
+func (b Batch) LogAppendTime() bool { return b.attributes()&logAppendTimeBit != 0 }
+
+// DeleteHorizon returns the time from which compaction may drop the batch's tombstones or marker, if one is set.
+func (b Batch) DeleteHorizon() (int64, bool) {
+	if b.attributes()&deleteHorizonBit == 0 {
+		return 0, false
+	}
+	return b.int64At(atBaseTimestamp), true
+}
 
 // BaseOffset returns the offset of the first record.
 func (b Batch) BaseOffset() int64 { return b.int64At(0) }

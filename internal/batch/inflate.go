@@ -12,18 +12,8 @@ import (
 	"github.com/pierrec/lz4/v4"
 )
 
-type codec uint8
-
-const (
-	codecNone codec = iota
-	codecGzip
-	codecSnappy
-	codecLZ4
-	codecZstd
-)
-
-// errNoRoom says that the records inflate to more than the space given.
-var errNoRoom = errors.New("the records inflate past the limit")
+// ErrTooLarge says that the records inflate to more than the space given.
+var ErrTooLarge = errors.New("the records inflate past the limit")
 
 const (
 	minScratchBytes = 64 << 10
@@ -44,26 +34,25 @@ type inflater struct {
 	probe   [1]byte
 }
 
-// records returns the batch's uncompressed records, valid until the next call.
-func (f *inflater) records(b Batch, limit int) ([]byte, error) {
-	compressed := b[HeaderBytes:]
-	if b.codec() == codecNone {
+// inflate returns the uncompressed bytes, valid until the next call.
+func (f *inflater) inflate(kind Codec, compressed []byte, limit int) ([]byte, error) {
+	if kind == None {
 		return compressed, nil
 	}
 	for size := max(cap(f.scratch), minScratchBytes, 4*len(compressed)); ; size *= 4 {
 		if size = min(size, limit); size > cap(f.scratch) {
 			f.scratch = make([]byte, size)
 		}
-		records, err := f.inflate(b.codec(), compressed, f.scratch[:size:size])
-		if size == limit || !errors.Is(err, errNoRoom) {
+		records, err := f.inflateInto(kind, compressed, f.scratch[:size:size])
+		if size == limit || !errors.Is(err, ErrTooLarge) {
 			return records, err
 		}
 	}
 }
 
-func (f *inflater) inflate(kind codec, compressed, into []byte) ([]byte, error) {
+func (f *inflater) inflateInto(kind Codec, compressed, into []byte) ([]byte, error) {
 	switch kind {
-	case codecGzip:
+	case Gzip:
 		if f.gzip == nil {
 			f.gzip = new(gzip.Reader)
 		}
@@ -72,9 +61,9 @@ func (f *inflater) inflate(kind codec, compressed, into []byte) ([]byte, error) 
 			return nil, err
 		}
 		return f.drain(f.gzip, into)
-	case codecSnappy:
+	case Snappy:
 		return inflateSnappy(compressed, into)
-	case codecLZ4:
+	case LZ4:
 		if !isKafkaLZ4(compressed) {
 			return nil, errors.New("not one LZ4 frame of independent blocks")
 		}
@@ -84,7 +73,7 @@ func (f *inflater) inflate(kind codec, compressed, into []byte) ([]byte, error) 
 		}
 		f.lz4.Reset(&f.source)
 		return f.drain(f.lz4, into)
-	case codecZstd:
+	case Zstd:
 		return f.inflateZstd(compressed, into)
 	default:
 		return nil, errors.New("unknown compression type")
@@ -100,7 +89,7 @@ func (f *inflater) drain(reader io.Reader, into []byte) ([]byte, error) {
 		count, err := reader.Read(target)
 		switch filled += count; {
 		case filled > len(into):
-			return nil, errNoRoom
+			return nil, ErrTooLarge
 		case err == io.EOF:
 			return into[:filled], nil
 		case err != nil:
@@ -119,19 +108,18 @@ func (f *inflater) inflateZstd(compressed, into []byte) (records []byte, err err
 	records, err = f.zstd.DecodeAll(compressed, into[:0])
 	// The library reports a block that overruns the buffer as it does a corrupt one.
 	if errors.Is(err, zstd.ErrDecoderSizeExceeded) || err != nil && len(into)-len(records) < zstdMaxBlockBytes {
-		return nil, errNoRoom
+		return nil, ErrTooLarge
 	}
 	return records, err
 }
 
 // inflateSnappy reads a bare block (librdkafka) or snappy-java's run of length-prefixed blocks.
 func inflateSnappy(compressed, into []byte) ([]byte, error) {
-	const framedMagic, framedHeaderBytes = "\x82SNAPPY\x00", 16
-	if len(compressed) < framedHeaderBytes || string(compressed[:len(framedMagic)]) != framedMagic {
+	if len(compressed) < len(snappyFrameHeader) || string(compressed[:len(snappyFrameMagic)]) != snappyFrameMagic {
 		return inflateSnappyBlock(compressed, into)
 	}
 	filled := 0
-	for rest := compressed[framedHeaderBytes:]; len(rest) > 0; {
+	for rest := compressed[len(snappyFrameHeader):]; len(rest) > 0; {
 		if len(rest) < 4 || int(binary.BigEndian.Uint32(rest)) > len(rest)-4 {
 			return nil, io.ErrUnexpectedEOF
 		}
@@ -151,7 +139,7 @@ func inflateSnappyBlock(block, into []byte) ([]byte, error) {
 		return nil, err
 	}
 	if size > len(into) {
-		return nil, errNoRoom
+		return nil, ErrTooLarge
 	}
 	return snappy.DecodeStrict(into, block) // the plain decoder also takes S2, which no client reads
 }

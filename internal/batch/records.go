@@ -2,10 +2,11 @@ package batch
 
 import "encoding/binary"
 
-// record is what the broker cares about in one record.
-type record struct {
+// outline is what validation needs of one record.
+type outline struct {
 	timestampDelta int64
 	offsetDelta    int64
+	nullKey        bool
 }
 
 // cursor reads the zigzag varints and byte strings that records are made of.
@@ -52,13 +53,15 @@ func (c *cursor) skip(count int64) {
 func (c *cursor) skipNullable() { c.skip(max(c.int32(), 0)) }
 
 // next reads one record and checks that its fields fill it exactly.
-func (c *cursor) next() (r record, ok bool) {
+func (c *cursor) next() (r outline, ok bool) {
 	size := c.int32()
 	end := int64(c.at) + size
 	c.skip(1) // attributes, which have no use
 	r.timestampDelta = c.varint(binary.MaxVarintLen64)
 	r.offsetDelta = c.int32()
-	c.skipNullable() // key
+	keyBytes := c.int32()
+	r.nullKey = keyBytes < 0
+	c.skip(max(keyBytes, 0))
 	c.skipNullable() // value
 	headers := c.int32()
 	for ; headers > 0 && !c.broken; headers-- {
@@ -66,4 +69,31 @@ func (c *cursor) next() (r record, ok bool) {
 		c.skipNullable()
 	}
 	return r, !c.broken && headers == 0 && int64(c.at) == end
+}
+
+// nullable reads a length and that many bytes.
+func (c *cursor) nullable() []byte {
+	size := c.int32()
+	if size < 0 {
+		return nil
+	}
+	from := c.at
+	c.skip(size)
+	return c.data[from:c.at:c.at]
+}
+
+// record reads the next of the batch's records.
+func (c *cursor) record(b Batch) (r Record, ok bool) {
+	fields := cursor{data: c.nullable()}
+	fields.skip(1)
+	r.Timestamp = b.int64At(atBaseTimestamp) + fields.varint(binary.MaxVarintLen64)
+	if b.LogAppendTime() {
+		r.Timestamp = b.MaxTimestamp()
+	}
+	r.Offset = b.BaseOffset() + fields.int32()
+	r.Key, r.Value = fields.nullable(), fields.nullable()
+	if rest := fields.data[fields.at:]; fields.int32() != 0 {
+		r.Headers = rest
+	}
+	return r, !c.broken && !fields.broken
 }

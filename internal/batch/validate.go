@@ -38,7 +38,7 @@ func Only(records []byte, allowZstd bool) (Batch, *Refusal) {
 		return nil, refuse(errcode.InvalidRecord, "the records hold no whole batch")
 	case first[atMagic] != currentMagic:
 		return nil, refuse(errcode.InvalidRecord, "the batch has magic %d, and only %d is accepted", first[atMagic], currentMagic)
-	case first.codec() == codecZstd && !allowZstd:
+	case first.Codec() == Zstd && !allowZstd:
 		return nil, refuse(errcode.UnsupportedCompressionType, "zstd needs Produce version 7 or later")
 	}
 	second, refusal := cut(records[len(first):])
@@ -95,17 +95,17 @@ func (v *Validator) Validate(b Batch, rules Rules, nowMs int64) *Refusal {
 	if refusal := checkHeader(b, rules); refusal != nil {
 		return refusal
 	}
-	if b.codec() != codecNone && len(b)-HeaderBytes > v.InflateAllowance {
+	if b.Codec() != None && len(b)-HeaderBytes > v.InflateAllowance {
 		return OverAllowance
 	}
-	records, err := v.inflater.records(b, v.InflateAllowance)
+	records, err := v.inflater.inflate(b.Codec(), b[HeaderBytes:], v.InflateAllowance)
 	switch {
-	case errors.Is(err, errNoRoom):
+	case errors.Is(err, ErrTooLarge):
 		return OverAllowance
 	case err != nil:
 		v.InflateAllowance /= 2 // the failed attempt was work too
 		return refuse(errcode.InvalidRecord, "the records cannot be decompressed: %v", err)
-	case b.codec() != codecNone:
+	case b.Codec() != None:
 		v.InflateAllowance -= len(records)
 	}
 	maxTimestamp, refusal := checkRecords(b, records, rules, nowMs)
