@@ -108,9 +108,9 @@ func rackOf(metadata *kmsg.MetadataResponse) string {
 	return ""
 }
 
-// harmless matches log lines that are no complaint about the file: notices, the fall-back to epoll, which depends
-// on the kernel, and the warning that the stock file's retention is not enforced.
-var harmless = regexp.MustCompile(`level=INFO|io_uring|ignoring log\.retention\.`)
+// harmless matches log lines that are no complaint about the file: notices, and the fall-back to epoll, which
+// depends on the kernel.
+var harmless = regexp.MustCompile(`level=INFO|io_uring`)
 
 func requireNoWarning(t *testing.T, broker *harness.Broker) {
 	t.Helper()

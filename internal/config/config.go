@@ -100,7 +100,9 @@ func Load(sources Sources) (*Broker, []Notice, error) {
 		l.resolveNode,
 		l.resolveFolders,
 		l.resolveNetwork,
+		l.useStandaloneDefaults,
 		l.resolveMemoryBudget,
+		l.checkOrder,
 		l.checkTimeouts,
 	} {
 		if err := step(); err != nil {
@@ -137,9 +139,46 @@ func (l *loader) parseTable() error {
 		if err != nil {
 			return err
 		}
-		l.broker.values[s.name] = v
-		if s.store != nil {
-			s.store(l.broker, v)
+		l.keep(s, v)
+	}
+	return nil
+}
+
+func (l *loader) keep(s setting, v value) {
+	l.broker.values[s.name] = v
+	if s.store != nil {
+		s.store(l.broker, v)
+	}
+}
+
+func (l *loader) useStandaloneDefaults() error {
+	for _, s := range settings {
+		if s.whenStandalone == "" || len(l.broker.Controllers) > 0 {
+			continue
+		}
+		if !l.value(s.name).isGiven() {
+			v, err := s.parseDefault(s.whenStandalone)
+			if err != nil {
+				return err
+			}
+			l.keep(s, v)
+		}
+	}
+	return nil
+}
+
+// checkOrder refuses a value above the one that bounds it.
+func (l *loader) checkOrder() error {
+	for _, s := range settings {
+		if s.notAbove == "" {
+			continue
+		}
+		switch low, high := l.value(s.name), l.value(s.notAbove); {
+		case low.number <= high.number:
+		case low.isGiven():
+			return low.from.refuse("%d is above %s (%d); lower it, or raise that", low.number, s.notAbove, high.number)
+		default:
+			return high.from.refuse("%d is below %s (%d); raise it, or lower that", high.number, s.name, low.number)
 		}
 	}
 	return nil
@@ -174,7 +213,11 @@ func (l *loader) parseSetting(s setting) (value, error) {
 	if chosen.isGiven() {
 		return chosen, nil
 	}
-	v, err := s.kind.parse(s.byDefault)
-	v.from = assignment{name: s.name, text: s.byDefault}
+	return s.parseDefault(s.byDefault)
+}
+
+func (s setting) parseDefault(text string) (value, error) {
+	v, err := s.kind.parse(text)
+	v.from = assignment{name: s.name, text: text}
 	return v, err
 }

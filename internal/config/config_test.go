@@ -2,6 +2,7 @@ package config
 
 import (
 	"log/slog"
+	"math"
 	"os"
 	"path/filepath"
 	"reflect"
@@ -34,10 +35,10 @@ func loadText(t *testing.T, content string) (*Broker, []Notice) {
 	return mustLoad(t, Sources{File: writeFile(t, content)})
 }
 
-// exported drops the record of where each value came from.
+// exported drops the record of where each value came from, and the coordinators' settings, which are tested apart.
 func exported(b *Broker) Broker {
 	plain := *b
-	plain.values = nil
+	plain.values, plain.Groups, plain.Transactions = nil, Groups{}, Transactions{}
 	return plain
 }
 
@@ -67,6 +68,8 @@ func TestDefaults(t *testing.T) {
 		ReplicaLagTimeMax: 30 * time.Second, ReplicaFetchWaitMax: 500 * time.Millisecond, ReplicaFetchBackoff: 50 * time.Millisecond,
 		ReplicaSocketTimeout: 30 * time.Second, WatermarkCheckpointInterval: 5 * time.Second,
 		ReplicaFetchMinBytes: 1, ReplicaFetchMaxBytes: 1 << 20, ReplicaFetchResponseMaxBytes: 10 << 20, ReplicaSocketReceiveBufferBytes: 64 << 10,
+		RetentionCheckInterval: 5 * time.Minute, MaxProducersPerPartition: 10000,
+		Cleaner: Cleaner{Enabled: true, Threads: 1, DedupeBufferBytes: 128 << 20, Backoff: 15 * time.Second, MaxBytesPerSecond: math.MaxFloat64},
 	}
 	if got := exported(b); !reflect.DeepEqual(got, want) || len(notices) > 0 {
 		t.Errorf("got %+v with notices %v\nwant %+v and none", got, notices, want)
@@ -112,6 +115,13 @@ replica.fetch.min.bytes=32
 replica.fetch.max.bytes=33
 replica.fetch.response.max.bytes=34
 replica.socket.receive.buffer.bytes=35
+log.retention.check.interval.ms=36
+max.producers.per.partition=37
+log.cleaner.enable=false
+log.cleaner.threads=38
+log.cleaner.dedupe.buffer.size=39
+log.cleaner.backoff.ms=40
+log.cleaner.io.max.bytes.per.second=41.5
 replica.selector.class=`+rackAwareSelector)
 	const ms = time.Millisecond
 	want := Broker{
@@ -127,6 +137,8 @@ replica.selector.class=`+rackAwareSelector)
 		ReplicaFetchWaitMax: 27 * ms, ReplicaLagTimeMax: 28 * ms, ReplicaFetchBackoff: 29 * ms, ReplicaSocketTimeout: 30 * ms,
 		WatermarkCheckpointInterval: 31 * ms, ReplicaFetchMinBytes: 32, ReplicaFetchMaxBytes: 33, ReplicaFetchResponseMaxBytes: 34,
 		ReplicaSocketReceiveBufferBytes: 35, RackAwareFetch: true,
+		RetentionCheckInterval: 36 * ms, MaxProducersPerPartition: 37,
+		Cleaner: Cleaner{Threads: 38, DedupeBufferBytes: 39, Backoff: 40 * ms, MaxBytesPerSecond: 41.5},
 	}
 	if got := exported(b); !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)
@@ -140,7 +152,7 @@ func TestKafkasFilesLoadUnchanged(t *testing.T) {
 		logDir   string
 		warnings int
 	}{
-		"stock":     {Listener{"PLAINTEXT", "", 9092, "localhost", 9092}, "/tmp/kraft-combined-logs", 1},
+		"stock":     {Listener{"PLAINTEXT", "", 9092, "localhost", 9092}, "/tmp/kraft-combined-logs", 0},
 		"one-node":  {loopback, "data/1", 0},
 		"one-voter": {loopback, "data/1", 0},
 	} {
@@ -149,7 +161,7 @@ func TestKafkasFilesLoadUnchanged(t *testing.T) {
 			t.Errorf("%s: got %+v", file, exported(b))
 		}
 		infos, warnings := messages(notices, slog.LevelInfo), messages(notices, slog.LevelWarn)
-		if len(infos) != 1 || !strings.Contains(infos[0], "offsets.topic.replication.factor") {
+		if len(infos) != 1 || !strings.Contains(infos[0], "share.coordinator.state.topic.replication.factor") {
 			t.Errorf("%s: notices are %q", file, infos)
 		}
 		if len(warnings) != want.warnings || len(warnings) > 0 && !strings.Contains(warnings[0], "records are kept") {
@@ -307,10 +319,8 @@ func TestWarnings(t *testing.T) {
 		"[broker]":                           "not a setting",
 		"num.partitions=1\nnum.partitions=2": ":2: num.partitions is set again",
 		"log.dirs=/a\nlog.dir=/b":            "log.dir has no effect",
-		"log.retention.ms=1\nlog.cleanup.policy=compact": "log.retention.ms, log.cleanup.policy",
-		"compression.type=zstd":                          "as the producer sent them",
-		"max.connections=10":                             "open files",
-		"default.replication.factor=3":                   "will fail",
+		"max.connections=10":                 "open files",
+		"default.replication.factor=3":       "will fail",
 		"advertised.listeners=PLAINTEXT://far.example:1": "only 127.0.0.1",
 	} {
 		_, notices := loadText(t, content)
@@ -321,8 +331,8 @@ func TestWarnings(t *testing.T) {
 }
 
 func TestHarmlessKafkaSettingsShareOneNotice(t *testing.T) {
-	_, notices := loadText(t, "authorizer.class.name=\nlog.retention.ms=-1\nnum.io.threads=8\nlistener.name.a.ssl.protocol=TLS")
-	want := "authorizer.class.name, listener.name.a.ssl.protocol, log.retention.ms, num.io.threads"
+	_, notices := loadText(t, "authorizer.class.name=\nmax.connections=2147483647\nnum.io.threads=8\nlistener.name.a.ssl.protocol=TLS")
+	want := "authorizer.class.name, listener.name.a.ssl.protocol, max.connections, num.io.threads"
 	if len(notices) != 1 || notices[0].Level != slog.LevelInfo || !strings.HasSuffix(notices[0].Message, want) {
 		t.Errorf("got %v", notices)
 	}
@@ -350,14 +360,19 @@ func TestSecretsAreNeverEchoed(t *testing.T) {
 }
 
 func TestTablesUseKafkasNames(t *testing.T) {
-	kafka, own := strings.Fields(kafkaNameList), []string{"admin.listener", "engine.cpus", "network.backend", "zookeeper.connect"}
+	kafka, own := strings.Fields(kafkaNameList), []string{"zookeeper.connect"}
+	for _, s := range settings {
+		if strings.HasSuffix(s.doc, "Not a Kafka setting.") {
+			own = append(own, s.name)
+		}
+	}
 	names := slices.Clone(knownNames())
 	for _, s := range shortfalls {
 		names = append(names, s.names...)
 	}
 	for _, name := range names {
 		if slices.Contains(kafka, name) == slices.Contains(own, name) {
-			t.Errorf("%s must be either Kafka 4's or listed here", name)
+			t.Errorf("%s must be either Kafka 4's or documented as not being so", name)
 		}
 	}
 }

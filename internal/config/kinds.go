@@ -11,9 +11,10 @@ import (
 
 // value is a parsed setting.
 type value struct {
-	text   string // in its canonical spelling
-	number int64  // of an integer
-	from   assignment
+	text    string // in its canonical spelling
+	number  int64  // of an integer
+	decimal float64
+	from    assignment
 }
 
 func numberValue(number int64) value {
@@ -23,15 +24,23 @@ func numberValue(number int64) value {
 func (v value) isGiven() bool { return v.from.origin != "" }
 func (v value) isTrue() bool  { return v.text == "true" }
 
-// times converts an integer from a synonym's coarser unit, stopping at the largest one.
+// times converts an integer from a synonym's coarser unit, stopping at the largest one. -1 stays -1.
 func (v value) times(factor int64) value {
-	if factor <= 1 {
+	if factor <= 1 || v.number < 0 {
 		return v
 	}
 	if v.number > math.MaxInt64/factor {
 		return numberValue(math.MaxInt64)
 	}
 	return numberValue(v.number * factor)
+}
+
+// limit reads an integer whose negative values mean no limit.
+func (v value) limit() int64 {
+	if v.number < 0 {
+		return math.MaxInt64
+	}
+	return v.number
 }
 
 // duration reads milliseconds. The cap leaves room to add the result to a clock reading.
@@ -77,10 +86,42 @@ func (k integer) parse(text string) (value, error) {
 
 func (k integer) String() string {
 	bounds := fmt.Sprintf("%d to %d", k.min, k.max)
-	if k.max == math.MaxInt64 {
+	if k.min == math.MinInt64 {
+		bounds = "any number of"
+	} else if k.max == math.MaxInt64 {
 		bounds = fmt.Sprintf("%d or more", k.min)
 	}
 	return strings.TrimSpace(bounds + " " + k.unit)
+}
+
+// gzipLevel leaves out 0, which compresses nothing.
+type gzipLevel struct{ integer }
+
+func (k gzipLevel) parse(text string) (value, error) {
+	v, err := k.integer.parse(text)
+	if err != nil || v.number == 0 {
+		return value{}, fmt.Errorf("%s is not valid; write %s", quote(text), k)
+	}
+	return v, nil
+}
+
+func (gzipLevel) String() string { return "1 to 9, or -1" }
+
+type decimal struct{ min, max float64 }
+
+func (k decimal) parse(text string) (value, error) {
+	number, err := strconv.ParseFloat(text, 64)
+	if err != nil || math.IsNaN(number) || number < k.min || number > k.max {
+		return value{}, fmt.Errorf("%s is not valid; write a number, %s", quote(text), k)
+	}
+	return value{text: strings.Replace(strconv.FormatFloat(number, 'G', -1, 64), "E+", "E", 1), decimal: number}, nil
+}
+
+func (k decimal) String() string {
+	if k.max == math.MaxFloat64 {
+		return fmt.Sprintf("%g or more", k.min)
+	}
+	return fmt.Sprintf("%g to %g", k.min, k.max)
 }
 
 // choice is one of a few words, in any case.
@@ -107,6 +148,25 @@ func (k choice) String() string {
 	}
 	return strings.Join(words[:last], ", ") + " or " + words[last]
 }
+
+// subset is a list of some of a few words. It keeps their order, and drops repeats.
+type subset []string
+
+func (k subset) parse(text string) (value, error) {
+	var words []string
+	for _, item := range splitList(text) {
+		word, err := choice(k).parse(item)
+		if err != nil {
+			return value{}, fmt.Errorf("%s is not valid; write a %s", quote(item), k)
+		}
+		if !slices.Contains(words, word.text) {
+			words = append(words, word.text)
+		}
+	}
+	return value{text: strings.Join(words, ",")}, nil
+}
+
+func (k subset) String() string { return "list of " + strings.Join(k, " and ") }
 
 // freeText is text of the form that it describes. Whoever uses the value checks that form.
 type freeText string

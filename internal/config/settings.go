@@ -12,8 +12,11 @@ type setting struct {
 	synonyms  []synonym // consulted in order when name is not given
 	kind      kind
 	byDefault string
-	doc       string
-	store     func(*Broker, value) // nil if the value is only used together with others
+	// whenStandalone, if not empty, is the default on a node that knows of no other controller.
+	whenStandalone string
+	notAbove       string // the name of an integer setting that this one may not exceed
+	doc            string
+	store          func(*Broker, value) // nil if the value is only used together with others
 
 	// A default for topics also has the name under which a topic overrides it.
 	topicName  string
@@ -29,13 +32,15 @@ type synonym struct {
 func (s setting) names() []synonym { return append([]synonym{{name: s.name}}, s.synonyms...) }
 
 const (
-	unlimited = "9223372036854775807"
-	hourMs    = 60 * 60 * 1000
+	unlimited        = "9223372036854775807"
+	unlimitedDecimal = "1.7976931348623157E308"
+	minuteMs         = 60 * 1000
+	hourMs           = 60 * minuteMs
 
 	rackAwareSelector = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
 )
 
-var settings = slices.Concat(brokerSettings, groupSettings, transactionSettings)
+var settings = slices.Concat(brokerSettings, cleanerSettings, topicSettings, groupSettings, transactionSettings)
 
 var brokerSettings = []setting{
 	// The node.
@@ -173,6 +178,16 @@ var brokerSettings = []setting{
 		doc:   "How long a partition remembers an idempotent producer that has stopped writing.",
 		store: func(b *Broker, v value) { b.ProducerIDExpiration = v.duration() },
 	},
+	{
+		name: "max.producers.per.partition", kind: int32From(1, ""), byDefault: "10000",
+		doc:   "How many producers a partition remembers. Beyond that it forgets the longest silent one that has no open transaction. Not a Kafka setting.",
+		store: func(b *Broker, v value) { b.MaxProducersPerPartition = int(v.number) },
+	},
+	{
+		name: "log.retention.check.interval.ms", kind: int64From(1, "ms"), byDefault: "300000",
+		doc:   "How often logs are searched for segments to delete.",
+		store: func(b *Broker, v value) { b.RetentionCheckInterval = v.duration() },
+	},
 
 	// The network.
 	{
@@ -262,73 +277,5 @@ var brokerSettings = []setting{
 		name: "default.replication.factor", kind: integer{min: 1, max: math.MaxInt16}, byDefault: "1",
 		doc:   "The replica count of a topic created without one.",
 		store: func(b *Broker, v value) { b.DefaultReplicationFactor = int16(v.number) },
-	},
-
-	// Defaults for topics.
-	{
-		name: "log.segment.bytes", topicName: "segment.bytes", kind: int32From(1<<20, "bytes"), byDefault: "1073741824",
-		doc:        "The size at which a segment rolls.",
-		storeTopic: func(t *Topic, v value) { t.SegmentBytes = int(v.number) },
-	},
-	{
-		name: "log.roll.ms", synonyms: []synonym{{"log.roll.hours", hourMs}}, topicName: "segment.ms",
-		kind: int64From(1, "ms"), byDefault: "604800000",
-		doc:        "The age at which an append rolls a segment.",
-		storeTopic: func(t *Topic, v value) { t.SegmentMs = v.number },
-	},
-	{
-		name: "log.index.size.max.bytes", topicName: "segment.index.bytes", kind: int32From(4, "bytes"), byDefault: "10485760",
-		doc:        "The largest index file. A full index rolls its segment.",
-		storeTopic: func(t *Topic, v value) { t.SegmentIndexBytes = int(v.number) },
-	},
-	{
-		name: "log.index.interval.bytes", topicName: "index.interval.bytes", kind: int32From(0, "bytes"), byDefault: "4096",
-		doc:        "How much log lies between two index entries.",
-		storeTopic: func(t *Topic, v value) { t.IndexIntervalBytes = int(v.number) },
-	},
-	{
-		name: "message.max.bytes", topicName: "max.message.bytes", kind: int32From(0, "bytes"), byDefault: "1048588",
-		doc:        "The largest record batch, as sent.",
-		storeTopic: func(t *Topic, v value) { t.MaxMessageBytes = int(v.number) },
-	},
-	{
-		name: "log.flush.interval.messages", topicName: "flush.messages", kind: int64From(1, "records"), byDefault: unlimited,
-		doc:        "How many unsynced records force a sync. 1 syncs before every acknowledgement.",
-		storeTopic: func(t *Topic, v value) { t.FlushMessages = v.number },
-	},
-	{
-		name: "log.flush.interval.ms", synonyms: []synonym{{name: "log.flush.scheduler.interval.ms"}}, topicName: "flush.ms",
-		kind: int64From(0, "ms"), byDefault: unlimited,
-		doc:        "How long a record may stay unsynced.",
-		storeTopic: func(t *Topic, v value) { t.FlushMs = v.number },
-	},
-	{
-		name: "log.message.timestamp.type", topicName: "message.timestamp.type",
-		kind: choice{"CreateTime", "LogAppendTime"}, byDefault: "CreateTime",
-		doc:        "Whether records carry the producer's time or the broker's.",
-		storeTopic: func(t *Topic, v value) { t.LogAppendTime = v.text == "LogAppendTime" },
-	},
-	{
-		name: "log.message.timestamp.before.max.ms", topicName: "message.timestamp.before.max.ms",
-		kind: int64From(0, "ms"), byDefault: unlimited,
-		doc:        "How far a producer's timestamp may lie behind the broker's clock.",
-		storeTopic: func(t *Topic, v value) { t.TimestampBeforeMaxMs = v.number },
-	},
-	{
-		name: "log.message.timestamp.after.max.ms", topicName: "message.timestamp.after.max.ms",
-		kind: int64From(0, "ms"), byDefault: "3600000",
-		doc:        "How far a producer's timestamp may lie ahead of the broker's clock.",
-		storeTopic: func(t *Topic, v value) { t.TimestampAfterMaxMs = v.number },
-	},
-	{
-		name: "min.insync.replicas", topicName: "min.insync.replicas", kind: int32From(1, ""), byDefault: "1",
-		doc:        "The in-sync replicas that acks=all needs. As in Kafka, never more than the partition's replica count.",
-		store:      func(b *Broker, v value) { b.MinInsyncReplicas = int32(v.number) },
-		storeTopic: func(t *Topic, v value) { t.MinInsyncReplicas = int(v.number) },
-	},
-	{
-		name: "unclean.leader.election.enable", topicName: "unclean.leader.election.enable", kind: boolean, byDefault: "false",
-		doc:   "Whether a replica that may lack acknowledged records leads when no other can.",
-		store: func(b *Broker, v value) { b.UncleanElection = v.isTrue() },
 	},
 }

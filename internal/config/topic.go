@@ -61,34 +61,18 @@ type fixedSetting struct {
 }
 
 const (
-	noRetention     = "records are kept until their topic is deleted"
-	noCompaction    = "logs are not compacted"
-	noRecompression = "batches are stored as the producer sent them"
-	noTiering       = "there is no tiered storage"
-	throttledLater  = "throttles are set on an existing topic, with IncrementalAlterConfigs"
+	noTiering      = "there is no tiered storage"
+	throttledLater = "throttles are set on an existing topic, with IncrementalAlterConfigs"
 )
 
 var fixedSettings = []fixedSetting{
-	{"cleanup.policy", choice{"delete", ""}, noCompaction},
-	{"compression.type", choice{"producer"}, noRecompression},
-	{"retention.bytes", choice{"-1"}, noRetention},
-	{"retention.ms", choice{"-1"}, noRetention},
-	{"local.retention.bytes", choice{"-2", "-1"}, noRetention},
-	{"local.retention.ms", choice{"-2", "-1"}, noRetention},
+	{"local.retention.bytes", choice{"-2", "-1"}, noTiering},
+	{"local.retention.ms", choice{"-2", "-1"}, noTiering},
 	{"preallocate", choice{"true"}, "segments are always preallocated"},
 	{"remote.storage.enable", choice{"false"}, noTiering},
-	{"segment.jitter.ms", choice{"0"}, "segments roll without jitter"},
 	{"follower.replication.throttled.replicas", choice{""}, throttledLater},
 	{"leader.replication.throttled.replicas", choice{""}, throttledLater},
 	{"errors.deadletterqueue.group.enable", choice{"false"}, "there are no share groups"},
-	{"compression.gzip.level", nil, noRecompression},
-	{"compression.lz4.level", nil, noRecompression},
-	{"compression.zstd.level", nil, noRecompression},
-	{"delete.retention.ms", nil, noCompaction},
-	{"max.compaction.lag.ms", nil, noCompaction},
-	{"min.cleanable.dirty.ratio", nil, noCompaction},
-	{"min.compaction.lag.ms", nil, noCompaction},
-	{"file.delete.delay.ms", nil, noRetention},
 	{"max.decompressed.message.bytes", nil, "the limit cannot be set for a topic"},
 	{"remote.copy.lag.bytes", nil, noTiering},
 	{"remote.copy.lag.ms", nil, noTiering},

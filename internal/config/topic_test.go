@@ -15,6 +15,9 @@ func TestTopicDefaults(t *testing.T) {
 		SegmentBytes: 1 << 30, SegmentIndexBytes: 10 << 20, IndexIntervalBytes: 4096, MaxMessageBytes: 1048588,
 		SegmentMs: 7 * 24 * hourMs, FlushMessages: math.MaxInt64, FlushMs: math.MaxInt64,
 		TimestampBeforeMaxMs: math.MaxInt64, TimestampAfterMaxMs: hourMs, MinInsyncReplicas: 1,
+		Deletes: true, RetentionMs: 7 * 24 * hourMs, RetentionBytes: math.MaxInt64, FileDeleteDelayMs: minuteMs,
+		DeleteRetentionMs: 24 * hourMs, MaxCompactionLagMs: math.MaxInt64, MinCleanableDirtyRatio: 0.5,
+		Compression: "producer", GzipLevel: -1, LZ4Level: 9, ZstdLevel: 3,
 	}
 	if got, err := b.Topic(nil); got != want || err != nil {
 		t.Errorf("got %+v, %v", got, err)
@@ -26,11 +29,17 @@ func TestOverridesBeatBrokerSettings(t *testing.T) {
 	got, err := b.Topic(map[string]string{
 		"segment.bytes": "2000000", "segment.index.bytes": "80", "index.interval.bytes": "0", "flush.messages": " 1",
 		"message.timestamp.type": "LogAppendTime", "message.timestamp.before.max.ms": "6", "message.timestamp.after.max.ms": "7",
-		"min.insync.replicas": "2", "retention.ms": "-1", "cleanup.policy": "delete", "compression.type": "producer",
+		"min.insync.replicas": "2", "retention.ms": "-1", "cleanup.policy": "compact", "compression.type": "zstd",
+		"retention.bytes": "8", "file.delete.delay.ms": "9", "delete.retention.ms": "10", "min.compaction.lag.ms": "11",
+		"max.compaction.lag.ms": "12", "min.cleanable.dirty.ratio": ".25", "segment.jitter.ms": "13",
+		"compression.gzip.level": "4", "compression.lz4.level": "14", "compression.zstd.level": "-15",
 	})
 	want := Topic{
 		SegmentBytes: 2000000, SegmentIndexBytes: 80, MaxMessageBytes: 4, SegmentMs: 2 * hourMs, FlushMessages: 1, FlushMs: 3,
 		TimestampBeforeMaxMs: 6, TimestampAfterMaxMs: 7, LogAppendTime: true, MinInsyncReplicas: 2,
+		Compacts: true, RetentionMs: math.MaxInt64, RetentionBytes: 8, FileDeleteDelayMs: 9, DeleteRetentionMs: 10,
+		MinCompactionLagMs: 11, MaxCompactionLagMs: 12, MinCleanableDirtyRatio: 0.25, SegmentJitterMs: 13,
+		Compression: "zstd", GzipLevel: 4, LZ4Level: 14, ZstdLevel: -15,
 	}
 	if got != want || err != nil {
 		t.Errorf("got %+v, %v", got, err)
@@ -43,10 +52,10 @@ func TestRefusedOverrides(t *testing.T) {
 		{"segment.bytes", "1024", "from 1048576"},
 		{"flush.ms", "soon", `flush.ms: "soon"`},
 		{"flush.ms", strings.Repeat("0", 40000), "longer than"},
-		{"retention.ms", "1000", "records are kept"},
-		{"cleanup.policy", "compact,delete", "not compacted"},
-		{"compression.type", "zstd", "write producer"},
-		{"delete.retention.ms", "1", "not compacted"},
+		{"retention.ms", "-2", "from -1"},
+		{"cleanup.policy", "compact,shred", "compact and delete"},
+		{"compression.type", "brotli", "lz4 or zstd"},
+		{"remote.storage.enable", "true", "no tiered storage"},
 		{"segment.byte", "1", "did you mean segment.bytes?"},
 		{"message.max.bytes", "1", "called max.message.bytes"},
 		{"", "1", "not a topic setting"},
@@ -67,7 +76,7 @@ func TestDescribeTopic(t *testing.T) {
 		{"cleanup.policy", "delete", SourceTopic},
 		{"segment.ms", "3600000", SourceBroker},
 		{"segment.bytes", "1073741824", SourceDefault},
-		{"retention.ms", "-1", SourceDefault},
+		{"retention.ms", "5", SourceBroker},
 	} {
 		if !slices.Contains(entries, want) {
 			t.Errorf("%v is not in %v", want, entries)

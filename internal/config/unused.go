@@ -45,14 +45,6 @@ type shortfall struct {
 
 var shortfalls = []shortfall{
 	{
-		[]string{
-			"log.retention.ms", "log.retention.minutes", "log.retention.hours", "log.retention.bytes",
-			"log.retention.check.interval.ms", "log.cleanup.policy",
-		},
-		choice{"-1", "delete", ""}, "there is no retention or compaction, so " + noRetention,
-	},
-	{[]string{"compression.type"}, choice{"producer"}, noRecompression},
-	{
 		[]string{"max.connections", "max.connections.per.ip", "max.connection.creation.rate"},
 		choice{"2147483647"}, "connections are limited only by the limit on open files",
 	},
