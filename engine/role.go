@@ -3,6 +3,7 @@ package engine
 import (
 	"sync"
 
+	"millrace/internal/config"
 	"millrace/internal/errcode"
 	"millrace/internal/metadata"
 	"millrace/internal/replica"
@@ -16,6 +17,7 @@ type Role struct {
 	Partition *Partition
 	State     metadata.Partition
 	MinISR    int
+	Config    config.Topic // the settings in force
 	// Throttled holds followers outside the ISR to the rate that Assign is given.
 	Throttled bool
 

@@ -63,7 +63,7 @@ func (b *Broker) assignRoles(r *refresh) {
 		minISR := image.MinISR(t.Topic)
 		for index, p := range t.replicas {
 			throttled, _ := t.Throttled(index, r.next.self)
-			roles = append(roles, engine.Role{Partition: p, State: t.Partitions[index], MinISR: minISR, Throttled: throttled})
+			roles = append(roles, engine.Role{Partition: p, State: t.Partitions[index], MinISR: minISR, Config: t.settings, Throttled: throttled})
 		}
 	}
 	leaderRate, followerRate := image.Throttle(r.next.self)

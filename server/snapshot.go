@@ -5,6 +5,7 @@ import (
 
 	"millrace/engine"
 	"millrace/internal/batch"
+	"millrace/internal/config"
 	"millrace/internal/errcode"
 	"millrace/internal/metadata"
 	"millrace/server/internal/wire"
@@ -22,6 +23,7 @@ type snapshot struct {
 // topic is a topic, with this broker's replicas of it.
 type topic struct {
 	*metadata.Topic
+	settings   config.Topic
 	rules      batch.Rules
 	internal   bool
 	partitions []*engine.Partition // nil where this broker has no replica
