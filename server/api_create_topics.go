@@ -61,8 +61,8 @@ func (c *call) createdTopic(name string, created *metadata.Topic, err error) kms
 	}
 	result.TopicID, result.NumPartitions = created.ID, int32(len(created.Partitions))
 	result.ReplicationFactor = int16(len(created.Partitions[0].Replicas))
-	for _, setting := range c.broker.settings.DescribeTopic(created.Config) {
-		result.Configs = append(result.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: setting.Name, Value: &setting.Value, Source: setting.Source})
+	for _, setting := range c.broker.catalog.current.Load().settings.DescribeTopic(created.Config) {
+		result.Configs = append(result.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: setting.Name, Value: new(setting.Value), Source: int8(setting.Source())})
 	}
 	return result
 }

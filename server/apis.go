@@ -48,6 +48,7 @@ func init() {
 		&offsetForLeaderEpochAPI, &describeLogDirsAPI, &createPartitionsAPI, &electLeadersAPI, &incrementalAlterConfigsAPI,
 		&alterPartitionReassignmentsAPI, &listPartitionReassignmentsAPI, &describeQuorumAPI, &describeClusterAPI, &unregisterBrokerAPI,
 		&describeTopicPartitionsAPI, &addRaftVoterAPI, &removeRaftVoterAPI,
+		&describeConfigsAPI, &alterConfigsAPI, &listConfigResourcesAPI,
 	}
 	apis = slices.Concat(apis, groupAPIs, consumerGroupAPIs, transactionAPIs)
 	slices.SortFunc(apis, func(a, b *api) int { return cmp.Compare(a.key, b.key) })

@@ -2,11 +2,13 @@ package server
 
 import (
 	"fmt"
+	"maps"
 	"slices"
 	"sync"
 	"sync/atomic"
 
 	"millrace/engine"
+	"millrace/internal/config"
 	"millrace/internal/errcode"
 	"millrace/internal/metadata"
 	"millrace/internal/throttle"
@@ -41,8 +43,9 @@ func (b *Broker) refreshCatalog() error {
 		return nil // once another process has our id, what the metadata says of that id is not meant for us
 	}
 	r.next = &snapshot{image: image, self: self, byName: make(map[string]*topic), byID: make(map[metadata.TopicID]*topic)}
+	r.next.settings = b.settingsAfter(r.previous, image)
 	for _, described := range image.Topics() {
-		if err := b.planTopic(&r, described); err != nil {
+		if err := r.planTopic(described); err != nil {
 			return fmt.Errorf("topic %s: %w", described.Name, err)
 		}
 	}
@@ -63,11 +66,21 @@ func (b *Broker) refreshCatalog() error {
 	return nil
 }
 
+// settingsAfter returns the settings in force under an image. They keep their address for as long as they do not change.
+func (b *Broker) settingsAfter(previous *snapshot, image *metadata.Image) *config.Broker {
+	forCluster, forBroker := image.BrokerConfig(metadata.AllBrokers), image.BrokerConfig(b.settings.NodeID)
+	if previous.settings != nil && maps.Equal(forCluster, previous.image.BrokerConfig(metadata.AllBrokers)) &&
+		maps.Equal(forBroker, previous.image.BrokerConfig(b.settings.NodeID)) {
+		return previous.settings
+	}
+	return b.settings.With(forCluster, forBroker)
+}
+
 // planTopic adds a topic to the next snapshot, and notes which replicas come and go.
-func (b *Broker) planTopic(r *refresh, described *metadata.Topic) error {
+func (r *refresh) planTopic(described *metadata.Topic) error {
 	t := r.previous.byID[described.ID]
-	if t == nil || t.Topic != described {
-		settings, err := b.settings.Topic(described.Config)
+	if t == nil || t.Topic != described || r.next.settings != r.previous.settings {
+		settings, err := r.next.settings.Topic(described.Config)
 		if err != nil {
 			return err
 		}

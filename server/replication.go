@@ -66,9 +66,8 @@ func (b *Broker) assignRoles(r *refresh) {
 			roles = append(roles, engine.Role{Partition: p, State: t.Partitions[index], MinISR: minISR, Config: t.settings, Throttled: throttled})
 		}
 	}
-	leaderRate, followerRate := image.Throttle(r.next.self)
-	b.engine.Assign(roles, image, leaderRate)
-	b.catalog.followerRate.Set(followerRate)
+	b.engine.Assign(roles, image, r.next.settings.LeaderThrottleRate)
+	b.catalog.followerRate.Set(r.next.settings.FollowerThrottleRate)
 
 	self := metadata.Member{ID: r.next.self, Epoch: b.controller.Epoch()}
 	sources := b.sources(r.next)

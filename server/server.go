@@ -181,10 +181,7 @@ func (b *Broker) startController(ctx context.Context) (err error) {
 		QuorumTimeout: s.QuorumTimeout, HeartbeatInterval: s.HeartbeatInterval, SessionTimeout: s.SessionTimeout,
 		InterBrokerListener: s.InterBrokerListener,
 		DefaultPartitions:   s.NumPartitions, DefaultReplicationFactor: s.DefaultReplicationFactor,
-		ValidateConfig: func(overrides map[string]string) error {
-			_, err := s.Topic(overrides)
-			return err
-		},
+		Settings: s,
 	}
 	if s.AutoLeaderRebalance {
 		options.RebalanceInterval = s.LeaderRebalanceInterval

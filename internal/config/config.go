@@ -1,7 +1,8 @@
-// Package config reads a broker's settings from a properties file, the environment and overrides.
+// Package config reads a broker's settings from a properties file, the environment and overrides,
+// and checks and describes those that change at run time.
 //
 // Settings have Kafka's names and units. The table in settings.go declares each one that is honoured;
-// parsing, the description of a topic and the reference in docs/configuration.md all come from it.
+// parsing, the answers to DescribeConfigs and the reference in docs/configuration.md all come from it.
 // No message holds the value of a setting outside that table, since it may be a secret.
 package config
 
@@ -57,6 +58,8 @@ type Broker struct {
 	ReplicaFetchResponseMaxBytes    int32
 	ReplicaSocketReceiveBufferBytes int // -1 for the operating system's default
 	RackAwareFetch                  bool
+	// The bytes per second for throttled replicas, or 0 for no limit.
+	LeaderThrottleRate, FollowerThrottleRate int64
 
 	NetworkBackend         string // auto, io_uring or epoll
 	EngineCPUs             []int  // ascending; nil for every CPU that the process may use
@@ -86,11 +89,13 @@ type Broker struct {
 	Transactions Transactions
 
 	values map[string]value // of every setting in the table, by its main name
+	// What has been assigned to the names in the table, and to no others, which may hold secrets.
+	atStart, forCluster, forBroker map[string]string
 }
 
 // Load reads and checks the settings. Its error is one line, with the cause and the remedy.
 func Load(sources Sources) (*Broker, []Notice, error) {
-	l := &loader{given: map[string]assignment{}, broker: &Broker{values: map[string]value{}}}
+	l := &loader{given: map[string]assignment{}, broker: &Broker{values: map[string]value{}, atStart: map[string]string{}}}
 	if err := l.gather(sources); err != nil {
 		return nil, nil, err
 	}
@@ -139,15 +144,15 @@ func (l *loader) parseTable() error {
 		if err != nil {
 			return err
 		}
-		l.keep(s, v)
+		l.broker.keep(s, v)
 	}
 	return nil
 }
 
-func (l *loader) keep(s setting, v value) {
-	l.broker.values[s.name] = v
+func (b *Broker) keep(s setting, v value) {
+	b.values[s.name] = v
 	if s.store != nil {
-		s.store(l.broker, v)
+		s.store(b, v)
 	}
 }
 
@@ -161,7 +166,7 @@ func (l *loader) useStandaloneDefaults() error {
 			if err != nil {
 				return err
 			}
-			l.keep(s, v)
+			l.broker.keep(s, v)
 		}
 	}
 	return nil
@@ -202,6 +207,7 @@ func (l *loader) parseSetting(s setting) (value, error) {
 		if err != nil {
 			return value{}, given.refuse("%v", err)
 		}
+		l.broker.atStart[name.name] = v.text
 		v = v.times(name.factor)
 		v.from = given
 		if !chosen.isGiven() {

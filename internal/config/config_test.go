@@ -39,6 +39,7 @@ func loadText(t *testing.T, content string) (*Broker, []Notice) {
 func exported(b *Broker) Broker {
 	plain := *b
 	plain.values, plain.Groups, plain.Transactions = nil, Groups{}, Transactions{}
+	plain.atStart = nil
 	return plain
 }
 

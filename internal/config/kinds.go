@@ -7,14 +7,17 @@ import (
 	"strconv"
 	"strings"
 	"time"
+
+	"millrace/internal/metadata"
 )
 
 // value is a parsed setting.
 type value struct {
-	text    string // in its canonical spelling
-	number  int64  // of an integer
-	decimal float64
-	from    assignment
+	text      string // in its canonical spelling
+	number    int64  // of an integer
+	decimal   float64
+	from      assignment
+	overrides bool // it is a topic's or a group's own
 }
 
 func numberValue(number int64) value {
@@ -41,6 +44,14 @@ func (v value) limit() int64 {
 		return math.MaxInt64
 	}
 	return v.number
+}
+
+// rate reads bytes per second, and returns 0 for no limit. So Kafka's 0, a standstill, becomes the slowest rate.
+func (v value) rate() int64 {
+	if v.number == math.MaxInt64 {
+		return 0
+	}
+	return max(v.number, 1)
 }
 
 // duration reads milliseconds. The cap leaves room to add the result to a clock reading.
@@ -114,7 +125,11 @@ func (k decimal) parse(text string) (value, error) {
 	if err != nil || math.IsNaN(number) || number < k.min || number > k.max {
 		return value{}, fmt.Errorf("%s is not valid; write a number, %s", quote(text), k)
 	}
-	return value{text: strings.Replace(strconv.FormatFloat(number, 'G', -1, 64), "E+", "E", 1), decimal: number}, nil
+	text = strings.Replace(strconv.FormatFloat(number, 'G', -1, 64), "E+", "E", 1)
+	if !strings.ContainsAny(text, ".E") {
+		text += ".0" // as Java writes it, for tools that compare texts
+	}
+	return value{text: text, decimal: number}, nil
 }
 
 func (k decimal) String() string {
@@ -167,6 +182,49 @@ func (k subset) parse(text string) (value, error) {
 }
 
 func (k subset) String() string { return "list of " + strings.Join(k, " and ") }
+
+// replicaList names replicas of a topic. It keeps their order, and drops repeats.
+type replicaList struct{}
+
+func (replicaList) parse(text string) (value, error) {
+	text = strings.Join(distinct(splitList(text)), ",")
+	_, err := metadata.ParseReplicaSet(text)
+	return value{text: text}, err
+}
+
+func (replicaList) String() string { return "list of partition:broker, or *" }
+
+// distinct drops the items that are repeats or unwanted, in place.
+func distinct(items []string, unwanted ...string) []string {
+	drop := make(map[string]bool)
+	for _, item := range unwanted {
+		drop[item] = true
+	}
+	kept := items[:0]
+	for _, item := range items {
+		if !drop[item] {
+			kept, drop[item] = append(kept, item), true
+		}
+	}
+	return kept
+}
+
+// fixed is the kind of a Kafka topic setting whose behaviour cannot be chosen here.
+type fixed struct {
+	accepted choice // the values that describe what the broker does
+	typ      Type
+	reason   string
+}
+
+func (k fixed) parse(text string) (value, error) {
+	v, err := k.accepted.parse(text)
+	if err != nil {
+		return value{}, fmt.Errorf("%s is not supported: %s; leave it out, or write %s", quote(text), k.reason, k)
+	}
+	return v, nil
+}
+
+func (k fixed) String() string { return k.accepted.String() }
 
 // freeText is text of the form that it describes. Whoever uses the value checks that form.
 type freeText string

@@ -3,7 +3,9 @@ package config
 import (
 	"flag"
 	"fmt"
+	"maps"
 	"os"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -68,27 +70,33 @@ func brokerNames(s setting) string {
 
 func reference() string {
 	var m markdown
-	m.table("Broker settings", "A change takes effect at the next start.", "Name", "Values", "Default", "Meaning")
+	m.table("Broker settings", "A change takes effect at the next start, but for the throttles' rates.", "Name", "Values", "Default", "Meaning")
 	for _, s := range settings {
 		if s.topicName == "" {
 			m.row(brokerNames(s), s.kind.String(), code(s.byDefault), s.doc)
 		}
 	}
-	m.table("Topic settings", "Give the first name in CreateTopics. The second, among the broker's settings, sets the default for all topics.",
+	m.table("Topic settings", "The first name sets one topic. The second, among the broker's settings, sets the default for all topics. Both can change at run time.",
 		"On a topic", "On the broker", "Values", "Default", "Meaning")
 	for _, s := range settings {
 		if s.topicName != "" {
 			m.row(code(s.topicName), brokerNames(s), s.kind.String(), code(s.byDefault), s.doc)
 		}
 	}
+	for _, o := range topicOnlyOptions {
+		if _, isFixed := o.kind.(fixed); !isFixed {
+			m.row(code(o.name), "none", o.kind.String(), code(o.byDefault), o.doc)
+		}
+	}
 	m.table("Topic settings with fixed behaviour", "Only values that describe what the broker does are accepted. Any other gets INVALID_CONFIG.",
 		"Name", "Accepted", "Reason")
-	for _, s := range fixedSettings {
-		if len(s.accepted) == 0 {
-			m.row(code(s.name), "nothing", s.reason)
-		} else {
-			m.row(code(s.name), code(s.accepted...), s.reason)
+	for _, o := range topicOnlyOptions {
+		if k, isFixed := o.kind.(fixed); isFixed {
+			m.row(code(o.name), code(k.accepted...), k.reason)
 		}
+	}
+	for _, name := range slices.Sorted(maps.Keys(refusedOnTopics)) {
+		m.row(code(name), "nothing", refusedOnTopics[name])
 	}
 	m.table("Kafka settings that stop the start", "These guard data or access, and millrace cannot honour them.", "Name", "Unless it is", "Reason")
 	for _, s := range safeguards {

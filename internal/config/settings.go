@@ -16,7 +16,9 @@ type setting struct {
 	whenStandalone string
 	notAbove       string // the name of an integer setting that this one may not exceed
 	doc            string
-	store          func(*Broker, value) // nil if the value is only used together with others
+	// live lets a setting change at run time, as the defaults for topics all can. Its users read it from Broker.With.
+	live  bool
+	store func(*Broker, value) // nil if the value is only used together with others
 
 	// A default for topics also has the name under which a topic overrides it.
 	topicName  string
@@ -30,6 +32,18 @@ type synonym struct {
 }
 
 func (s setting) names() []synonym { return append([]synonym{{name: s.name}}, s.synonyms...) }
+
+func (s setting) isLive() bool { return s.live || s.topicName != "" }
+
+// findSetting returns the setting that has a name as its own or as a synonym.
+func findSetting(name string) (setting, bool) {
+	for _, s := range settings {
+		if s.name == name || slices.ContainsFunc(s.synonyms, func(other synonym) bool { return other.name == name }) {
+			return s, true
+		}
+	}
+	return setting{}, false
+}
 
 const (
 	unlimited        = "9223372036854775807"
@@ -157,6 +171,16 @@ var brokerSettings = []setting{
 		name: "replica.selector.class", kind: choice{rackAwareSelector, ""},
 		doc:   "If set, a consumer that names its rack is sent to a replica in that rack.",
 		store: func(b *Broker, v value) { b.RackAwareFetch = v.text != "" },
+	},
+	{
+		name: "leader.replication.throttled.rate", kind: int64From(0, "bytes per second"), byDefault: unlimited, live: true,
+		doc:   "How fast a leader sends throttled replicas to followers outside the ISR.",
+		store: func(b *Broker, v value) { b.LeaderThrottleRate = v.rate() },
+	},
+	{
+		name: "follower.replication.throttled.rate", kind: int64From(0, "bytes per second"), byDefault: unlimited, live: true,
+		doc:   "How fast a follower outside the ISR fetches throttled replicas.",
+		store: func(b *Broker, v value) { b.FollowerThrottleRate = v.rate() },
 	},
 
 	// Storage.

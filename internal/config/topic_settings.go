@@ -3,6 +3,8 @@ package config
 import (
 	"math"
 	"slices"
+
+	"millrace/internal/metadata"
 )
 
 // topicSettings are the defaults for topics.
@@ -144,4 +146,30 @@ var topicSettings = []setting{
 		doc:   "Whether a replica that may lack acknowledged records leads when no other can.",
 		store: func(b *Broker, v value) { b.UncleanElection = v.isTrue() },
 	},
+}
+
+const noTiering = "there is no tiered storage"
+
+// topicOnlyOptions have no default among the broker's settings.
+var topicOnlyOptions = []option{
+	{name: metadata.LeaderThrottledReplicas, kind: replicaList{}, doc: "The replicas that `leader.replication.throttled.rate` holds back when they lead."},
+	{name: metadata.FollowerThrottledReplicas, kind: replicaList{}, doc: "The replicas that `follower.replication.throttled.rate` holds back when they follow."},
+	fixedOption("errors.deadletterqueue.group.enable", TypeBoolean, "there are no share groups", "false"),
+	fixedOption("local.retention.bytes", TypeLong, noTiering, "-2", "-1"),
+	fixedOption("local.retention.ms", TypeLong, noTiering, "-2", "-1"),
+	fixedOption("preallocate", TypeBoolean, "segments are always preallocated", "true"),
+	fixedOption("remote.log.copy.disable", TypeBoolean, noTiering, "false"),
+	fixedOption("remote.log.delete.on.disable", TypeBoolean, noTiering, "false"),
+	fixedOption("remote.storage.enable", TypeBoolean, noTiering, "false"),
+}
+
+func fixedOption(name string, typ Type, reason string, accepted ...string) option {
+	return option{name: name, kind: fixed{accepted, typ, reason}, byDefault: accepted[0], doc: "Fixed, as " + reason + "."}
+}
+
+// refusedOnTopics holds Kafka's topic settings of which no value describes the broker, with the reasons.
+var refusedOnTopics = map[string]string{
+	"max.decompressed.message.bytes": "the limit cannot be set for a topic",
+	"remote.copy.lag.bytes":          noTiering,
+	"remote.copy.lag.ms":             noTiering,
 }

@@ -1,8 +1,8 @@
 package config
 
 import (
+	"fmt"
 	"math"
-	"slices"
 	"strings"
 	"testing"
 
@@ -69,17 +69,18 @@ func TestRefusedOverrides(t *testing.T) {
 
 func TestDescribeTopic(t *testing.T) {
 	b, _ := loadText(t, "log.roll.hours=1\nlog.retention.ms=5")
-	overrides := map[string]string{"flush.messages": "+1", "cleanup.policy": "delete"}
+	b = b.With(map[string]string{"log.retention.ms": "6"}, map[string]string{"log.retention.ms": "7"})
+	overrides := map[string]string{"flush.messages": "1", "cleanup.policy": "delete"}
 	entries := b.DescribeTopic(overrides)
-	for _, want := range []Entry{
-		{"flush.messages", "1", SourceTopic},
-		{"cleanup.policy", "delete", SourceTopic},
-		{"segment.ms", "3600000", SourceBroker},
-		{"segment.bytes", "1073741824", SourceDefault},
-		{"retention.ms", "5", SourceBroker},
+	for name, want := range map[string]string{
+		"flush.messages": "1 from [{flush.messages 1 1} {log.flush.interval.messages " + unlimited + " 5}]",
+		"segment.ms":     "3600000 from [{log.roll.hours 1 4} {log.roll.ms 604800000 5}]",
+		"segment.bytes":  "1073741824 from [{log.segment.bytes 1073741824 5}]",
+		"retention.ms":   "7 from [{log.retention.ms 7 2} {log.retention.ms 6 3} {log.retention.ms 5 4} {log.retention.ms 604800000 5}]",
+		"preallocate":    "true from []",
 	} {
-		if !slices.Contains(entries, want) {
-			t.Errorf("%v is not in %v", want, entries)
+		if entry := entryNamed(t, entries, name); fmt.Sprint(entry.Value, " from ", entry.Origins) != want {
+			t.Errorf("%s is %+v, want %s", name, entry, want)
 		}
 	}
 

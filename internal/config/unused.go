@@ -76,9 +76,8 @@ func isKnown(name string) bool {
 }
 
 func isHonoured(name string) bool {
-	return slices.ContainsFunc(settings, func(s setting) bool {
-		return slices.ContainsFunc(s.names(), func(other synonym) bool { return other.name == name })
-	})
+	_, found := findSetting(name)
+	return found
 }
 
 // isWellFormed tells a setting's name from a stray line, such as a piece of a private key.
@@ -134,15 +133,20 @@ func (l *loader) reportUnused() {
 }
 
 func (l *loader) reportUnknown(a assignment) {
-	hint := suggestion(a.name, knownNames())
-	for _, s := range settings {
-		if s.topicName != "" && s.topicName == a.name {
-			hint = "; as a default for topics it is called " + s.name
-		}
-	}
+	hint := brokerSuggestion(a.name)
 	if hint == "" && !isWellFormed(a.name) {
 		l.notify(slog.LevelWarn, "%s: ignoring text that is not a setting; write name=value, or start a comment with #", a.origin)
 		return
 	}
 	l.notify(slog.LevelWarn, "%s: ignoring the unknown setting %s%s", a.origin, quote(a.name), hint)
+}
+
+// brokerSuggestion names the broker setting that may be meant, as the end of a sentence. It is empty if there is none.
+func brokerSuggestion(name string) string {
+	for _, s := range settings {
+		if s.topicName != "" && s.topicName == name {
+			return "; as a default for topics it is called " + s.name
+		}
+	}
+	return suggestion(name, knownNames())
 }

@@ -57,19 +57,20 @@ type Options struct {
 
 	DefaultPartitions        int32
 	DefaultReplicationFactor int16
-	ValidateConfig           func(map[string]string) error // judges a new topic's overrides; nil accepts all
+	Settings                 *config.Broker // as loaded; judges those that are set at run time
 }
 
 // Controller is safe for concurrent use. A change whose context ends first is reported as timed out, but may still happen.
 type Controller struct {
-	options     Options
-	quiet       *slog.Logger
-	machine     *stateMachine
-	finder      *quorum.Finder
-	member      *quorum.Member         // nil on a broker-only node
-	tenure      atomic.Pointer[tenure] // nil unless this is the active controller
-	session     session
-	producerIDs producerIDs
+	options      Options
+	quiet        *slog.Logger
+	machine      *stateMachine
+	finder       *quorum.Finder
+	member       *quorum.Member         // nil on a broker-only node
+	tenure       atomic.Pointer[tenure] // nil unless this is the active controller
+	session      session
+	producerIDs  producerIDs
+	settingsTurn chan struct{} // held while a change of settings is planned and committed
 
 	// alive ends at Close, or with the reason for which this node cannot go on.
 	alive      context.Context
@@ -87,6 +88,7 @@ func Open(ctx context.Context, options Options) (*Controller, error) {
 		options.Logger = slog.New(slog.DiscardHandler)
 	}
 	c := &Controller{options: options, quiet: quiet.New(options.Logger), producerIDs: producerIDs{turn: make(chan struct{}, 1)}}
+	c.settingsTurn = make(chan struct{}, 1)
 	c.alive, c.end = context.WithCancelCause(context.Background())
 	c.machine = newStateMachine(func(err error) { c.end(c.unreadable(err)) })
 	join := c.joinAsBroker

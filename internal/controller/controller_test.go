@@ -15,6 +15,7 @@ import (
 	"testing"
 	"time"
 
+	"millrace/internal/config"
 	"millrace/internal/errcode"
 	"millrace/internal/metadata"
 )
@@ -22,7 +23,8 @@ import (
 const logFile = "raft.db"
 
 func testOptions(dir string) Options {
-	return Options{Dir: dir, NodeID: 1, DefaultPartitions: 3, DefaultReplicationFactor: 1,
+	settings, _, _ := config.Load(config.Sources{}) // The defaults always load.
+	return Options{Dir: dir, NodeID: 1, Settings: settings, DefaultPartitions: 3, DefaultReplicationFactor: 1,
 		QuorumTimeout: time.Minute, HeartbeatInterval: 20 * time.Millisecond, SessionTimeout: time.Minute}
 }
 

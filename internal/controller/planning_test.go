@@ -5,7 +5,6 @@ import (
 	"testing"
 
 	"millrace/internal/errcode"
-	"millrace/internal/metadata"
 )
 
 func expectCodes(t *testing.T, errs []error, want ...errcode.Code) {
@@ -67,55 +66,4 @@ func TestReassignAndElect(t *testing.T) {
 func TestUnregisterBroker(t *testing.T) {
 	c := startWithTopic(t)
 	expectCodes(t, []error{c.UnregisterBroker(t.Context(), 2), c.UnregisterBroker(t.Context(), 2)}, errcode.None, errcode.BrokerIDNotRegistered)
-}
-
-func TestThrottlesAreSetAndCleared(t *testing.T) {
-	c := startWithTopic(t)
-	set := func(name, value string) SettingChange { return SettingChange{Name: name, Value: &value} }
-	ofBroker := func(name string, changes ...SettingChange) SettingsSpec { return SettingsSpec{true, name, changes} }
-	ofTopic := func(name string, changes ...SettingChange) SettingsSpec { return SettingsSpec{false, name, changes} }
-	expect := func(wantRate int64, wantThrottled bool) {
-		t.Helper()
-		leader, follower := c.Image().Throttle(1)
-		if asLeader, asFollower := c.Image().Topic("t").Throttled(2, 1); leader != wantRate || follower != 0 || asLeader || asFollower != wantThrottled {
-			t.Errorf("the rates are %d and %d, and apply: %v and %v", leader, follower, asLeader, asFollower)
-		}
-	}
-	rate, replicas := set("leader.replication.throttled.rate", "500"), set("follower.replication.throttled.replicas", "2:1")
-	good := []SettingsSpec{ofBroker("1", rate), ofTopic("t", replicas)}
-
-	expectCodes(t, c.AlterSettings(t.Context(), good, true), errcode.None, errcode.None)
-	for want, specs := range map[errcode.Code][]SettingsSpec{
-		errcode.UnknownTopicOrPartition: {ofTopic("u", replicas)},
-		errcode.InvalidRequest:          {ofBroker("one", rate), ofBroker("-1", rate), ofBroker("9", rate), ofBroker("1", set(rate.Name, "-1"))},
-		errcode.InvalidConfig: {
-			ofBroker("1", rate, set("log.retention.ms", "1")),
-			ofBroker("1", SettingChange{rate.Name, metadata.Add, rate.Value}),
-			ofTopic("t", replicas, set("segment.ms", "1")), ofTopic("t", set(replicas.Name, "2")),
-		},
-	} {
-		for _, s := range specs {
-			expectCodes(t, c.AlterSettings(t.Context(), []SettingsSpec{s}, false), want)
-		}
-	}
-	expect(0, false)
-
-	expectCodes(t, c.AlterSettings(t.Context(), good, false), errcode.None, errcode.None)
-	expect(500, true)
-	expectCodes(t, c.AlterSettings(t.Context(), []SettingsSpec{
-		ofBroker("1", SettingChange{Name: rate.Name}, SettingChange{Name: "replica.alter.log.dirs.io.max.bytes.per.second"}),
-		ofTopic("t", SettingChange{Name: replicas.Name}, SettingChange{Name: "segment.ms"}),
-	}, false), errcode.None, errcode.None)
-	expect(0, false)
-}
-
-func TestANewTopicKeepsItsThrottlesBesideItsSettings(t *testing.T) {
-	c, s := start(t, testOptions(t.TempDir())), spec("t")
-	s.Config = map[string]string{"leader.replication.throttled.replicas": "*", "segment.ms": "1"}
-	result := c.CreateTopics(t.Context(), []TopicSpec{s}, false)[0]
-	must(t, result.Err)
-	if asLeader, _ := result.Topic.Throttled(0, 1); !asLeader || len(result.Topic.Config) != 1 {
-		t.Errorf("the topic is %+v", result.Topic)
-	}
-	expectCodes(t, c.AlterSettings(t.Context(), []SettingsSpec{{Name: "t", Changes: []SettingChange{{Name: "segment.ms"}}}}, false), errcode.InvalidConfig)
 }

@@ -4,8 +4,8 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
-	"maps"
 
+	"millrace/internal/config"
 	"millrace/internal/errcode"
 	"millrace/internal/metadata"
 )
@@ -102,18 +102,11 @@ func (c *Controller) planTopic(image *metadata.Image, placer *placer, spec Topic
 	if err := image.CheckNewTopicName(spec.Name); err != nil {
 		return nil, err
 	}
-	topic := &metadata.Topic{Name: spec.Name, ID: newTopicID(), Config: maps.Clone(spec.Config)}
-	if err := takeThrottles(topic); err != nil {
+	overrides, err := c.settingsAt(image).AlterTopic(nil, config.Setting(spec.Config))
+	if err != nil {
 		return nil, err
 	}
-	if c.options.ValidateConfig != nil {
-		if err := c.options.ValidateConfig(topic.Config); errcode.Of(err) == errcode.UnknownServerError {
-			return nil, errcode.Errorf(errcode.InvalidConfig, "%v", err)
-		} else if err != nil {
-			return nil, err
-		}
-	}
-	var err error
+	topic := &metadata.Topic{Name: spec.Name, ID: newTopicID(), Config: overrides}
 	if len(spec.Assignments) > 0 {
 		topic.Partitions, err = placeByHand(image, spec)
 	} else {

@@ -1,7 +1,6 @@
 package controller
 
 import (
-	"errors"
 	"slices"
 	"sync"
 	"testing"
@@ -26,14 +25,7 @@ func registerFenced(t *testing.T, c *Controller, id int32) {
 }
 
 func TestCreateTopicsRefusals(t *testing.T) {
-	options := testOptions(t.TempDir())
-	options.ValidateConfig = func(config map[string]string) error {
-		if len(config) > 0 {
-			return errors.New("no overrides")
-		}
-		return nil
-	}
-	c := start(t, options)
+	c := start(t, testOptions(t.TempDir()))
 	registerFenced(t, c, 2)
 	create(t, c, "a.b")
 	before, overrides := c.Image(), map[string]string{"k": "v"}

@@ -84,6 +84,7 @@ const (
 	UnstableOffsetCommit               Code = 88
 	ThrottlingQuotaExceeded            Code = 89
 	ProducerFenced                     Code = 90
+	InvalidUpdateVersion               Code = 95
 	UnknownTopicID                     Code = 100
 	DuplicateBrokerRegistration        Code = 101
 	BrokerIDNotRegistered              Code = 102

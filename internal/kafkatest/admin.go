@@ -83,6 +83,42 @@ func AlterConfigsRequest(version int16, kind kmsg.ConfigResourceType, name strin
 	return &kmsg.IncrementalAlterConfigsRequest{Version: version, Resources: []kmsg.IncrementalAlterConfigsRequestResource{resource}}
 }
 
+// ReplaceConfigsRequest is an AlterConfigs that leaves one resource with just these settings, each key=value.
+func ReplaceConfigsRequest(version int16, kind kmsg.ConfigResourceType, name string, settings ...string) *kmsg.AlterConfigsRequest {
+	resource := kmsg.AlterConfigsRequestResource{ResourceType: kind, ResourceName: name}
+	for _, setting := range settings {
+		key, value, _ := strings.Cut(setting, "=")
+		resource.Configs = append(resource.Configs, kmsg.AlterConfigsRequestResourceConfig{Name: key, Value: &value})
+	}
+	return &kmsg.AlterConfigsRequest{Version: version, Resources: []kmsg.AlterConfigsRequestResource{resource}}
+}
+
+// DescribeConfigsRequest asks for the named settings of one resource, or for all if none is named, with their synonyms.
+func DescribeConfigsRequest(version int16, kind kmsg.ConfigResourceType, name string, settings ...string) *kmsg.DescribeConfigsRequest {
+	return &kmsg.DescribeConfigsRequest{Version: version, IncludeSynonyms: true, Resources: []kmsg.DescribeConfigsRequestResource{
+		{ResourceType: kind, ResourceName: name, ConfigNames: settings},
+	}}
+}
+
+// Configure sets each key=value and deletes each bare key, and requires success.
+func (c *Conn) Configure(kind kmsg.ConfigResourceType, name string, settings ...string) {
+	c.t.Helper()
+	if result := c.Do(AlterConfigsRequest(1, kind, name, settings...)).(*kmsg.IncrementalAlterConfigsResponse).Resources[0]; result.ErrorCode != 0 {
+		c.t.Fatalf("configuring %q with %v: code %d", name, settings, result.ErrorCode)
+	}
+}
+
+// Setting returns the value of one setting and its source, as in "5 from DYNAMIC_TOPIC_CONFIG", or "" if it is not described.
+func (c *Conn) Setting(kind kmsg.ConfigResourceType, name, setting string) string {
+	c.t.Helper()
+	for _, described := range c.Do(DescribeConfigsRequest(4, kind, name, setting)).(*kmsg.DescribeConfigsResponse).Resources[0].Configs {
+		if described.Value != nil {
+			return *described.Value + " from " + described.Source.String()
+		}
+	}
+	return ""
+}
+
 // EpochEndRequest is a consumer's OffsetForLeaderEpoch for one partition.
 func EpochEndRequest(version int16, topic string, partition, epoch int32) *kmsg.OffsetForLeaderEpochRequest {
 	entry := kmsg.NewOffsetForLeaderEpochRequestTopicPartition()

@@ -12,6 +12,10 @@ const (
 	MaxPartitions = 200_000
 	// MaxDeletionsPerCommand bounds the topics that one DeleteTopics removes.
 	MaxDeletionsPerCommand = 10_000
+	// MaxTopicConfigBytes bounds the names and values of all topics' overrides together.
+	MaxTopicConfigBytes = 64 << 20
+	// MaxConfiguredGroups bounds the groups that have settings of their own.
+	MaxConfiguredGroups = 10_000
 )
 
 // Command is one entry of the metadata log. Whatever is chosen freely, such as ids and placement, is
@@ -52,6 +56,7 @@ func (c CreateTopics) apply(next *Image) Outcome {
 			continue
 		}
 		topic := *planned
+		topic.configure(planned.Config)
 		if topic.Partitions, errs[i] = next.startPartitions(planned.Partitions); errs[i] == nil {
 			next.topics.put(&topic)
 		}

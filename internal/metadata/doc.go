@@ -1,4 +1,4 @@
-// Package metadata is the cluster's state machine: brokers, topics, leaders, throttles and producer ids.
+// Package metadata is the cluster's state machine: brokers, topics, leaders, settings and producer ids.
 //
 // It does no I/O and reads no clock or random source. Applying the same commands at the same log indexes
 // gives the same Image on every node, elections included. An Image never changes, so any goroutine may read
@@ -16,6 +16,9 @@
 //  4. The last leader, though it may have lost what it had not synced.
 //  5. The rest of LastKnownELR, if the last leader's disk was wiped or its broker unregistered.
 //
+// A leader gets a new min.insync.replicas in the same image as the ISR that it applies to. So a change keeps
+// the ELR true, unless it lets the present ISR commit: then that very command empties the ELR.
+//
 // An unclean election does not wait: it goes on down the list, and then to any active replica.
 //
 // # Stored format
@@ -27,7 +30,8 @@
 // A newer version or an unknown kind is refused with ErrNewerFormat. In a body, an id is 16 bytes, a string
 // or a [list] starts with its length, and all else is a zigzag varint, with 0 and 1 for false and true.
 //
-//	kind 0    snapshot            index [broker] [unregistered broker] [rate] [topic] [deleted:id] nextProducerID
+//	kind 0    snapshot            index [broker] [unregistered broker] [node config] [group:string config]
+//	                              [topic] [deleted:id] nextProducerID
 //	kind 1    RegisterBroker      broker previousEpoch stop
 //	kind 2    CreateTopics        [topic]
 //	kind 3    DeleteTopics        [id]
@@ -40,17 +44,16 @@
 //	kind 10   ElectLeaders        unclean [topic:id index]
 //	kind 11   Reassign            keepReplicaCount [topic:id index [node]]
 //	kind 12   CreatePartitions    [topic:id first [partition]]
-//	kind 13   SetThrottles        [rate] [topic:id side edit replicas]
+//	kind 13   Configure           [scope (topic:id, node or group:string) before:config after:config [node config]]
 //	kind 255  outcome             [code message:string] firstProducerID
 //
 //	broker     node epoch rack:string [listener:string host:string port] directory:id incarnation
 //	           fenced shuttingDown minISR uncleanElection
-//	rate       node side bytesPerSecond
-//	topic      name:string id [partition] [name:string value:string] leaders:replicas followers:replicas
-//	replicas   [index node], where -1 -1 stands for all
+//	topic      name:string id [partition] config
+//	config     [name:string value:string]
 //	partition  leader leaderEpoch partitionEpoch lastLeader, then a [node] for each of
 //	           Replicas, ISR, ELR, LastKnownELR, Cached, Failed, Adding and Removing
 //
-// Stop, side and edit are the values of their constants. A snapshot has brokers and rates by node,
-// topics and their settings by name, and deleted ids oldest first.
+// Stop and scope are the values of their constants. A snapshot has brokers by node, groups, topics
+// and settings by name, and deleted ids oldest first.
 package metadata

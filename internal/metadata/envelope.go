@@ -1,10 +1,13 @@
 package metadata
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"fmt"
 	"hash/crc32"
+	"maps"
+	"slices"
 )
 
 const (
@@ -46,6 +49,13 @@ func encodeList[T any](e *encoder, items []T, encodeItem func(T)) {
 	for _, item := range items {
 		encodeItem(item)
 	}
+}
+
+func encodeMap[K cmp.Ordered, V any](e *encoder, m map[K]V, encodeKey func(K), encodeValue func(V)) {
+	encodeList(e, slices.Sorted(maps.Keys(m)), func(key K) {
+		encodeKey(key)
+		encodeValue(m[key])
+	})
 }
 
 // decoder reads a body. After a fault it yields zero values, and finish reports the fault.
@@ -144,4 +154,17 @@ func decodeList[T any](d *decoder, decodeItem func() T) []T {
 		items[i] = decodeItem()
 	}
 	return items
+}
+
+func decodeMap[K comparable, V any](d *decoder, decodeKey func() K, decodeValue func() V) map[K]V {
+	n := d.length()
+	if n == 0 {
+		return nil
+	}
+	m := make(map[K]V)
+	for i := 0; i < n && !d.failed; i++ {
+		key := decodeKey()
+		m[key] = decodeValue()
+	}
+	return m
 }

@@ -2,8 +2,6 @@ package metadata
 
 import (
 	"fmt"
-	"maps"
-	"slices"
 
 	"millrace/internal/errcode"
 )
@@ -15,7 +13,8 @@ func EncodeSnapshot(im *Image) []byte {
 	e.int64(int64(im.index))
 	encodeList(e, im.brokers, e.broker)
 	encodeList(e, im.unregistered, e.broker)
-	encodeList(e, im.rates, e.rate)
+	encodeMap(e, im.brokerConfigs, e.int32, e.config)
+	encodeMap(e, im.groupConfigs, e.string, e.config)
 	encodeList(e, im.topics.sorted, e.topic)
 	encodeList(e, im.deleted.ids, e.id)
 	e.int64(im.nextProducerID)
@@ -30,7 +29,8 @@ func DecodeSnapshot(data []byte) (*Image, error) {
 	}
 	im := &Image{
 		index: uint64(d.int64()), brokers: decodeList(d, d.broker), unregistered: decodeList(d, d.broker),
-		rates: decodeList(d, d.rate), topics: topicTable{}.clone(),
+		brokerConfigs: decodeMap(d, d.int32, d.config), groupConfigs: decodeMap(d, d.string, d.config),
+		topics: topicTable{}.clone(),
 	}
 	topics := decodeList(d, d.topic)
 	im.deleted = newDeletions(decodeList(d, d.id))
@@ -42,6 +42,7 @@ func DecodeSnapshot(data []byte) (*Image, error) {
 		if err := im.topics.checkNew(topic); err != nil {
 			return nil, fmt.Errorf("%w: %s", ErrDamaged, err.Error())
 		}
+		topic.configure(topic.Config)
 		im.topics.put(topic)
 	}
 	im.topics.seal()
@@ -122,25 +123,15 @@ func (e *encoder) topic(t *Topic) {
 	e.string(t.Name)
 	e.id(t.ID)
 	encodeList(e, t.Partitions, e.partition)
-	encodeList(e, slices.Sorted(maps.Keys(t.Config)), func(name string) {
-		e.string(name)
-		e.string(t.Config[name])
-	})
-	e.replicaSet(t.Throttles[LeaderSide])
-	e.replicaSet(t.Throttles[FollowerSide])
+	e.config(t.Config)
 }
 
 func (d *decoder) topic() *Topic {
-	t := &Topic{Name: d.string(), ID: d.id(), Partitions: decodeList(d, d.partition)}
-	for _, pair := range decodeList(d, func() [2]string { return [2]string{d.string(), d.string()} }) {
-		if t.Config == nil {
-			t.Config = map[string]string{}
-		}
-		t.Config[pair[0]] = pair[1]
-	}
-	t.Throttles = [...]ReplicaSet{d.replicaSet(), d.replicaSet()}
-	return t
+	return &Topic{Name: d.string(), ID: d.id(), Partitions: decodeList(d, d.partition), Config: d.config()}
 }
+
+func (e *encoder) config(config map[string]string) { encodeMap(e, config, e.string, e.string) }
+func (d *decoder) config() map[string]string       { return decodeMap(d, d.string, d.string) }
 
 func (e *encoder) partition(p Partition) {
 	e.int32(p.Leader)
@@ -158,24 +149,4 @@ func (d *decoder) partition() Partition {
 		*list = decodeList(d, d.int32)
 	}
 	return p
-}
-
-func (e *encoder) rate(r Rate) {
-	e.int32(r.Broker)
-	e.int64(int64(r.Side))
-	e.int64(r.BytesPerSecond)
-}
-
-func (d *decoder) rate() Rate { return Rate{d.int32(), d.side(), d.int64()} }
-func (d *decoder) side() Side { return Side(d.below(int8(FollowerSide) + 1)) }
-
-func (e *encoder) replicaSet(s ReplicaSet) {
-	encodeList(e, s, func(r Replica) {
-		e.int32(r.Partition)
-		e.int32(r.Broker)
-	})
-}
-
-func (d *decoder) replicaSet() ReplicaSet {
-	return decodeList(d, func() Replica { return Replica{d.int32(), d.int32()} })
 }

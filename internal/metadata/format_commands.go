@@ -17,7 +17,7 @@ const (
 	kindElectLeaders
 	kindReassign
 	kindCreatePartitions
-	kindSetThrottles
+	kindConfigure
 
 	kindOutcome byte = 255
 )
@@ -61,8 +61,8 @@ func DecodeCommand(data []byte) (Command, error) {
 		command = Reassign{d.bool(), decodeList(d, d.move)}
 	case kindCreatePartitions:
 		command = CreatePartitions{decodeList(d, d.growth)}
-	case kindSetThrottles:
-		command = SetThrottles{decodeList(d, d.rate), decodeList(d, d.throttleEdit)}
+	case kindConfigure:
+		command = Configure{decodeList(d, d.configChange)}
 	case kindSnapshot, kindOutcome:
 		return nil, fmt.Errorf("%w: kind %d in place of a command", ErrDamaged, kind)
 	default:
@@ -158,19 +158,35 @@ func (c CreatePartitions) encode(e *encoder) {
 
 func (d *decoder) growth() Growth { return Growth{d.id(), d.int32(), decodeList(d, d.partition)} }
 
-func (c SetThrottles) encode(e *encoder) {
-	e.begin(kindSetThrottles)
-	encodeList(e, c.Rates, e.rate)
-	encodeList(e, c.Edits, func(edit ThrottleEdit) {
-		e.id(edit.Topic)
-		e.int64(int64(edit.Side))
-		e.int64(int64(edit.Edit))
-		e.replicaSet(edit.Replicas)
+func (c Configure) encode(e *encoder) {
+	e.begin(kindConfigure)
+	encodeList(e, c.Changes, func(change ConfigChange) {
+		e.int64(int64(change.Scope))
+		switch change.Scope {
+		case TopicScope:
+			e.id(change.Topic)
+		case BrokerScope:
+			e.int32(change.Broker)
+		case GroupScope:
+			e.string(change.Group)
+		}
+		e.config(change.Before)
+		e.config(change.After)
+		encodeMap(e, change.Beside, e.int32, e.config)
 	})
 }
 
-func (d *decoder) throttleEdit() ThrottleEdit {
-	return ThrottleEdit{d.id(), d.side(), Edit(d.below(int8(Subtract) + 1)), d.replicaSet()}
+func (d *decoder) configChange() (change ConfigChange) {
+	switch change.Scope = Scope(d.below(int8(GroupScope) + 1)); change.Scope {
+	case TopicScope:
+		change.Topic = d.id()
+	case BrokerScope:
+		change.Broker = d.int32()
+	case GroupScope:
+		change.Group = d.string()
+	}
+	change.Before, change.After, change.Beside = d.config(), d.config(), decodeMap(d, d.int32, d.config)
+	return change
 }
 
 func (e *encoder) member(m Member) {

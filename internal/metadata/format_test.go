@@ -13,7 +13,7 @@ import (
 const (
 	storedID        = "00000000000000070000000000000000"
 	storedNewPart   = "00 00 00 00 04 0204 00 00 00 00 00 00 00"
-	storedSettings  = "04 0261 0231 0262 0232" + "02 0002 00"
+	storedSettings  = "04 0261 0231 0262 0232"
 	storedNewTopic  = "0274" + storedID + "02" + storedNewPart + storedSettings
 	storedTopic     = "0274" + storedID + "02" + "02 00 00 00 04 0204 02 02 00 00 00 00 00 00" + storedSettings
 	storedBroker    = "02 02 0272 02 024c 0268 888e01" + storedID + "06 00 00 04 02"
@@ -31,12 +31,15 @@ var samples = []struct {
 	{UnfenceBroker{1, 1}, "01 06 02 02"},
 	{CreateTopics{[]*Topic{{
 		Name: "t", ID: idOf(7), Config: map[string]string{"b": "2", "a": "1"},
-		Partitions: []Partition{{Replicas: []int32{1, 2}}}, Throttles: [2]ReplicaSet{{{0, 1}}},
+		Partitions: []Partition{{Replicas: []int32{1, 2}}},
 	}}}, "01 02 02" + storedNewTopic},
 	{ReserveProducerIDs{1000}, "01 04 d00f"},
 	{DeleteTopics{[]TopicID{idOf(7)}}, "01 03 02" + storedID},
-	{SetThrottles{[]Rate{{1, FollowerSide, 5}}, []ThrottleEdit{{idOf(7), FollowerSide, Subtract, ReplicaSet{everyReplica}}}},
-		"01 0d 02 02020a 02" + storedID + "02 04 02 0101"},
+	{Configure{[]ConfigChange{
+		{Scope: TopicScope, Topic: idOf(7), Before: map[string]string{"a": "1"}},
+		{Scope: BrokerScope, Broker: 1, After: map[string]string{"a": "1"}, Beside: map[int32]map[string]string{AllBrokers: nil}},
+		{Scope: GroupScope, Group: "g", After: map[string]string{"b": "2"}},
+	}}, "01 0d 06" + "00" + storedID + "02 0261 0231 00 00" + "02 02 00 02 0261 0231 02 01 00" + "04 0267 00 02 0262 0232 00"},
 	{UnregisterBroker{1}, "01 08 02"},
 	{FenceBroker{1, 2}, "01 05 02 04"},
 	{ShutDownBroker{1, 2}, "01 07 02 04"},
@@ -73,8 +76,8 @@ func TestStoredForm(t *testing.T) {
 		commands = append(commands, sample.command)
 	}
 	for count, want := range map[int]string{
-		4: "01 00 08 02" + storedBroker + "00 00 02" + storedTopic + "00 d00f",
-		7: "01 00 0e 00 02" + storedBroker + "02 02020a 00 02" + storedID + "d00f",
+		4: "01 00 08 02" + storedBroker + "00 00 00 02" + storedTopic + "00 d00f",
+		7: "01 00 0e 00 02" + storedBroker + "02 02 02 0261 0231" + "02 0267 02 0262 0232" + "00 02" + storedID + "d00f",
 	} {
 		if got := EncodeSnapshot(replay(commands[:count]...)); !bytes.Equal(got, envelope(t, want)) {
 			t.Errorf("the snapshot after %d commands is %x", count, got)
@@ -84,17 +87,17 @@ func TestStoredForm(t *testing.T) {
 
 func TestUnreadableForms(t *testing.T) {
 	for stored, want := range map[string]error{
-		"02 04 d00f":         ErrNewerFormat,
-		"01 63":              ErrNewerFormat,
-		"00 04 d00f":         ErrDamaged,
-		"01 00 00 00 00 00":  ErrDamaged,
-		"01 04 d00f 00":      ErrDamaged,
-		"01 04 8080808020":   ErrDamaged,
-		"01 03 feffffffff0f": ErrDamaged,
-		"01 0a 04 00":        ErrDamaged,
-		"01 0d 02 02040a 00": ErrDamaged,
-		"01 ff 00 00":        ErrDamaged,
-		"01 03 02 00":        ErrDamaged,
+		"02 04 d00f":           ErrNewerFormat,
+		"01 63":                ErrNewerFormat,
+		"00 04 d00f":           ErrDamaged,
+		"01 00 00 00 00 00":    ErrDamaged,
+		"01 04 d00f 00":        ErrDamaged,
+		"01 04 8080808020":     ErrDamaged,
+		"01 03 feffffffff0f":   ErrDamaged,
+		"01 0a 04 00":          ErrDamaged,
+		"01 0d 02 06 00 00 00": ErrDamaged,
+		"01 ff 00 00":          ErrDamaged,
+		"01 03 02 00":          ErrDamaged,
 	} {
 		if _, err := DecodeCommand(envelope(t, stored)); !errors.Is(err, want) {
 			t.Errorf("command %s: got %v, want %v", stored, err, want)
@@ -102,7 +105,7 @@ func TestUnreadableForms(t *testing.T) {
 	}
 	for stored, want := range map[string]error{
 		"02 00": ErrNewerFormat,
-		"01 00 00 00 00 00 04" + storedTopic + storedTopic + "00 00": ErrDamaged,
+		"01 00 00 00 00 00 00 04" + storedTopic + storedTopic + "00 00": ErrDamaged,
 	} {
 		if _, err := DecodeSnapshot(envelope(t, stored)); !errors.Is(err, want) {
 			t.Errorf("snapshot %s: got %v, want %v", stored, err, want)
@@ -133,7 +136,7 @@ func TestOutcomesSurviveForwarding(t *testing.T) {
 // The target adds the checksum itself, or hardly any input would reach the decoder.
 func FuzzDecode(f *testing.F) {
 	base := replay(samples[0].command, samples[1].command, samples[2].command)
-	seeds := [][]byte{EncodeSnapshot(base)}
+	seeds := [][]byte{EncodeSnapshot(base), EncodeSnapshot(replayOn(base, samples[5].command))}
 	for _, sample := range samples {
 		seeds = append(seeds, envelope(f, sample.stored))
 	}

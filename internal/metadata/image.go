@@ -1,25 +1,15 @@
 package metadata
 
-import (
-	"slices"
-	"strconv"
-	"strings"
-	"sync"
-)
+import "sync"
 
 // Topic keeps its address from one Image to the next for as long as nothing in it changes.
 type Topic struct {
 	Name       string
 	ID         TopicID
 	Partitions []Partition
-	Config     map[string]string // overrides of the broker's defaults
-	Throttles  [2]ReplicaSet     // by Side
-}
+	Config     map[string]string // overrides of the broker's defaults, in their canonical spelling
 
-// setting returns an override without the padding that it may be stored with.
-func (t *Topic) setting(name string) (text string, set bool) {
-	text, set = t.Config[name]
-	return strings.TrimFunc(text, func(r rune) bool { return r <= ' ' }), set
+	throttledLeaders, throttledFollowers ReplicaSet // read from Config
 }
 
 // Image is the metadata at one point of the log. The zero value is an empty cluster.
@@ -27,7 +17,8 @@ type Image struct {
 	index          uint64
 	brokers        brokerList
 	unregistered   brokerList // kept to tell whether one returns with the same folder
-	rates          []Rate     // by broker, then side
+	brokerConfigs  configs[int32]
+	groupConfigs   configs[string]
 	topics         topicTable
 	deleted        deletions
 	nextProducerID int64
@@ -53,29 +44,6 @@ func (im *Image) Active(broker int32) bool {
 // Eligible reports whether a broker is active under that very registration.
 func (im *Image) Eligible(broker int32, epoch int64) bool {
 	return im.Active(broker) && im.Broker(broker).Epoch == epoch
-}
-
-// MinISR returns the topic's min.insync.replicas, or else the highest default among the registered brokers.
-// It may exceed a partition's replica count: see Partition.Quorum.
-func (im *Image) MinISR(t *Topic) int {
-	if text, set := t.setting("min.insync.replicas"); set {
-		if n, err := strconv.Atoi(text); err == nil {
-			return max(n, 1)
-		}
-	}
-	highest := int32(1)
-	for i := range im.brokers {
-		highest = max(highest, im.brokers[i].MinISR)
-	}
-	return int(highest)
-}
-
-// allowsUnclean lets no single broker's default decide that records may be lost.
-func (im *Image) allowsUnclean(t *Topic) bool {
-	if text, set := t.setting("unclean.leader.election.enable"); set {
-		return strings.EqualFold(text, "true")
-	}
-	return len(im.brokers) > 0 && !slices.ContainsFunc(im.brokers, func(b Broker) bool { return !b.UncleanElection })
 }
 
 // Topic returns the topic of that name, or nil.

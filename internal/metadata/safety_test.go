@@ -2,6 +2,7 @@ package metadata
 
 import (
 	"slices"
+	"strconv"
 	"testing"
 
 	"pgregory.net/rapid"
@@ -101,7 +102,10 @@ func TestNoHistoryElectsAReplicaThatLacksRecords(t *testing.T) {
 				}
 				l.step(unclean, func() { l.setISR(isr...) })
 			},
-			"move":   func(t *rapid.T) { l.step(unclean, func() { l.move(replicaLists.Draw(t, "target")...) }) },
+			"move": func(t *rapid.T) { l.step(unclean, func() { l.move(replicaLists.Draw(t, "target")...) }) },
+			"change min ISR": func(t *rapid.T) {
+				l.step(unclean, func() { l.setOnTopic(minISRSetting, strconv.Itoa(rapid.IntRange(1, 4).Draw(t, "minISR"))) })
+			},
 			"cancel": func(*rapid.T) { l.step(unclean, func() { l.move() }) },
 			"elect": func(t *rapid.T) {
 				forced := rapid.Bool().Draw(t, "forced")

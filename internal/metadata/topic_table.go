@@ -14,6 +14,7 @@ type topicTable struct {
 	byID           map[TopicID]*Topic
 	byFoldedName   map[string]*Topic // only names with a '.' or a '_'
 	partitionCount int
+	configBytes    int
 	sorted         []*Topic // by name; stale until seal
 	added          []*Topic // under names that sorted lacks
 }
@@ -34,6 +35,7 @@ func cloneMap[K comparable](m map[K]*Topic) map[K]*Topic {
 func (t *topicTable) put(topic *Topic) {
 	if earlier := t.byName[topic.Name]; earlier != nil {
 		t.partitionCount -= len(earlier.Partitions)
+		t.configBytes -= configBytes(earlier.Config)
 	} else {
 		t.added = append(t.added, topic)
 	}
@@ -42,6 +44,7 @@ func (t *topicTable) put(topic *Topic) {
 		t.byFoldedName[folded] = topic
 	}
 	t.partitionCount += len(topic.Partitions)
+	t.configBytes += configBytes(topic.Config)
 }
 
 func (t *topicTable) remove(topic *Topic) {
@@ -51,6 +54,7 @@ func (t *topicTable) remove(topic *Topic) {
 		delete(t.byFoldedName, folded)
 	}
 	t.partitionCount -= len(topic.Partitions)
+	t.configBytes -= configBytes(topic.Config)
 }
 
 // seal merges the changes into a new sorted list, which spares each command a sort of all topics.
@@ -91,7 +95,21 @@ func (t *topicTable) checkNew(topic *Topic) error {
 	if topic.ID == (TopicID{}) || t.byID[topic.ID] != nil {
 		return errcode.Errorf(errcode.InvalidRequest, "topic id %s is reserved or in use", topic.ID)
 	}
-	return t.checkRoom(len(topic.Partitions))
+	return cmp.Or(t.checkRoom(len(topic.Partitions)), t.checkConfigRoom(configBytes(topic.Config)))
+}
+
+func configBytes(config map[string]string) (size int) {
+	for name, text := range config {
+		size += len(name) + len(text)
+	}
+	return size
+}
+
+func (t *topicTable) checkConfigRoom(bytes int) error {
+	if t.configBytes+bytes > MaxTopicConfigBytes {
+		return errcode.Errorf(errcode.PolicyViolation, "the settings of all topics would pass their limit of %d bytes", MaxTopicConfigBytes)
+	}
+	return nil
 }
 
 func (t *topicTable) checkRoom(partitions int) error {

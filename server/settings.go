@@ -1,0 +1,87 @@
+package server
+
+import (
+	"context"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/config"
+	"millrace/internal/controller"
+	"millrace/internal/errcode"
+	"millrace/internal/metadata"
+)
+
+// resourceName is how the requests about settings name a topic, a broker or a group.
+type resourceName struct {
+	kind kmsg.ConfigResourceType
+	name string
+}
+
+func scopeOf(kind kmsg.ConfigResourceType) (metadata.Scope, error) {
+	switch kind {
+	case kmsg.ConfigResourceTypeTopic:
+		return metadata.TopicScope, nil
+	case kmsg.ConfigResourceTypeBroker:
+		return metadata.BrokerScope, nil
+	case kmsg.ConfigResourceTypeGroupConfig:
+		return metadata.GroupScope, nil
+	default:
+		return 0, errcode.Errorf(errcode.InvalidRequest, "only topics, brokers and groups have settings, not resources of type %d", kind)
+	}
+}
+
+// alteration is one resource of an AlterConfigs or IncrementalAlterConfigs request.
+type alteration struct {
+	resourceName
+	settings []alteredSetting
+	replace  bool
+}
+
+type alteredSetting = kmsg.IncrementalAlterConfigsRequestResourceConfig
+
+// alterSettings returns the refusals, once this broker acts on the rest.
+func (c *call) alterSettings(alterations []alteration, validateOnly bool) map[resourceName]error {
+	refusals := make(map[resourceName]error)
+	unique, repeated := splitRepeats(alterations, func(a alteration) resourceName { return a.resourceName })
+	for _, a := range repeated {
+		refusals[a.resourceName] = namedTwice("resource")
+	}
+	var specs []controller.SettingsSpec
+	var names []resourceName
+	for _, a := range unique {
+		if spec, err := a.spec(); err != nil {
+			refusals[a.resourceName] = err
+		} else {
+			specs, names = append(specs, spec), append(names, a.resourceName)
+		}
+	}
+	c.changeMetadata(func(ctx context.Context) {
+		for i, err := range c.broker.controller.AlterSettings(ctx, specs, validateOnly) {
+			refusals[names[i]] = err
+		}
+	})
+	return refusals
+}
+
+func (a alteration) spec() (spec controller.SettingsSpec, err error) {
+	spec.Name, spec.Replace = a.name, a.replace
+	if spec.Scope, err = scopeOf(a.kind); err != nil {
+		return spec, err
+	}
+	if _, repeated := splitRepeats(a.settings, func(s alteredSetting) string { return s.Name }); len(repeated) > 0 {
+		return spec, errcode.Errorf(errcode.InvalidRequest, "the request changes %.100q more than once", repeated[0].Name)
+	}
+	for _, setting := range a.settings {
+		change := config.Change{Name: setting.Name, Operation: config.Operation(setting.Op)}
+		switch {
+		case change.Operation < config.Set || change.Operation > config.Subtract:
+			return spec, errcode.Errorf(errcode.InvalidRequest, "there is no operation %d on a setting", setting.Op)
+		case setting.Value != nil:
+			change.Value = *setting.Value
+		case change.Operation != config.Delete:
+			return spec, errcode.Errorf(errcode.InvalidRequest, "the value of %.100q is null: give one, or delete the setting", setting.Name)
+		}
+		spec.Changes = append(spec.Changes, change)
+	}
+	return spec, nil
+}
