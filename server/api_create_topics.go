@@ -11,7 +11,7 @@ import (
 )
 
 // Version 5 returns the new topic's settings, and 7 its id.
-var createTopicsAPI = api{key: kmsg.CreateTopics, minVersion: 2, maxVersion: 7, start: control(answerCreateTopics)}
+var createTopicsAPI = api{key: kmsg.CreateTopics, minVersion: 0, maxVersion: 7, start: control(answerCreateTopics)}
 
 func answerCreateTopics(c *call, request *kmsg.CreateTopicsRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.CreateTopicsResponse)

@@ -10,7 +10,7 @@ import (
 )
 
 // Version 5 explains errors, and 6 takes topics by name or by id.
-var deleteTopicsAPI = api{key: kmsg.DeleteTopics, minVersion: 1, maxVersion: 6, start: control(answerDeleteTopics)}
+var deleteTopicsAPI = api{key: kmsg.DeleteTopics, minVersion: 0, maxVersion: 6, start: control(answerDeleteTopics)}
 
 // topicRef is a topic as a request names it.
 type topicRef struct {

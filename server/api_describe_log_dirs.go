@@ -10,7 +10,7 @@ import (
 )
 
 // Version 4 adds the filesystem's size. Kafka's reassignment tool asks this before it moves anything.
-var describeLogDirsAPI = api{key: kmsg.DescribeLogDirs, minVersion: 1, maxVersion: 5, start: control(answerDescribeLogDirs)}
+var describeLogDirsAPI = api{key: kmsg.DescribeLogDirs, minVersion: 0, maxVersion: 5, start: control(answerDescribeLogDirs)}
 
 func answerDescribeLogDirs(c *call, request *kmsg.DescribeLogDirsRequest) kmsg.Response {
 	catalog := c.broker.catalog.current.Load()

@@ -16,8 +16,8 @@ import (
 	"millrace/server/internal/wire"
 )
 
-// Version 7 brings sessions, 9 the leader epoch, 12 the last fetched epoch and 13 topic ids.
-var fetchAPI = api{key: kmsg.Fetch, minVersion: 4, maxVersion: 18, start: startFetch}
+// Version 4 brings batches, 7 sessions, 9 the leader epoch, 10 zstd, 12 the last fetched epoch and 13 topic ids.
+var fetchAPI = api{key: kmsg.Fetch, minVersion: 0, maxVersion: 18, start: startFetch}
 
 // Session epochs with a meaning of their own. Both ask for a full response.
 const (
@@ -44,11 +44,12 @@ type fetchExchange struct {
 	work        engine.Fetch
 	response    wire.FetchResponse
 	answered    []*engine.FetchPart // the part behind each of response.Partitions
+	conversion  *fetchConversion    // nil unless the client reads message sets
 }
 
 func newFetchExchange() *fetchExchange {
 	x := new(fetchExchange)
-	x.respond, x.work.Done = x.reply, x.finish
+	x.respond, x.work.Done = x.reply, x.adapt
 	return x
 }
 
@@ -79,6 +80,9 @@ func startFetch(c *connection, raw rawRequest) error {
 	raw.release()
 	x.work.MaxBytes = int(min(request.MaxBytes, p.broker.settings.FetchMaxBytes))
 	x.work.MinBytes = min(int(request.MinBytes), x.work.MaxBytes)
+	if raw.Version < wire.FetchBatches {
+		x.beginConversion()
+	}
 	p.handler.Fetch(&x.work)
 	return nil
 }
@@ -193,6 +197,9 @@ func (x *fetchExchange) result(i int) wire.FetchResult {
 		DivergingEpoch: part.Divergence.Epoch, DivergingOffset: part.Divergence.End, RecordBytes: part.Records.Length,
 		ListsAborted: x.request.IsolationLevel == readCommitted && part.Code == errcode.None,
 	}
+	if x.conversion != nil {
+		result.RecordBytes = len(x.conversion.parts[i].messages)
+	}
 	switch part.Code {
 	case errcode.UnknownTopicOrPartition, errcode.UnknownTopicID:
 		result.ListsAborted = true
@@ -235,6 +242,6 @@ func (x *fetchExchange) reply() {
 	clear(x.entries)
 	clear(x.topics)
 	clear(x.work.Parts)
-	c.fetch, x.conn, x.session = nil, nil, nil
+	c.fetch, x.conn, x.session, x.conversion = nil, nil, nil, nil
 	p.idleFetches.keep(x, max(cap(x.entries), cap(x.request.Partitions), cap(x.request.Topics), cap(x.request.ForgottenTopics), cap(x.request.ForgottenPartitions)))
 }

@@ -8,8 +8,9 @@ import (
 	"millrace/segment"
 )
 
-// Version 4 brings leader epochs, and 5 OFFSET_NOT_AVAILABLE. Later ones each allow one more of the special timestamps.
-var listOffsetsAPI = api{key: kmsg.ListOffsets, minVersion: 1, maxVersion: 11, start: control(answerListOffsets)}
+// Version 0 answers with lists, 4 brings leader epochs, and 5 OFFSET_NOT_AVAILABLE.
+// Later ones each allow one more of the special timestamps.
+var listOffsetsAPI = api{key: kmsg.ListOffsets, minVersion: 0, maxVersion: 11, start: control(answerListOffsets)}
 
 // Negative timestamps ask for an offset by its role.
 const (
@@ -22,7 +23,7 @@ const (
 )
 
 var firstVersionToAsk = map[int64]int16{
-	askLatest: 1, askEarliest: 1, askLargestTimestamp: 7, askEarliestLocal: 8, askLatestTiered: 9, askPendingUpload: 11,
+	askLatest: 0, askEarliest: 0, askLargestTimestamp: 7, askEarliestLocal: 8, askLatestTiered: 9, askPendingUpload: 11,
 }
 
 var noOffset = segment.Found{Offset: -1, Timestamp: -1, LeaderEpoch: -1}
@@ -48,6 +49,7 @@ func answerListOffsets(c *call, request *kmsg.ListOffsetsRequest) kmsg.Response 
 		for _, p := range t.Partitions {
 			key, found := topicPartition{t.Topic, p.Partition}, noOffset
 			partition, code := catalog.byName[t.Topic].partition(p.Partition, false)
+			var list []int64
 			switch firstVersion, known := firstVersionToAsk[p.Timestamp]; {
 			case mentions[key] == 0:
 				continue // a repeat, which has had its answer
@@ -55,6 +57,8 @@ func answerListOffsets(c *call, request *kmsg.ListOffsetsRequest) kmsg.Response 
 				code = errcode.InvalidRequest
 			case p.Timestamp < 0 && (!known || request.Version < firstVersion):
 				code = errcode.UnsupportedVersion
+			case partition != nil && request.Version == 0:
+				list, code = listOffsets(partition, p.Timestamp, int(p.MaxNumOffsets))
 			case partition != nil:
 				found, code = findOffset(partition, p.CurrentLeaderEpoch, p.Timestamp)
 			}
@@ -64,6 +68,7 @@ func answerListOffsets(c *call, request *kmsg.ListOffsetsRequest) kmsg.Response 
 			delete(mentions, key)
 			answered.Partitions = append(answered.Partitions, kmsg.ListOffsetsResponseTopicPartition{
 				Partition: p.Partition, ErrorCode: int16(code), Timestamp: found.Timestamp, Offset: found.Offset, LeaderEpoch: found.LeaderEpoch,
+				OldStyleOffsets: list,
 			})
 		}
 		if len(answered.Partitions) > 0 {
@@ -86,4 +91,21 @@ func findOffset(partition *engine.Partition, leaderEpoch int32, timestamp int64)
 		return noOffset, code // nothing is tiered
 	}
 	return partition.FirstAtOrAfter(leaderEpoch, timestamp)
+}
+
+// listOffsets answers version 0, which wants places from which a consumer misses nothing after a time, the latest first.
+// Kafka knew only the starts of segments. These are the exact place, and the log's start.
+func listOffsets(partition *engine.Partition, timestamp int64, limit int) ([]int64, errcode.Code) {
+	found, code := findOffset(partition, -1, timestamp)
+	if code == errcode.None && found.Offset == -1 {
+		found, code = partition.End(-1)
+	}
+	if code != errcode.None {
+		return nil, code
+	}
+	list := []int64{found.Offset}
+	if start := partition.StartOffset(); start < found.Offset {
+		list = append(list, start)
+	}
+	return list[:min(len(list), max(limit, 0))], errcode.None
 }

@@ -5,7 +5,7 @@ import (
 )
 
 // Consumers ask this after a change of leader, to learn whether what they read was truncated.
-var offsetForLeaderEpochAPI = api{key: kmsg.OffsetForLeaderEpoch, minVersion: 2, maxVersion: 4, start: control(answerOffsetForLeaderEpoch)}
+var offsetForLeaderEpochAPI = api{key: kmsg.OffsetForLeaderEpoch, minVersion: 0, maxVersion: 4, start: control(answerOffsetForLeaderEpoch)}
 
 func answerOffsetForLeaderEpoch(c *call, request *kmsg.OffsetForLeaderEpochRequest) kmsg.Response {
 	catalog := c.broker.catalog.current.Load()

@@ -8,25 +8,26 @@ import (
 	"millrace/engine"
 	"millrace/internal/batch"
 	"millrace/internal/errcode"
+	"millrace/internal/legacy"
 	"millrace/netpoll"
 	"millrace/server/internal/wire"
 )
 
-// Version 7 allows zstd, 8 explains errors, 9 is flexible and 13 names topics by id.
-// librdkafka compresses only if version 0 is advertised.
-var produceAPI = api{key: kmsg.Produce, minVersion: 3, maxVersion: 13, advertisedFromZero: true, pipelined: true, start: startProduce}
+// Version 3 brings batches, 7 allows zstd, 8 explains errors, 9 is flexible and 13 names topics by id.
+var produceAPI = api{key: kmsg.Produce, minVersion: 0, maxVersion: 13, pipelined: true, start: startProduce}
 
 // produceExchange is a Produce request. Entry i of each of its lists is about the same partition.
 type produceExchange struct {
 	exchange
-	header   wire.Header
-	frame    *netpoll.Frame // until the batches are stored
-	request  wire.ProduceRequest
-	topics   []*topic
-	work     engine.Append
-	response wire.ProduceResponse
-	checked  int // how many partitions have been validated
-	blamed   int // how many records the response names
+	header    wire.Header
+	frame     *netpoll.Frame // until the batches are stored
+	request   wire.ProduceRequest
+	topics    []*topic
+	work      engine.Append
+	response  wire.ProduceResponse
+	checked   int // how many partitions have been validated
+	blamed    int // how many records the response names
+	rewritten rewrittenBatches
 }
 
 func newProduceExchange() *produceExchange {
@@ -85,7 +86,7 @@ func (x *produceExchange) admit(i int, byID bool) {
 		x.refuse(i, code, "")
 		return
 	}
-	switch b, refusal := batch.Only(sent.Records, x.header.Version >= wire.ProduceZstd); {
+	switch b, refusal := x.batchOf(sent.Records); {
 	case refusal != nil:
 		x.refuse(i, refusal.Code, refusal.Message)
 	case batch.ClaimsTransaction(b):
@@ -101,6 +102,14 @@ func (x *produceExchange) admit(i int, byID bool) {
 	}
 }
 
+// batchOf returns a partition's one batch, or the message set that validation will make into one.
+func (x *produceExchange) batchOf(records []byte) ([]byte, *batch.Refusal) {
+	if x.header.Version < wire.ProduceBatches && legacy.IsMessageSet(records) {
+		return records, nil
+	}
+	return batch.Only(records, x.header.Version >= wire.ProduceZstd)
+}
+
 func (x *produceExchange) refuse(i int, code errcode.Code, message string) {
 	x.work.Parts[i] = engine.AppendPart{Code: code, Message: message, BaseOffset: -1, LogAppendTime: -1, LogStartOffset: -1}
 }
@@ -108,6 +117,7 @@ func (x *produceExchange) refuse(i int, code errcode.Code, message string) {
 func (x *produceExchange) releaseFrame() {
 	x.frame.Release()
 	x.frame = nil
+	x.rewritten.release()
 }
 
 func (x *produceExchange) reply() {

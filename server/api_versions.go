@@ -24,11 +24,7 @@ var unsupportedAPIVersions = api{key: kmsg.ApiVersions, start: func(c *connectio
 var softwareName = regexp.MustCompile(`^[a-zA-Z0-9]([a-zA-Z0-9.-]*[a-zA-Z0-9])?$`)
 
 func (a *api) advertised() kmsg.ApiVersionsResponseApiKey {
-	entry := kmsg.ApiVersionsResponseApiKey{ApiKey: a.key.Int16(), MinVersion: a.minVersion, MaxVersion: a.maxVersion}
-	if a.advertisedFromZero {
-		entry.MinVersion = 0
-	}
-	return entry
+	return kmsg.ApiVersionsResponseApiKey{ApiKey: a.key.Int16(), MinVersion: a.minVersion, MaxVersion: a.maxVersion}
 }
 
 func answerAPIVersions(c *call, request *kmsg.ApiVersionsRequest) kmsg.Response {

@@ -14,8 +14,6 @@ import (
 type api struct {
 	key                    kmsg.Key
 	minVersion, maxVersion int16
-	// advertisedFromZero lists versions below minVersion that clients only look for, and never send.
-	advertisedFromZero bool
 	// pipelined lets a request start before the connection's earlier ones are answered.
 	pipelined bool
 	// start runs on the connection's thread, and takes over the frame. An error closes the connection.

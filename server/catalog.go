@@ -96,7 +96,7 @@ func (r *refresh) planTopic(described *metadata.Topic) error {
 				r.movedAway, partitions[index] = append(r.movedAway, open), nil
 			}
 		}
-		t = &topic{Topic: described, partitions: partitions, internal: isInternal(described.Name), settings: settings, rules: rulesOf(&settings)}
+		t = &topic{Topic: described, partitions: partitions, internal: isInternal(described.Name), settings: settings, rules: rulesOf(&settings), compression: compressionOf(&settings)}
 		r.changed = append(r.changed, t)
 	}
 	r.next.byName[t.Name], r.next.byID[t.ID] = t, t

@@ -19,17 +19,20 @@ func (x *fetchExchange) send(frame []byte) (err error) {
 	socket, sent, copied := x.conn.socket, 0, 0
 	for i, part := range x.answered {
 		records := &part.Records
-		if records.Length == 0 {
+		if x.response.Partitions[i].RecordBytes == 0 {
 			continue
 		}
 		at := x.response.Partitions[i].RecordsAt
 		socket.Write(frame[sent:at])
 		sent = at
-		if records.Length <= maxCopiedSliceBytes && copied < maxCopiedResponseBytes {
+		switch {
+		case x.conversion != nil:
+			socket.Write(x.conversion.parts[i].messages)
+		case records.Length <= maxCopiedSliceBytes && copied < maxCopiedResponseBytes:
 			copied += records.Length
 			socket.Write(records.Bytes())
 			records.Release()
-		} else {
+		default:
 			socket.WriteFile(records.Segment, int64(records.Position), records.Length)
 			*records = segment.Slice{}
 		}

@@ -66,7 +66,7 @@ func (b *Broker) startEngine() (err error) {
 		return fmt.Errorf("network.backend: %w; allow it, or set network.backend=auto", err)
 	}
 	b.largeRequests = make(chan struct{}, maxLargeControls)
-	b.validators = newValidatorPool(len(handlers))
+	b.codecs = newCodecPool(len(handlers), s.SocketRequestMaxBytes)
 	var threads []engine.Processor
 	for i, handler := range handlers {
 		p := newProcessor(b, b.network.Loop(i), handler)

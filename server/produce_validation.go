@@ -15,14 +15,13 @@ const (
 	maxPinnedRequestBytes = 2 << 20
 	maxPinnedInflateBytes = 256 << 10
 
-	maxKeptInflateBytes = 8 << 20
 	// maxBlamedRecords keeps a request of tiny bad records from earning a huge response.
 	maxBlamedRecords = 1000
 )
 
 func rulesOf(settings *config.Topic) batch.Rules {
 	return batch.Rules{
-		MaxBytes: settings.MaxMessageBytes, LogAppendTime: settings.LogAppendTime,
+		MaxBytes: settings.MaxMessageBytes, LogAppendTime: settings.LogAppendTime, NeedsKeys: settings.Compacts,
 		BeforeMaxMs: settings.TimestampBeforeMaxMs, AfterMaxMs: settings.TimestampAfterMaxMs,
 	}
 }
@@ -33,7 +32,7 @@ func (x *produceExchange) validate() {
 	p.validator.InflateAllowance = maxPinnedInflateBytes
 	for small := len(x.frame.Bytes()) <= maxPinnedRequestBytes; x.checked < len(x.topics); x.checked++ {
 		refusal := batch.OverAllowance
-		if small {
+		if small && !x.needsRewrite() {
 			refusal = x.check(&p.validator, p.handler.NowMs())
 		}
 		if refusal == batch.OverAllowance {
@@ -80,12 +79,7 @@ func (x *produceExchange) validateElsewhere() {
 		for ; x.checked < len(x.topics); x.checked++ {
 			refusal := refusedByStop
 			if ctx.Err() == nil {
-				// One batch at a time, so that a request of many takes turns with the others.
-				validator := <-b.validators
-				validator.InflateAllowance = b.settings.SocketRequestMaxBytes
-				refusal = x.check(validator, nowMs)
-				validator.Shrink(maxKeptInflateBytes)
-				b.validators <- validator
+				refusal = x.checkElsewhere(ctx, b, nowMs)
 			}
 			x.judge(refusal)
 		}
@@ -104,13 +98,16 @@ func (x *produceExchange) validateElsewhere() {
 	handler.Append(&x.work)
 }
 
-// validatorPool bounds the threads, and so the memory, that large decompressions take.
-type validatorPool chan *batch.Validator
-
-func newValidatorPool(size int) validatorPool {
-	pool := make(validatorPool, size)
-	for range size {
-		pool <- new(batch.Validator)
+// checkElsewhere takes a worker for one batch only, so that a request of many takes turns with the others.
+func (x *produceExchange) checkElsewhere(ctx context.Context, b *Broker, nowMs int64) (refusal *batch.Refusal) {
+	if !x.needsRewrite() {
+		b.codecs.use(func(w *codecWorker) { refusal = x.check(&w.validator, nowMs) })
+		return refusal
 	}
-	return pool
+	part := &x.work.Parts[x.checked]
+	b.codecs.use(func(w *codecWorker) { part.Batch, refusal = w.rewrite(part.Batch, x.topics[x.checked], nowMs) })
+	if refusal != nil {
+		return refusal
+	}
+	return x.rewritten.admit(ctx, b.codecs, len(part.Batch), len(x.frame.Bytes()))
 }

@@ -60,7 +60,7 @@ type Broker struct {
 	run *datadir.Run // set once the partitions are open
 
 	fetchSessions *fetchsession.Cache
-	validators    validatorPool
+	codecs        *codecPool
 	tasks         tasks
 	largeRequests chan struct{} // a place for each that is being served off the fast path
 

@@ -24,10 +24,11 @@ type snapshot struct {
 // topic is a topic, with this broker's replicas of it.
 type topic struct {
 	*metadata.Topic
-	settings   config.Topic
-	rules      batch.Rules
-	internal   bool
-	partitions []*engine.Partition // nil where this broker has no replica
+	settings    config.Topic
+	rules       batch.Rules
+	compression compression
+	internal    bool
+	partitions  []*engine.Partition // nil where this broker has no replica
 }
 
 // isInternal reports whether a name is that of a topic which only brokers write.

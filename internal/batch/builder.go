@@ -11,7 +11,7 @@ type Builder struct {
 	count                       int
 	baseTimestamp, maxTimestamp int64
 	plain, compressed           []byte // each begins with room for the header
-	deflater                    deflater
+	deflater                    Deflater
 }
 
 // Begin starts a batch, and takes back the one that Finish lent.
@@ -59,11 +59,18 @@ func (u *Builder) Finish() Batch {
 		h.MaxTimestamp = u.maxTimestamp
 	}
 	if h.Codec != None {
-		u.compressed = u.deflater.deflate(append(u.compressed[:0], b[:HeaderBytes]...), h.Codec, h.Level, b[HeaderBytes:])
+		u.compressed = u.deflater.Deflate(append(u.compressed[:0], b[:HeaderBytes]...), h.Codec, h.Level, b[HeaderBytes:])
 		b = u.compressed
 	}
 	h.seal(b, u.baseTimestamp, u.count)
 	return b
+}
+
+// Shrink lets go of buffers above the given size. It is for between batches.
+func (u *Builder) Shrink(maxBytes int) {
+	if max(cap(u.plain), cap(u.compressed)) > maxBytes {
+		u.plain, u.compressed = nil, nil
+	}
 }
 
 func varintBytes(value int64) int { return (bits.Len64(uint64(value<<1^value>>63)|1) + 6) / 7 }

@@ -17,9 +17,9 @@ const (
 	lz4FastLevel     = 9 // Kafka's default, which selects the fast compressor
 )
 
-// deflater keeps one encoder of each kind, for the level last used. It writes what every client can read.
+// Deflater keeps one encoder of each kind, for the level last used. It writes what every client can read.
 // Its encoders write to memory with valid options, so an error from one is a bug.
-type deflater struct {
+type Deflater struct {
 	sink      sink
 	gzip      *gzip.Writer
 	gzipLevel int
@@ -35,8 +35,8 @@ func (s *sink) Write(p []byte) (int, error) {
 	return len(p), nil
 }
 
-// deflate appends plain, compressed, to out. The level is on Kafka's scale for the codec; 0 is its default.
-func (d *deflater) deflate(out []byte, kind Codec, level int, plain []byte) []byte {
+// Deflate appends plain, compressed, to out. The level is on Kafka's scale for the codec; 0 is its default.
+func (d *Deflater) Deflate(out []byte, kind Codec, level int, plain []byte) []byte {
 	switch kind {
 	case Gzip:
 		return d.through(d.gzipWriter(level), out, plain)
@@ -51,7 +51,16 @@ func (d *deflater) deflate(out []byte, kind Codec, level int, plain []byte) []by
 	}
 }
 
-func (d *deflater) through(encoder io.WriteCloser, out, plain []byte) []byte {
+// Repack returns a new batch with the header of b, and its uncompressed records in the given codec.
+func (d *Deflater) Repack(b Batch, records []byte, kind Codec, level int) Batch {
+	repacked := Batch(d.Deflate(slices.Clone(b[:HeaderBytes]), kind, level, records))
+	repacked[atAttributes+1] = b.attributes()&^codecMask | byte(kind)
+	binary.BigEndian.PutUint32(repacked[atLength:], uint32(len(repacked)-atLeaderEpoch))
+	binary.BigEndian.PutUint32(repacked[atChecksum:], repacked.checksum())
+	return repacked
+}
+
+func (d *Deflater) through(encoder io.WriteCloser, out, plain []byte) []byte {
 	d.sink.bytes = out
 	_, err := encoder.Write(plain)
 	must(err)
@@ -60,7 +69,7 @@ func (d *deflater) through(encoder io.WriteCloser, out, plain []byte) []byte {
 	return out
 }
 
-func (d *deflater) gzipWriter(level int) *gzip.Writer {
+func (d *Deflater) gzipWriter(level int) *gzip.Writer {
 	if level < gzip.BestSpeed || level > gzip.BestCompression {
 		level = gzip.DefaultCompression
 	}
@@ -73,7 +82,7 @@ func (d *deflater) gzipWriter(level int) *gzip.Writer {
 	return d.gzip
 }
 
-func (d *deflater) lz4Writer(level int) *lz4.Writer {
+func (d *Deflater) lz4Writer(level int) *lz4.Writer {
 	effort := lz4.Fast
 	if level > 0 && level != lz4FastLevel {
 		effort = lz4.Level1 << min((level-1)/2, 8) // Kafka has 17 levels, and the library 9
@@ -86,7 +95,7 @@ func (d *deflater) lz4Writer(level int) *lz4.Writer {
 	return d.lz4
 }
 
-func (d *deflater) zstdEncoder(level int) *zstd.Encoder {
+func (d *Deflater) zstdEncoder(level int) *zstd.Encoder {
 	effort := zstd.SpeedDefault
 	if level != 0 {
 		effort = zstd.EncoderLevelFromZstd(level)

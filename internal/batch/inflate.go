@@ -23,9 +23,9 @@ const (
 	zstdMaxBlockBytes = 129 << 10
 )
 
-// inflater keeps one decoder of each kind and the buffer that they fill.
+// Inflater keeps one decoder of each kind and the buffer that they fill.
 // It accepts only what Kafka's Java client can read back.
-type inflater struct {
+type Inflater struct {
 	scratch []byte
 	source  bytes.Reader
 	gzip    *gzip.Reader
@@ -34,8 +34,8 @@ type inflater struct {
 	probe   [1]byte
 }
 
-// inflate returns the uncompressed bytes, valid until the next call.
-func (f *inflater) inflate(kind Codec, compressed []byte, limit int) ([]byte, error) {
+// Inflate returns the uncompressed bytes, valid until the next call.
+func (f *Inflater) Inflate(kind Codec, compressed []byte, limit int) ([]byte, error) {
 	if kind == None {
 		return compressed, nil
 	}
@@ -50,7 +50,14 @@ func (f *inflater) inflate(kind Codec, compressed []byte, limit int) ([]byte, er
 	}
 }
 
-func (f *inflater) inflateInto(kind Codec, compressed, into []byte) ([]byte, error) {
+// Shrink lets go of a buffer above the given size.
+func (f *Inflater) Shrink(maxBytes int) {
+	if f.source.Reset(nil); cap(f.scratch) > maxBytes {
+		f.scratch = nil
+	}
+}
+
+func (f *Inflater) inflateInto(kind Codec, compressed, into []byte) ([]byte, error) {
 	switch kind {
 	case Gzip:
 		if f.gzip == nil {
@@ -80,7 +87,7 @@ func (f *inflater) inflateInto(kind Codec, compressed, into []byte) ([]byte, err
 	}
 }
 
-func (f *inflater) drain(reader io.Reader, into []byte) ([]byte, error) {
+func (f *Inflater) drain(reader io.Reader, into []byte) ([]byte, error) {
 	for filled := 0; ; {
 		target := into[filled:]
 		if len(target) == 0 {
@@ -98,7 +105,7 @@ func (f *inflater) drain(reader io.Reader, into []byte) ([]byte, error) {
 	}
 }
 
-func (f *inflater) inflateZstd(compressed, into []byte) (records []byte, err error) {
+func (f *Inflater) inflateZstd(compressed, into []byte) (records []byte, err error) {
 	if f.zstd == nil {
 		f.zstd, err = zstd.NewReader(nil, zstd.WithDecoderConcurrency(1), zstd.WithDecodeAllCapLimit(true), zstd.WithDecoderMaxWindow(zstdMaxWindow))
 		if err != nil {

@@ -20,7 +20,7 @@ type Record struct {
 type Reader struct {
 	// MaxBytes bounds what one batch may inflate to: past it, Each returns ErrTooLarge. 0 is DefaultMaxInflatedBytes.
 	MaxBytes int
-	inflater inflater
+	inflater Inflater
 }
 
 // Each lends visit the records of a whole batch, and stops at its first error. It does not check the checksum.
@@ -28,7 +28,7 @@ func (r *Reader) Each(b Batch, visit func(Record) error) error {
 	if b.Count() == 0 {
 		return nil
 	}
-	records, err := r.inflater.inflate(b.Codec(), b[HeaderBytes:], cmp.Or(r.MaxBytes, DefaultMaxInflatedBytes))
+	records, err := r.inflater.Inflate(b.Codec(), b[HeaderBytes:], cmp.Or(r.MaxBytes, DefaultMaxInflatedBytes))
 	if err != nil {
 		return err
 	}
@@ -47,3 +47,6 @@ func (r *Reader) Each(b Batch, visit func(Record) error) error {
 	}
 	return nil
 }
+
+// Shrink lets go of a decompression buffer above the given size.
+func (r *Reader) Shrink(maxBytes int) { r.inflater.Shrink(maxBytes) }

@@ -11,7 +11,7 @@ func (b Batch) FirstAtOrAfter(timestamp int64) (offset, found int64, err error) 
 	if b.attributes()&logAppendTimeBit != 0 {
 		return b.BaseOffset(), b.MaxTimestamp(), nil
 	}
-	records, err := new(inflater).inflate(b.Codec(), b[HeaderBytes:], math.MaxInt32)
+	records, err := new(Inflater).Inflate(b.Codec(), b[HeaderBytes:], math.MaxInt32)
 	if err != nil {
 		return 0, 0, err
 	}

@@ -23,7 +23,8 @@ type RecordError struct {
 	Message string
 }
 
-func refuse(code errcode.Code, format string, args ...any) *Refusal {
+// Refuse returns a refusal with a formatted message.
+func Refuse(code errcode.Code, format string, args ...any) *Refusal {
 	return &Refusal{Code: code, Message: fmt.Sprintf(format, args...)}
 }
 
@@ -35,15 +36,15 @@ func Only(records []byte, allowZstd bool) (Batch, *Refusal) {
 	case refusal != nil:
 		return nil, refusal
 	case first == nil:
-		return nil, refuse(errcode.InvalidRecord, "the records hold no whole batch")
+		return nil, Refuse(errcode.InvalidRecord, "the records hold no whole batch")
 	case first[atMagic] != currentMagic:
-		return nil, refuse(errcode.InvalidRecord, "the batch has magic %d, and only %d is accepted", first[atMagic], currentMagic)
+		return nil, Refuse(errcode.InvalidRecord, "the batch has magic %d, and only %d is accepted", first[atMagic], currentMagic)
 	case first.Codec() == Zstd && !allowZstd:
-		return nil, refuse(errcode.UnsupportedCompressionType, "zstd needs Produce version 7 or later")
+		return nil, Refuse(errcode.UnsupportedCompressionType, "zstd needs Produce version 7 or later")
 	}
 	second, refusal := cut(records[len(first):])
 	if second != nil {
-		refusal = refuse(errcode.InvalidRecord, "the records hold more than one batch")
+		refusal = Refuse(errcode.InvalidRecord, "the records hold more than one batch")
 	}
 	return first, refusal
 }
@@ -56,9 +57,9 @@ func cut(data []byte) (Batch, *Refusal) {
 	case len(b) < atLeaderEpoch:
 		return nil, nil
 	case b.Size() < smallestMessageBytes:
-		return nil, refuse(errcode.CorruptMessage, "a batch claims an impossible size of %d bytes", b.Size())
+		return nil, Refuse(errcode.CorruptMessage, "a batch claims an impossible size of %d bytes", b.Size())
 	case len(b) > atMagic && b[atMagic] > currentMagic:
-		return nil, refuse(errcode.CorruptMessage, "a batch has the unknown magic %d", b[atMagic])
+		return nil, Refuse(errcode.CorruptMessage, "a batch has the unknown magic %d", b[atMagic])
 	case len(b) < b.Size():
 		return nil, nil
 	}
@@ -75,13 +76,14 @@ func ClaimsTransaction(records []byte) bool {
 type Rules struct {
 	MaxBytes      int
 	LogAppendTime bool
+	NeedsKeys     bool
 	// A record's own timestamp may lie this far before and after the broker's clock.
 	BeforeMaxMs, AfterMaxMs int64
 }
 
 // Validator checks batches, reusing its decoders. The zero value is ready. Not for concurrent use.
 type Validator struct {
-	inflater inflater
+	inflater Inflater
 	// InflateAllowance is how many more bytes of records may be decompressed. Each call draws on it.
 	InflateAllowance int
 }
@@ -92,58 +94,60 @@ var OverAllowance = &Refusal{Code: errcode.MessageTooLarge, Message: "the batch 
 
 // Validate checks a batch from Only, record by record, and corrects its largest timestamp.
 func (v *Validator) Validate(b Batch, rules Rules, nowMs int64) *Refusal {
+	_, refusal := v.Unpack(b, rules, nowMs)
+	return refusal
+}
+
+// Unpack is Validate that also lends the uncompressed records, until the next call.
+func (v *Validator) Unpack(b Batch, rules Rules, nowMs int64) ([]byte, *Refusal) {
 	if refusal := checkHeader(b, rules); refusal != nil {
-		return refusal
+		return nil, refusal
 	}
 	if b.Codec() != None && len(b)-HeaderBytes > v.InflateAllowance {
-		return OverAllowance
+		return nil, OverAllowance
 	}
-	records, err := v.inflater.inflate(b.Codec(), b[HeaderBytes:], v.InflateAllowance)
+	records, err := v.inflater.Inflate(b.Codec(), b[HeaderBytes:], v.InflateAllowance)
 	switch {
 	case errors.Is(err, ErrTooLarge):
-		return OverAllowance
+		return nil, OverAllowance
 	case err != nil:
 		v.InflateAllowance /= 2 // the failed attempt was work too
-		return refuse(errcode.InvalidRecord, "the records cannot be decompressed: %v", err)
+		return nil, Refuse(errcode.InvalidRecord, "the records cannot be decompressed: %v", err)
 	case b.Codec() != None:
 		v.InflateAllowance -= len(records)
 	}
 	maxTimestamp, refusal := checkRecords(b, records, rules, nowMs)
 	if refusal != nil {
-		return refusal
+		return nil, refusal
 	}
 	if rules.LogAppendTime {
 		maxTimestamp = nowMs
 	}
 	b.setMaxTimestamp(maxTimestamp, rules.LogAppendTime)
-	return nil
+	return records, nil
 }
 
 // Shrink lets go of a decompression buffer above the given size.
-func (v *Validator) Shrink(maxBytes int) {
-	if cap(v.inflater.scratch) > maxBytes {
-		v.inflater.scratch = nil
-	}
-}
+func (v *Validator) Shrink(maxBytes int) { v.inflater.Shrink(maxBytes) }
 
 func checkHeader(b Batch, rules Rules) *Refusal {
 	switch {
 	case b.BaseOffset() != 0:
-		return refuse(errcode.InvalidRecord, "the batch's base offset is %d, and must be 0", b.BaseOffset())
+		return Refuse(errcode.InvalidRecord, "the batch's base offset is %d, and must be 0", b.BaseOffset())
 	case len(b) > rules.MaxBytes:
-		return refuse(errcode.MessageTooLarge, "the batch has %d bytes, and max.message.bytes is %d", len(b), rules.MaxBytes)
+		return Refuse(errcode.MessageTooLarge, "the batch has %d bytes, and max.message.bytes is %d", len(b), rules.MaxBytes)
 	case len(b) < HeaderBytes:
-		return refuse(errcode.InvalidRecord, "the batch ends within its header")
+		return Refuse(errcode.InvalidRecord, "the batch ends within its header")
 	case !b.ChecksumHolds():
-		return refuse(errcode.CorruptMessage, "the batch does not match its checksum")
+		return Refuse(errcode.CorruptMessage, "the batch does not match its checksum")
 	}
 	switch count := b.int32At(atRecordCount); {
 	case count < 1 || count-1 != b.LastOffsetDelta():
-		return refuse(errcode.InvalidRecord, "the batch claims %d records and a last offset delta of %d", count, b.LastOffsetDelta())
+		return Refuse(errcode.InvalidRecord, "the batch claims %d records and a last offset delta of %d", count, b.LastOffsetDelta())
 	case b.attributes()&controlBit != 0:
-		return refuse(errcode.InvalidRecord, "clients may not write control batches")
+		return Refuse(errcode.InvalidRecord, "clients may not write control batches")
 	case b.ProducerID() >= 0 && b.BaseSequence() < 0:
-		return refuse(errcode.InvalidRecord, "producer %d sent the negative sequence number %d", b.ProducerID(), b.BaseSequence())
+		return Refuse(errcode.InvalidRecord, "producer %d sent the negative sequence number %d", b.ProducerID(), b.BaseSequence())
 	}
 	return nil
 }
@@ -155,17 +159,19 @@ func checkRecords(b Batch, records []byte, rules Rules, nowMs int64) (maxTimesta
 	for i := range b.int32At(atRecordCount) {
 		r, ok := reader.next()
 		if !ok {
-			return 0, refuse(errcode.InvalidRecord, "record %d is malformed or missing", i)
+			return 0, Refuse(errcode.InvalidRecord, "record %d is malformed or missing", i)
 		}
 		if r.offsetDelta != int64(i) {
-			return 0, refuse(errcode.InvalidRecord, "record %d has the offset delta %d", i, r.offsetDelta)
+			return 0, Refuse(errcode.InvalidRecord, "record %d has the offset delta %d", i, r.offsetDelta)
 		}
 		timestamp := baseTimestamp + r.timestampDelta
 		if claimsAppendTime {
 			timestamp = b.MaxTimestamp()
 		}
 		maxTimestamp = max(maxTimestamp, timestamp)
-		if rules.LogAppendTime || timestamp == NoTimestamp {
+		if r.nullKey && rules.NeedsKeys {
+			refusal = refusal.blameKey(i)
+		} else if rules.LogAppendTime || timestamp == NoTimestamp {
 			if claimsAppendTime {
 				refusal = refusal.blameTimestamp(i, "a producer may not set the timestamp type LogAppendTime")
 			}
@@ -174,15 +180,28 @@ func checkRecords(b Batch, records []byte, rules Rules, nowMs int64) (maxTimesta
 		}
 	}
 	if reader.at != len(records) {
-		return 0, refuse(errcode.InvalidRecord, "%d bytes follow the batch's last record", len(records)-reader.at)
+		return 0, Refuse(errcode.InvalidRecord, "%d bytes follow the batch's last record", len(records)-reader.at)
 	}
 	return maxTimestamp, refusal
 }
 
+func (r *Refusal) blameKey(index int32) *Refusal {
+	if r == nil {
+		r = Refuse(errcode.InvalidRecord, "some records have no key, and the topic is compacted")
+	}
+	return r.blame(index, "a record of a compacted topic needs a key")
+}
+
+// blameTimestamp decides the code, even if keys are missing too.
 func (r *Refusal) blameTimestamp(index int32, message string) *Refusal {
 	if r == nil {
-		r = refuse(errcode.InvalidTimestamp, "some records have an invalid timestamp")
+		r = new(Refusal)
 	}
+	r.Code, r.Message = errcode.InvalidTimestamp, "some records have an invalid timestamp"
+	return r.blame(index, message)
+}
+
+func (r *Refusal) blame(index int32, message string) *Refusal {
 	if len(r.Records) < maxRecordErrors {
 		r.Records = append(r.Records, RecordError{index, message})
 	}

@@ -168,13 +168,10 @@ func connectionScenarios() []scenario {
 	return scenarios
 }
 
-// edges tries the versions just outside the range, and damaged bodies at both of its ends.
+// edges tries the version just above Kafka's range, and damaged bodies at both of its ends. Those below are served only here.
 func (api servedAPI) edges(p *probe) {
 	topic := p.topic(1)
 	p.setup.NewProducerID() // Kafka refuses the first request for one, while it obtains a block
-	for label, version := range versions(0, api.oldest-1) {
-		p.ask(label, api.request(version, topic))
-	}
 	p.ask("too new", api.request(api.newest+1, topic))
 	for _, version := range slices.Compact([]int16{api.oldest, api.newest}) {
 		p.askAltered(fmt.Sprintf("v%d without its last byte", version), api.request(version, topic), lastByteMissing)

@@ -58,6 +58,10 @@ var intendedDifferences = []intendedDifference{
 
 	// Where millrace says more, or is more lenient.
 	{
+		reason:   "The versions that Kafka 4 dropped are served, for clients from 0.10.0 on.",
+		scenario: "ApiVersions/*", path: "*.ApiKeys[*].MinVersion", kafka: "1|2|4", ours: "0",
+	},
+	{
 		reason:   "A refused change comes with its cause.",
 		scenario: "CreatePartitions/*|AlterPartitionReassignments/*|Connection/edges of AlterPartitionAssignments",
 		path:     "*].ErrorMessage", kafka: "null", ours: "some text",

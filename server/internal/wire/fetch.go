@@ -1,13 +1,22 @@
 package wire
 
-import "millrace/internal/errcode"
+import (
+	"math"
+
+	"millrace/internal/errcode"
+)
 
 // The versions of Fetch at which something changes.
 const (
+	fetchThrottle     = 1
+	FetchTimestamps   = 2 // message format 1
+	FetchMaxBytes     = 3
+	FetchBatches      = 4 // in place of message sets, and with isolation levels
 	fetchLogStart     = 5
 	FetchStorageError = 6
 	fetchSessions     = 7
 	fetchLeaderEpoch  = 9
+	FetchZstd         = 10
 	fetchRack         = 11
 	fetchFlexible     = 12
 	FetchTopicIDs     = 13
@@ -21,7 +30,7 @@ const (
 	currentLeaderTag  = 1
 )
 
-// FetchRequest is a Fetch request of version 4 to 18. Fields that a version lacks have their defaults.
+// FetchRequest is a Fetch request of version 0 to 18. Fields that a version lacks have their defaults.
 type FetchRequest struct {
 	ReplicaID                     int32
 	ReplicaEpoch                  int64
@@ -48,13 +57,19 @@ func (m *FetchRequest) Decode(data []byte, version int16) error {
 	r := reader{data: data, flexible: version >= fetchFlexible}
 	r.skipTags()
 	*m = FetchRequest{
-		ReplicaID: -1, ReplicaEpoch: -1, SessionEpoch: -1, Topics: m.Topics[:0], Partitions: m.Partitions[:0],
+		ReplicaID: -1, ReplicaEpoch: -1, MaxBytes: math.MaxInt32, SessionEpoch: -1, Topics: m.Topics[:0], Partitions: m.Partitions[:0],
 		ForgottenTopics: m.ForgottenTopics[:0], ForgottenPartitions: m.ForgottenPartitions[:0],
 	}
 	if version < fetchReplicaState {
 		m.ReplicaID = r.int32()
 	}
-	m.MaxWaitMs, m.MinBytes, m.MaxBytes, m.IsolationLevel = r.int32(), r.int32(), r.int32(), r.int8()
+	m.MaxWaitMs, m.MinBytes = r.int32(), r.int32()
+	if version >= FetchMaxBytes {
+		m.MaxBytes = r.int32()
+	}
+	if version >= FetchBatches {
+		m.IsolationLevel = r.int8()
+	}
 	if version >= fetchSessions {
 		m.SessionID, m.SessionEpoch = r.int32(), r.int32()
 	}
@@ -111,7 +126,7 @@ func (m *FetchRequest) decodeForgotten(r *reader, version int16) {
 	}
 }
 
-// FetchResponse is a Fetch response of version 4 to 18, without its records.
+// FetchResponse is a Fetch response of version 0 to 18, without its records.
 type FetchResponse struct {
 	Code       errcode.Code
 	SessionID  int32
@@ -149,7 +164,9 @@ func (m *FetchResponse) Add(name string, id [16]byte, result FetchResult) {
 func (m *FetchResponse) Encode(buffer []byte, header Header) []byte {
 	version, results, recordBytes := header.Version, m.Partitions, 0
 	w := startResponse(buffer, header.CorrelationID, version >= fetchFlexible)
-	w.int32(0) // throttle time
+	if version >= fetchThrottle {
+		w.int32(0)
+	}
 	if version >= fetchSessions {
 		w.int16(int16(m.Code))
 		w.int32(m.SessionID)
@@ -172,6 +189,11 @@ func (w *writer) fetchResult(result *FetchResult, version int16) {
 	w.int32(result.Index)
 	w.int16(int16(result.Code))
 	w.int64(result.HighWatermark)
+	if version < FetchBatches {
+		w.length(result.RecordBytes)
+		result.RecordsAt = len(w.data)
+		return
+	}
 	w.int64(result.HighWatermark) // without transactions, the last stable offset is the same
 	if version >= fetchLogStart {
 		w.int64(result.LogStartOffset)

@@ -7,6 +7,9 @@ import (
 
 // The versions of Produce at which something changes.
 const (
+	produceThrottle     = 1
+	produceAppendTime   = 2
+	ProduceBatches      = 3 // in place of message sets, and with a transactional id
 	ProduceStorageError = 4
 	produceLogStart     = 5
 	ProduceZstd         = 7
@@ -16,7 +19,7 @@ const (
 	ProduceTopicIDs     = 13
 )
 
-// ProduceRequest is a Produce request of version 3 to 13.
+// ProduceRequest is a Produce request of version 0 to 13.
 type ProduceRequest struct {
 	HasTransactionalID bool
 	Acks               int16
@@ -35,7 +38,7 @@ type ProducePartition struct {
 func (m *ProduceRequest) Decode(data []byte, version int16) error {
 	r := reader{data: data, flexible: version >= produceFlexible}
 	r.skipTags()
-	m.HasTransactionalID = r.nullableString() != nil
+	m.HasTransactionalID = version >= ProduceBatches && r.nullableString() != nil
 	m.Acks = r.int16()
 	m.TimeoutMs = r.int32()
 	m.Topics, m.Partitions = m.Topics[:0], m.Partitions[:0]
@@ -52,7 +55,7 @@ func (m *ProduceRequest) Decode(data []byte, version int16) error {
 	return r.err
 }
 
-// ProduceResponse is a Produce response of version 3 to 13.
+// ProduceResponse is a Produce response of version 0 to 13.
 type ProduceResponse struct {
 	Topics     []ResponseTopic
 	Partitions []ProduceResult
@@ -82,7 +85,9 @@ func (m *ProduceResponse) Encode(buffer []byte, header Header) []byte {
 		results = results[m.Topics[i].Count:]
 		w.noTags()
 	}
-	w.int32(0) // throttle time
+	if version >= produceThrottle {
+		w.int32(0)
+	}
 	w.endpointTags(m.Endpoints)
 	return w.finish(0)
 }
@@ -91,7 +96,9 @@ func (w *writer) produceResult(result *ProduceResult, version int16) {
 	w.int32(result.Index)
 	w.int16(int16(result.Code))
 	w.int64(result.BaseOffset)
-	w.int64(result.LogAppendTime)
+	if version >= produceAppendTime {
+		w.int64(result.LogAppendTime)
+	}
 	if version >= produceLogStart {
 		w.int64(result.LogStartOffset)
 	}

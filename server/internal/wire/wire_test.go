@@ -3,6 +3,7 @@ package wire
 import (
 	"bytes"
 	"errors"
+	"math"
 	"reflect"
 	"slices"
 	"testing"
@@ -66,10 +67,10 @@ func requireEveryCutFails(t *testing.T, data []byte, version int16, decode func(
 
 func TestProduceRequest(t *testing.T) {
 	var got ProduceRequest
-	for version := int16(3); version <= 13; version++ {
+	for version := range int16(14) {
 		data := afterClientID(t, sampleProduce(version))
 		want := ProduceRequest{
-			HasTransactionalID: true, Acks: -1, TimeoutMs: 30,
+			HasTransactionalID: version >= 3, Acks: -1, TimeoutMs: 30,
 			Topics:     []RequestTopic{named(version == 13, "first", firstID, 2), named(version == 13, "second", secondID, 0)},
 			Partitions: []ProducePartition{{4, make([]byte, 300)}, {1, nil}},
 		}
@@ -81,12 +82,18 @@ func TestProduceRequest(t *testing.T) {
 }
 
 func TestFetchRequest(t *testing.T) {
-	for version := int16(4); version <= 18; version++ {
+	for version := range int16(19) {
 		data := afterClientID(t, sampleFetch(version))
 		want := FetchRequest{
 			ReplicaID: 3, ReplicaEpoch: -1, MaxWaitMs: 500, MinBytes: 1, MaxBytes: 999, IsolationLevel: 1, SessionEpoch: -1,
 			Topics:     []RequestTopic{named(version >= 13, "first", firstID, 1)},
 			Partitions: []FetchPartition{{Index: 2, CurrentLeaderEpoch: -1, LastFetchedEpoch: -1, Offset: 1 << 40, MaxBytes: 100}},
+		}
+		if version < 3 {
+			want.MaxBytes = math.MaxInt32
+		}
+		if version < 4 {
+			want.IsolationLevel = 0
 		}
 		if version >= 7 {
 			want.SessionID, want.SessionEpoch = 5, 6
@@ -133,7 +140,7 @@ func TestProduceResponse(t *testing.T) {
 	bad.Partition, bad.ErrorCode, bad.ErrorMessage, bad.LogAppendTime, bad.LogStartOffset = 5, 87, new("why"), 0, 0
 	bad.ErrorRecords = []kmsg.ProduceResponseTopicPartitionErrorRecord{{RelativeOffset: 6, ErrorMessage: new("this")}}
 	var brokers []kmsg.ProduceResponseBroker
-	for version := int16(3); version <= 13; version++ {
+	for version := range int16(14) {
 		if version == ProduceLeaderHint {
 			ours.Partitions[1].Leader, ours.Endpoints = Leader{true, 2, 8}, []Endpoint{{ID: 2, Host: "host", Port: 9092}}
 			bad.CurrentLeader.LeaderID, bad.CurrentLeader.LeaderEpoch = 2, 8
@@ -161,7 +168,7 @@ func TestFetchResponse(t *testing.T) {
 	empty.Partition, empty.ErrorCode, empty.LastStableOffset, empty.LogStartOffset, empty.RecordBatches = 4, 1, 0, 0, []byte{}
 	empty.DivergingEpoch.Epoch, empty.DivergingEpoch.EndOffset, empty.PreferredReadReplica = 5, 6, 7
 	var brokers []kmsg.FetchResponseBroker
-	for version := int16(4); version <= 18; version++ {
+	for version := range int16(19) {
 		if version == FetchLeaderHint {
 			ours.Partitions[1].Leader, ours.Endpoints = Leader{true, 2, 8}, []Endpoint{{ID: 2, Host: "host", Port: 9092, Rack: "r"}}
 			empty.CurrentLeader.LeaderID, empty.CurrentLeader.LeaderEpoch = 2, 8
@@ -188,7 +195,7 @@ func requireCountsAddUp(t *testing.T, topics []RequestTopic, partitions int) {
 }
 
 func FuzzRequests(f *testing.F) {
-	for _, version := range []int16{4, 7, 9, 12, 13, 15, 18} {
+	for _, version := range []int16{0, 3, 4, 7, 9, 12, 13, 15, 18} {
 		f.Add(afterClientID(f, sampleProduce(min(version, 13))), version)
 		f.Add(afterClientID(f, sampleFetch(version)), version)
 	}
