@@ -90,6 +90,9 @@ func describedSetting(entry config.Entry, kind kmsg.ConfigResourceType, request 
 		// Clients of version 0 take whatever is not a default for the topic's own, and write it back as such.
 		IsDefault: source == config.SourceDefault || kind == kmsg.ConfigResourceTypeTopic && source != config.SourceTopic,
 	}
+	if entry.Type == config.TypeString && entry.Value == "" && source == config.SourceDefault {
+		described.Value = nil // as for a broker without a rack
+	}
 	if request.IncludeDocumentation {
 		described.Documentation = new(entry.Doc)
 	}

@@ -31,8 +31,8 @@ type Change struct {
 	Value     string
 }
 
-// Setting returns the changes that set each name to its value, in the order of the names.
-func Setting(values map[string]string) (changes []Change) {
+// SetAll returns the changes that set each name to its value, in the order of the names.
+func SetAll(values map[string]string) (changes []Change) {
 	for _, name := range slices.Sorted(maps.Keys(values)) {
 		changes = append(changes, Change{name, Set, values[name]})
 	}

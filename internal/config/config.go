@@ -91,6 +91,7 @@ type Broker struct {
 	values map[string]value // of every setting in the table, by its main name
 	// What has been assigned to the names in the table, and to no others, which may hold secrets.
 	atStart, forCluster, forBroker map[string]string
+	loaded                         *Broker // what With was called on; nil if this is as loaded
 }
 
 // Load reads and checks the settings. Its error is one line, with the cause and the remedy.

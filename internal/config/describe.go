@@ -94,20 +94,24 @@ func sortedByName(entries []Entry) []Entry {
 // Describe lists, by name, the broker's settings and their synonyms.
 func (b *Broker) Describe() (entries []Entry) {
 	for _, s := range settings {
-		main := Entry{Name: s.name, Value: b.values[s.name].text, Type: typeOf(s.kind), ReadOnly: !s.isLive(), Doc: s.doc, Origins: b.origins(&s)}
-		entries = append(entries, main)
+		entries = append(entries, b.describe(&s))
 		for _, other := range s.synonyms {
-			entries = append(entries, b.describeSynonym(main, other))
+			entries = append(entries, cmp.Or(b.loaded, b).describeSynonym(&s, other))
 		}
 	}
 	return sortedByName(entries)
 }
 
-// describeSynonym shows what was given under a synonym, or else the value in force in its unit, rounded down.
-func (b *Broker) describeSynonym(main Entry, other synonym) Entry {
-	entry := main
-	entry.Name, entry.ReadOnly, entry.Doc = other.name, true, "Used at the start if `"+main.Name+"` is not given."
-	if number, err := strconv.ParseInt(main.Value, 10, 64); err == nil && number > 0 && other.factor > 1 {
+func (b *Broker) describe(s *setting) Entry {
+	return Entry{Name: s.name, Value: b.values[s.name].text, Type: typeOf(s.kind), ReadOnly: !s.isLive(), Doc: s.doc, Origins: b.origins(s)}
+}
+
+// describeSynonym shows what was given under a synonym, or else the setting's value in its unit, rounded down.
+// b must be as loaded: tools write back whatever seems to have been set at run time, which a synonym cannot be.
+func (b *Broker) describeSynonym(s *setting, other synonym) Entry {
+	entry := b.describe(s)
+	entry.Name, entry.ReadOnly, entry.Doc = other.name, true, "Used at the start if `"+s.name+"` is not given."
+	if number := b.values[s.name].number; number > 0 && other.factor > 1 {
 		entry.Value = strconv.FormatInt(number/other.factor, 10)
 	}
 	if text, given := b.atStart[other.name]; given {

@@ -11,6 +11,7 @@ import (
 func (b *Broker) With(forCluster, forBroker map[string]string) *Broker {
 	live := *b
 	live.values, live.forCluster, live.forBroker = maps.Clone(b.values), forCluster, forBroker
+	live.loaded = b
 	for _, stored := range [...]map[string]string{forCluster, forBroker} {
 		for name, text := range stored {
 			// What only a newer release knows is left to the nodes that run it.

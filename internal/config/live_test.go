@@ -72,11 +72,11 @@ func TestCompactionLagsStayInOrder(t *testing.T) {
 
 	_, err := b.AlterTopic(onTopic, []Change{{"max.compaction.lag.ms", Set, "5"}})
 	expectRefusal(t, err, errcode.InvalidConfig, "(10) is above max.compaction.lag.ms (5)")
-	_, err = b.With(most, nil).AlterTopic(nil, Setting(onTopic))
+	_, err = b.With(most, nil).AlterTopic(nil, SetAll(onTopic))
 	expectRefusal(t, err, errcode.InvalidConfig, "(10) is above max.compaction.lag.ms (5)")
-	_, err = b.AlterBroker(most, nil, Setting(least))
+	_, err = b.AlterBroker(most, nil, SetAll(least))
 	expectRefusal(t, err, errcode.InvalidConfig, "(10) would be above")
-	_, err = b.AlterCluster(nil, map[int32]map[string]string{3: least}, Setting(most))
+	_, err = b.AlterCluster(nil, map[int32]map[string]string{3: least}, SetAll(most))
 	expectRefusal(t, err, errcode.InvalidConfig, "on broker 3")
 
 	if topic, err := b.With(most, nil).Topic(onTopic); err != nil || topic.MinCompactionLagMs != 10 || topic.MaxCompactionLagMs != 10 {
@@ -134,12 +134,14 @@ func TestChangesToAGroup(t *testing.T) {
 
 func TestDescribeBroker(t *testing.T) {
 	b, _ := loadText(t, "node.id=4\nlog.retention.minutes=120\nssl.key.password=hunter2\nmy.token=hunter2")
-	entries := b.Describe()
+	entries := b.With(map[string]string{"log.roll.ms": "5"}, nil).Describe()
 	for name, want := range map[string]string{
 		"node.id":             "4 type 3 source 4 true",
 		"broker.id":           "4 type 3 source 4 true",
 		"log.retention.ms":    "7200000 type 5 source 4 false",
 		"log.retention.hours": "2 type 5 source 4 true",
+		"log.roll.ms":         "5 type 5 source 3 false",
+		"log.roll.hours":      "168 type 5 source 5 true",
 		"log.cleanup.policy":  "delete type 7 source 5 false",
 		"delete.topic.enable": "true type 1 source 5 true",
 		"transaction.state.log.replication.factor": "1 type 4 source 5 true",

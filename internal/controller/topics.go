@@ -102,7 +102,7 @@ func (c *Controller) planTopic(image *metadata.Image, placer *placer, spec Topic
 	if err := image.CheckNewTopicName(spec.Name); err != nil {
 		return nil, err
 	}
-	overrides, err := c.settingsAt(image).AlterTopic(nil, config.Setting(spec.Config))
+	overrides, err := c.settingsAt(image).AlterTopic(nil, config.SetAll(spec.Config))
 	if err != nil {
 		return nil, err
 	}

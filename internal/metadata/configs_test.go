@@ -19,12 +19,12 @@ func (c ConfigChange) changing(before map[string]string, name, text string) Conf
 	return Configure{[]ConfigChange{c}}
 }
 
-func (c *cluster) setOnTopic(name, text string) errcode.Code {
-	return c.do(ConfigChange{Topic: thePartition.Topic}.changing(c.image.Topic("t").Config, name, text))
+func (c *cluster) setOnTopic(name, text string) {
+	c.expectCode(c.do(ConfigChange{Topic: thePartition.Topic}.changing(c.image.Topic("t").Config, name, text)), errcode.None)
 }
 
-func (c *cluster) setOnBroker(id int32, name, text string) errcode.Code {
-	return c.do(ConfigChange{Scope: BrokerScope, Broker: id}.changing(c.image.BrokerConfig(id), name, text))
+func (c *cluster) setOnBroker(id int32, name, text string) {
+	c.expectCode(c.do(ConfigChange{Scope: BrokerScope, Broker: id}.changing(c.image.BrokerConfig(id), name, text)), errcode.None)
 }
 
 func TestALowerMinISREmptiesTheELROnlyIfTheISRCanNowCommit(t *testing.T) {

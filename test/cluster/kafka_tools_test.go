@@ -18,6 +18,8 @@ import (
 
 func TestKafkasToolsAdministerTheCluster(t *testing.T) {
 	c := startCluster(t, []roles{combined, combined, combined, brokerOnly}, patient...)
+	c.run("TopicCommand", manageTopicsWithKafkasTool)
+	c.run("ConfigCommand", configureWithKafkasTool)
 	c.run("ReassignPartitionsCommand executes", executeWithKafkasTool)
 	c.run("ReassignPartitionsCommand verifies and cancels", verifyWithKafkasTool)
 	c.run("LeaderElectionCommand", electWithKafkasTool)
@@ -30,11 +32,26 @@ type toolOutput struct {
 	text string
 }
 
-// runTool requires that a class of org.apache.kafka.tools ends with status 0.
+// tryTool runs a class of org.apache.kafka.tools.
+func (c *cluster) tryTool(class string, args ...string) ([]byte, error) {
+	args = append([]string{"--bootstrap-server", c.witnesses()[0].addr()}, args...)
+	return harness.Kafka(c.t).Command(c.t.Context(), "org.apache.kafka.tools."+class, args...).CombinedOutput()
+}
+
+// refusedTool requires that a tool fails.
+func (c *cluster) refusedTool(class string, args ...string) toolOutput {
+	c.t.Helper()
+	output, err := c.tryTool(class, args...)
+	if err == nil {
+		c.t.Fatalf("%s %v succeeded:\n%s", class, args, output)
+	}
+	return toolOutput{c.t, string(output)}
+}
+
+// runTool requires that a tool ends with status 0.
 func (c *cluster) runTool(class string, args ...string) toolOutput {
 	c.t.Helper()
-	args = append([]string{"--bootstrap-server", c.witnesses()[0].addr()}, args...)
-	output, err := harness.Kafka(c.t).Command(c.t.Context(), "org.apache.kafka.tools."+class, args...).CombinedOutput()
+	output, err := c.tryTool(class, args...)
 	if err != nil || strings.Contains(string(output), "Exception") {
 		c.t.Fatalf("%s %v: %v\n%s", class, args, err, output)
 	}
@@ -62,14 +79,17 @@ func (c *cluster) reassignTool(topic kafkatest.Topic) func(args ...string) toolO
 
 const reassignClass = "reassign.ReassignPartitionsCommand"
 
-func executeWithKafkasTool(_ *testing.T, c *cluster) {
+func executeWithKafkasTool(t *testing.T, c *cluster) {
 	topic := c.createTopic([]int32{1, 2})
 	values, tool := c.node(1).fill(topic, 64), c.reassignTool(topic)
 	tool("--execute", "--throttle", "1000").requireMatches("throttle limit was set to 1000 B/s", "Successfully started partition reassignment")
 	tool("--verify").requireMatches("is still in progress")
+	requireEqual(t, "the rate", c.node(4).conn().Setting(ofBroker, "4", "follower.replication.throttled.rate"), "1000 from DYNAMIC_BROKER_CONFIG")
+	c.awaitSetting(ofTopic, topic.Name, "leader.replication.throttled.replicas", "0:1,0:2 from DYNAMIC_TOPIC_CONFIG")
 	tool("--execute", "--additional", "--throttle", "1000000000").requireMatches("throttle limit was set to 1000000000 B/s")
 	c.await(topic, placedOn(4, 3, 2), allInSync, ledBy(4))
 	tool("--verify").requireMatches("is completed")
+	c.awaitSetting(ofTopic, topic.Name, "leader.replication.throttled.replicas", " from DEFAULT_CONFIG")
 	c.node(4).awaitServed(topic, values...)
 }
 

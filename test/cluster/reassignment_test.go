@@ -33,8 +33,7 @@ func (n *node) moves() (moves []string) {
 
 func (n *node) configure(kind kmsg.ConfigResourceType, name string, settings ...string) {
 	n.cluster.t.Helper()
-	reply := n.conn().Do(kafkatest.AlterConfigsRequest(1, kind, name, settings...)).(*kmsg.IncrementalAlterConfigsResponse)
-	requireCode(n.cluster.t, fmt.Sprint("set ", settings), reply.Resources[0].ErrorCode, nil)
+	n.conn().Configure(kind, name, settings...)
 }
 
 func reassignmentChangesTheCount(t *testing.T, c *cluster) {

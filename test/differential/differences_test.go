@@ -29,31 +29,64 @@ var intendedDifferences = []intendedDifference{
 		path:     "*.ErrorCode", kafka: "NOT_ENOUGH_REPLICAS", ours: "INVALID_TXN_STATE",
 	},
 	{
-		reason:   "There is no compaction, recompression, tiered storage or delayed deletion to set.",
-		scenario: "CreateTopics/*", kafka: present, ours: absent,
-		path: "*[*.compaction.lag.ms]|*[min.cleanable.dirty.ratio]|*[delete.retention.ms]|*[compression.*.level]|" +
-			"*[remote.copy.*]|*[remote.log.*]|*[file.delete.delay.ms]",
-	},
-	{
-		reason:   "socket.request.max.bytes bounds decompression, for all topics.",
-		scenario: "CreateTopics/*", path: "*[max.decompressed.message.bytes]", kafka: present, ours: absent,
-	},
-	{
-		reason:   "There is no retention, and a topic's description says so.",
-		scenario: "CreateTopics/*", path: "*[retention.ms].Value", kafka: `"604800000"`, ours: `"-1"`,
-	},
-	{
-		reason:   "Segments are always preallocated.",
-		scenario: "CreateTopics/*", path: "*[preallocate].Value", kafka: `"false"`, ours: `"true"`,
-	},
-	{
-		reason:   "Kafka stores this default as a cluster-wide dynamic setting; here it is a plain default.",
-		scenario: "CreateTopics/*", path: "*[min.insync.replicas].Source", kafka: "3", ours: "5",
-	},
-	{
 		reason:   "A node that is alone needs no controller listener.",
 		scenario: "DescribeQuorum/*|Connection/edges of DescribeQuorum", path: "*.Nodes[1].Listeners[CONTROLLER]", kafka: present, ours: absent,
 		consequences: "*.Nodes[1].Listeners",
+	},
+
+	// Settings.
+	{
+		reason:   "There is no tiered storage to set, and socket.request.max.bytes bounds decompression for all topics.",
+		scenario: "CreateTopics/*|DescribeConfigs/a whole topic", path: "*[remote.copy.lag.*]|*[max.decompressed.message.bytes]", kafka: present, ours: absent,
+	},
+	{
+		reason:   "Segments are always preallocated.",
+		scenario: "CreateTopics/*|DescribeConfigs/a whole topic", path: "*[preallocate].Value", kafka: `"false"`, ours: `"true"`,
+	},
+	{
+		reason:   "A topic setting with fixed behaviour has no default among the broker's.",
+		scenario: "DescribeConfigs/a whole topic", path: "*[preallocate].ConfigSynonyms*|*[local.retention.*].ConfigSynonyms*", kafka: "*", ours: absent + "|null",
+	},
+	{
+		reason:   "Kafka stores this default as a cluster-wide dynamic setting; here it is a plain default.",
+		scenario: "CreateTopics/*|DescribeConfigs/a whole topic", path: "*[min.insync.replicas].Source", kafka: "3", ours: "5",
+		consequences: "*[min.insync.replicas].ConfigSynonyms*",
+	},
+	{
+		reason:   "The cluster's min.insync.replicas can be deleted, as the brokers then agree on the highest of their own.",
+		scenario: "IncrementalAlterConfigs/a broker's values", path: "no default for the minimum: *.ErrorCode", kafka: "INVALID_CONFIG", ours: "0",
+		consequences: "no default for the minimum: *.ErrorMessage",
+	},
+	{
+		reason:   "Every setting names its default among its synonyms, in its own unit. Kafka has some only in hours, and some not at all.",
+		scenario: "DescribeConfigs/*|IncrementalAlterConfigs/a topic's values", kafka: "*", ours: "*",
+		path: "*[flush.ms].ConfigSynonyms*|*[retention.ms].ConfigSynonyms*|*[segment.ms].ConfigSynonyms*|*[segment.jitter.ms].ConfigSynonyms*|" +
+			"*[log.retention.ms].ConfigSynonyms*|*[log.retention.hours].ConfigSynonyms*|*[broker.rack].ConfigSynonyms*|*.rate].ConfigSynonyms*",
+	},
+	{
+		reason:   "A broker's setting shows the value in force, under whichever synonym that was given.",
+		scenario: "DescribeConfigs/a broker", path: "*[log.retention.ms].Value", kafka: "null", ours: `"604800000"`,
+	},
+	{
+		reason:   "A number's type follows from its range.",
+		scenario: "DescribeConfigs/a broker", path: "*[log.retention.hours].ConfigType|*[default.replication.factor].ConfigType", kafka: "3", ours: "4|5",
+	},
+	{
+		reason:   "node.id has a default.",
+		scenario: "DescribeConfigs/a broker", path: "*[node.id].Source", kafka: "4", ours: "5",
+	},
+	{
+		reason:   "A resource is described once, so that repeats cannot swell the response.",
+		scenario: "DescribeConfigs/a resource twice", path: "*.Resources[a#2]", kafka: present, ours: absent, consequences: "*.Resources",
+	},
+	{
+		reason:   "A broker's setting is refused if it is unknown, acts only at the start, or puts the compaction lags out of order.",
+		scenario: "IncrementalAlterConfigs/a broker's values", kafka: "0|null", ours: "INVALID_CONFIG|INVALID_REQUEST|some text",
+		path: "no.such.setting=1 *|log.cleaner.threads=2 *|log.cleaner.max.compaction.lag.ms=9 *",
+	},
+	{
+		reason:   "There are no Java loggers to set.",
+		scenario: "ListConfigResources/types", path: "[]: *[1].Type", kafka: "8", ours: "4", consequences: "[]: *[1#2]",
 	},
 
 	// Where millrace says more, or is more lenient.
@@ -67,8 +100,12 @@ var intendedDifferences = []intendedDifference{
 		path:     "*].ErrorMessage", kafka: "null", ours: "some text",
 	},
 	{
+		reason:   "An unknown topic is named.",
+		scenario: "DescribeConfigs/unknown topic", path: "*.ErrorMessage", kafka: `""`, ours: "some text",
+	},
+	{
 		reason:   "No message is always null. Kafka sends an empty one in some replies.",
-		scenario: "DescribeQuorum/*|AlterPartitionReassignments/no topics|Connection/edges of DescribeQuorum",
+		scenario: "*Configs/*|DescribeQuorum/*|AlterPartitionReassignments/no topics|Connection/edges of DescribeQuorum",
 		path:     "*.ErrorMessage", kafka: `""`, ours: "null",
 	},
 	{

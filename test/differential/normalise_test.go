@@ -43,9 +43,12 @@ var unorderedLists = map[reflect.Type]bool{
 	reflect.TypeFor[kmsg.ApiVersionsResponseSupportedFeature]():      true,
 	reflect.TypeFor[kmsg.ApiVersionsResponseFinalizedFeature]():      true,
 
-	// These two are sorted, but each broker has its own set, which is compared entry by entry.
-	reflect.TypeFor[kmsg.ApiVersionsResponseApiKey]():       true,
-	reflect.TypeFor[kmsg.CreateTopicsResponseTopicConfig](): true,
+	reflect.TypeFor[kmsg.ListConfigResourcesResponseConfigResource](): true,
+
+	// These are sorted, but each broker has its own set, which is compared entry by entry.
+	reflect.TypeFor[kmsg.ApiVersionsResponseApiKey]():             true,
+	reflect.TypeFor[kmsg.CreateTopicsResponseTopicConfig]():       true,
+	reflect.TypeFor[kmsg.DescribeConfigsResponseResourceConfig](): true,
 }
 
 // identifyingFields tell the elements of a list apart; the first that an element has and sets is used.
@@ -69,6 +72,10 @@ func (n *normaliser) addReply(path string, reply kmsg.Response) {
 			dir.Topics = slices.DeleteFunc(dir.Topics, func(t kmsg.DescribeLogDirsResponseDirTopic) bool { return isOthers(&t.Topic) })
 			dir.TotalBytes, dir.UsableBytes = min(dir.TotalBytes, 1), min(dir.UsableBytes, 1)
 		}
+	case *kmsg.ListConfigResourcesResponse:
+		reply.ConfigResources = slices.DeleteFunc(reply.ConfigResources, func(r kmsg.ListConfigResourcesResponseConfigResource) bool {
+			return r.Name != "1" && isOthers(&r.Name)
+		})
 	case *kmsg.DescribeQuorumResponse:
 		levelQuorum(reply)
 	}
@@ -193,7 +200,7 @@ func (n *normaliser) describe(name string, content reflect.Value) string {
 }
 
 func (n *normaliser) describeText(name, text string) string {
-	if text != "" && (name == "ErrorMessage" || name == "ClusterID") {
+	if text != "" && (name == "ErrorMessage" || name == "ClusterID" || name == "Documentation") {
 		return "some text"
 	}
 	if name == "Dir" && filepath.IsAbs(text) {

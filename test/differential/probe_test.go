@@ -7,6 +7,7 @@ import (
 	"fmt"
 	"hash/crc32"
 	"iter"
+	"strings"
 	"testing"
 	"time"
 
@@ -50,7 +51,7 @@ func (p *probe) name(short string) string { return p.topicPrefix + short }
 // topic creates a topic. A scenario's topics appear in transcripts as a, b, c and so on.
 func (p *probe) topic(partitions int32, settings ...string) kafkatest.Topic {
 	p.t.Helper()
-	topic := p.setup.CreateTopic(p.name(string(rune('a'+p.topics))), partitions, settings...)
+	topic := p.setup.CreateTopic(p.name(strings.Repeat("z", p.topics/26)+string(rune('a'+p.topics%26))), partitions, settings...)
 	p.topics++
 	p.aliases[topic.ID] = p.shorten(topic.Name)
 	return topic
