@@ -1,20 +1,137 @@
 package engine
 
 import (
+	"context"
+	"errors"
+	"os"
 	"path/filepath"
 	"sync/atomic"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"millrace/internal/datadir"
+	"millrace/internal/errcode"
+	"millrace/internal/metadata"
 )
 
-// disk is one folder of log.dirs.
+const diskCheckInterval = time.Second
+
+// disk is one folder of log.dirs. Once it has failed, it stays so until the next start.
 type disk struct {
-	failed atomic.Bool
+	path      string
+	found     os.FileInfo // the folder, as it was at the start
+	failed    atomic.Bool
+	suspected atomic.Bool
+
+	// replicas has the topic id in each partition's folder, or zero if that is unreadable. Engine.mu guards it.
+	replicas   map[string]metadata.TopicID
+	watermarks savedWatermarks
+}
+
+// holder returns the disk that has a partition's folder, or nil. The caller holds e.mu.
+func (e *Engine) holder(folderName string) *disk {
+	for _, d := range e.disks {
+		if _, holds := d.replicas[folderName]; holds {
+			return d
+		}
+	}
+	return nil
 }
 
 // place gives a partition its disk, and returns the path of its folder.
+// A new one goes to the disk that has the fewest.
 func (e *Engine) place(p *Partition) (string, error) {
-	p.disk = new(disk)
-	return filepath.Join(e.options.Dir, p.spec.folderName()), nil
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	name := p.spec.folderName()
+	if p.disk = e.holder(name); p.spec.Offline {
+		return "", errors.New("it may be in a folder of log.dirs that has failed")
+	}
+	if p.disk == nil {
+		for _, d := range e.disks {
+			if !d.failed.Load() && (p.disk == nil || len(d.replicas) < len(p.disk.replicas)) {
+				p.disk = d
+			}
+		}
+	}
+	if p.OnFailedDisk() {
+		return "", errors.New("no folder of log.dirs can take it")
+	}
+	p.disk.replicas[name] = p.spec.TopicID
+	return filepath.Join(p.disk.path, name), nil
 }
 
+// OnFailedDisk reports whether the replica is offline for want of a disk. Any thread may call it.
+func (p *Partition) OnFailedDisk() bool { return p.disk == nil || p.disk.failed.Load() }
+
+// DiskFailed is closed when the first disk fails.
+func (e *Engine) DiskFailed() <-chan struct{} { return e.diskFailed }
+
 // suspectDisk is called on the partition's handler when its log is offline.
-func (p *Partition) suspectDisk() {}
+func (p *Partition) suspectDisk() {
+	if p.disk != nil {
+		p.disk.suspected.Store(true)
+	}
+}
+
+// watchDisk writes to a disk only if there is a reason, so that an idle one stays idle.
+func (e *Engine) watchDisk(ctx context.Context, d *disk) {
+	ticker := time.NewTicker(diskCheckInterval)
+	defer ticker.Stop()
+	for !d.failed.Load() {
+		select {
+		case <-ticker.C:
+			e.checkDisk(d)
+			if d.suspected.Swap(false) {
+				e.judgeDisk(d, datadir.Probe(d.path))
+			}
+		case <-ctx.Done():
+			return
+		}
+	}
+}
+
+func (e *Engine) checkDisks() {
+	for _, d := range e.disks {
+		e.checkDisk(d)
+	}
+}
+
+// checkDisk notices a folder that is gone, read-only or no longer the same, as after an unmount.
+func (e *Engine) checkDisk(d *disk) {
+	if d.failed.Load() {
+		return
+	}
+	now, err := os.Stat(d.path)
+	if err == nil && !os.SameFile(now, d.found) {
+		err = errors.New("another folder has taken its place")
+	} else if err == nil {
+		err = os.NewSyscallError("access", unix.Access(d.path, unix.W_OK))
+	}
+	e.judgeDisk(d, err)
+}
+
+// judgeDisk takes a disk and its partitions offline, if a check has found it at fault. It is not for a handler's thread.
+func (e *Engine) judgeDisk(d *disk, fault error) {
+	if fault == nil || isShortage(fault) || d.failed.Swap(true) {
+		return
+	}
+	e.options.Logger.Error("a data folder has failed; its partitions are offline until the broker restarts", "folder", d.path, "error", fault.Error())
+	for _, p := range e.allPartitions() {
+		if p.disk == d {
+			p.handler.Post(func() {
+				if p.retired == errcode.None {
+					p.markChanged()
+				}
+			})
+		}
+	}
+	e.announceFailure.Do(func() { close(e.diskFailed) })
+}
+
+// isShortage reports whether an error may pass, and so says nothing against a disk.
+func isShortage(err error) bool {
+	errno, _ := errors.AsType[unix.Errno](err)
+	return errno == unix.ENOSPC || errno == unix.EDQUOT || errno == unix.EMFILE || errno == unix.ENFILE || errno == unix.ENOMEM
+}

@@ -8,6 +8,7 @@ package engine
 import (
 	"context"
 	"errors"
+	"fmt"
 	"hash/fnv"
 	"log/slog"
 	"maps"
@@ -39,8 +40,8 @@ var laneThreads = [commitlog.LaneCount]int{
 
 // Options configure an Engine.
 type Options struct {
-	// Dir holds the partitions' folders.
-	Dir string
+	// Dirs hold the partitions' folders, each on a disk of its own.
+	Dirs []string
 	// CPUs each get a handler. Nil means all that the process may use.
 	CPUs []int
 	// CheckpointInterval is the longest that records stay unsynced, and so bounds recovery.
@@ -93,22 +94,29 @@ type Engine struct {
 	watermarks watermarks
 	intact     bool
 
+	disks           []*disk
+	diskFailed      chan struct{}
+	announceFailure sync.Once
+
 	mu         sync.Mutex
 	partitions map[*Partition]struct{}
 }
 
-// New plans the handlers. Nothing runs before Start.
+// New plans the handlers, and finds the partitions' folders. Nothing runs before Start.
 func New(options Options) (*Engine, error) {
 	plan, err := cpus.Plan(options.CPUs)
 	if err != nil {
-		return nil, err
+		return nil, fmt.Errorf("engine.cpus: %w", err)
 	}
 	var descriptors unix.Rlimit
 	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &descriptors); err != nil {
 		return nil, err
 	}
 	openSegments := int(min(descriptors.Cur/2, maxOpenSegments))
-	e := &Engine{options: options, started: time.Now(), partitions: make(map[*Partition]struct{})}
+	e := &Engine{options: options, started: time.Now(), partitions: make(map[*Partition]struct{}), diskFailed: make(chan struct{})}
+	if err := e.surveyDisks(); err != nil {
+		return nil, err
+	}
 	for lane, threads := range laneThreads {
 		e.lanes[lane] = make(chan struct{}, threads)
 	}
@@ -138,6 +146,9 @@ func (e *Engine) Start(processors []Processor) {
 	ctx, e.stopUpkeep = context.WithCancel(context.Background())
 	e.upkeep.Go(func() { e.retainAtTimes(ctx) })
 	e.upkeep.Go(func() { e.compactAtTimes(ctx) })
+	for _, d := range e.disks {
+		e.upkeep.Go(func() { e.watchDisk(ctx, d) })
+	}
 }
 
 // handlerFor spreads a topic's partitions evenly, each topic from a start of its own.
@@ -151,9 +162,11 @@ func (e *Engine) handlerFor(topic string, index int32) *Handler {
 // be opened is logged, and answers every request with a storage error.
 func (e *Engine) Open(specs []PartitionSpec) []*Partition {
 	opened := make([]*Partition, len(specs))
-	restored := e.watermarks.restored
+	if len(specs) > 0 {
+		e.checkDisks()
+	}
 	_ = inParallel(len(specs), func(i int) error {
-		opened[i] = e.openPartition(specs[i], restored[specs[i].folderName()])
+		opened[i] = e.openPartition(specs[i], e.restoredWatermark(specs[i].folderName()))
 		return nil
 	})
 	e.mu.Lock()
@@ -161,12 +174,7 @@ func (e *Engine) Open(specs []PartitionSpec) []*Partition {
 		e.partitions[p] = struct{}{}
 	}
 	e.mu.Unlock()
-	if restored != nil {
-		e.watermarks.mu.Lock()
-		e.watermarks.restored = nil
-		e.watermarks.mu.Unlock()
-		e.saveWatermarks()
-	}
+	e.forgetRestoredWatermarks()
 	return opened
 }
 
@@ -181,15 +189,22 @@ func (e *Engine) allPartitions() []*Partition {
 func (e *Engine) Close() error {
 	e.stopUpkeep()
 	e.upkeep.Wait()
+	e.checkDisks()
 	all := e.allPartitions()
 	err := inParallel(len(all), func(i int) error {
 		p := all[i]
 		if p.retire(errcode.NotLeaderOrFollower); p.log == nil {
 			return nil
 		}
+		if p.OnFailedDisk() {
+			p.log.Discard()
+			return nil
+		}
 		return p.log.Close()
 	})
-	e.intact = err == nil && !slices.ContainsFunc(all, func(p *Partition) bool { return p.log == nil || p.log.Failure() != nil })
+	e.intact = err == nil && !slices.ContainsFunc(all, func(p *Partition) bool {
+		return !p.spec.Offline && (p.log == nil || p.log.Failure() != nil || p.OnFailedDisk())
+	})
 	close(e.watermarks.stop)
 	e.jobs.Wait()
 	e.saveWatermarks()
@@ -204,7 +219,7 @@ func (e *Engine) Close() error {
 	return err
 }
 
-// Intact reports, after Close, whether every log was whole and is on disk.
+// Intact reports, after Close, whether every log that it was to open was whole and is on disk.
 func (e *Engine) Intact() bool { return e.intact }
 
 // inParallel makes every call, whatever fails, and returns all the errors.

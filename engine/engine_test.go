@@ -48,7 +48,7 @@ func startEngine(t *testing.T, dir string, checkpointInterval time.Duration, edi
 		wanted = []int{allowed[0], allowed[len(allowed)-1]}
 	}
 	options := Options{
-		Dir: dir, CPUs: wanted, CheckpointInterval: checkpointInterval, ProducerExpiration: time.Hour, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
+		Dirs: []string{dir}, CPUs: wanted, CheckpointInterval: checkpointInterval, ProducerExpiration: time.Hour, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
 		NodeID: self, MaxLag: time.Hour, WatermarkInterval: time.Hour, Propose: func(metadata.ISRChange) {},
 	}
 	for _, edit := range edits {

@@ -3,9 +3,13 @@ package engine
 import (
 	"crypto/rand"
 	"errors"
+	"fmt"
+	"maps"
 	"os"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strings"
 
 	"millrace/engine/internal/commitlog"
 	"millrace/internal/durable"
@@ -24,8 +28,66 @@ var (
 	deletedFolder   = regexp.MustCompile(`\.[A-Z2-7]{26}` + deleteSuffix + `$`)
 )
 
+// surveyDisks lists the partitions' folders. It changes nothing.
+func (e *Engine) surveyDisks() error {
+	for _, path := range e.options.Dirs {
+		d := &disk{path: path, replicas: make(map[string]metadata.TopicID)}
+		if err := d.survey(); err != nil {
+			return fmt.Errorf("cannot read data folder %s: %w", path, err)
+		}
+		for _, other := range e.disks {
+			for name := range d.replicas {
+				if other.mayHold(name, d.replicas[name]) {
+					return fmt.Errorf("partition %s is in both %s and %s; move the copy that is out of date out of log.dirs", name, other.path, path)
+				}
+			}
+		}
+		e.disks = append(e.disks, d)
+	}
+	return nil
+}
+
+func (d *disk) survey() (err error) {
+	if d.found, err = os.Stat(d.path); err != nil {
+		return err
+	}
+	entries, err := os.ReadDir(d.path)
+	for _, entry := range entries {
+		// A link to a folder counts too, or the partition would be made again on another disk.
+		if folder := filepath.Join(d.path, entry.Name()); !entry.Type().IsRegular() && partitionFolder.MatchString(entry.Name()) {
+			if id, err := commitlog.ReadTopicID(folder); !errors.Is(err, os.ErrNotExist) || hasSegment(folder) {
+				d.replicas[entry.Name()] = id
+			}
+		}
+	}
+	return err
+}
+
+func hasSegment(folder string) bool {
+	entries, _ := os.ReadDir(folder)
+	return slices.ContainsFunc(entries, func(entry os.DirEntry) bool { return strings.HasSuffix(entry.Name(), ".log") })
+}
+
+// mayHold tells a partition from that of an earlier topic with its name, unless an id is unreadable.
+func (d *disk) mayHold(folderName string, id metadata.TopicID) bool {
+	held, holds := d.replicas[folderName]
+	return holds && (held == id || held == metadata.TopicID{} || id == metadata.TopicID{})
+}
+
+// Find returns the one of Options.Dirs that has a partition's folder, or "".
+func (e *Engine) Find(spec PartitionSpec) string {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, d := range e.disks {
+		if d.mayHold(spec.folderName(), spec.TopicID) {
+			return d.path
+		}
+	}
+	return ""
+}
+
 // Delete ends partitions, whose waiting requests get the given answer. Their names are free when it
-// returns, and their files go in the background.
+// returns, and their files go in the background. Those on a failed disk are left for a later Tidy.
 func (e *Engine) Delete(partitions []*Partition, answer errcode.Code) error {
 	if len(partitions) == 0 {
 		return nil
@@ -41,13 +103,16 @@ func (e *Engine) Delete(partitions []*Partition, answer errcode.Code) error {
 		if p.retire(answer); p.log != nil {
 			p.log.Discard()
 		}
-		_, err := e.setAside(p.spec.folderName(), deleteSuffix)
+		if p.disk == nil {
+			return nil
+		}
+		_, err := e.setAside(p.disk, p.spec.folderName(), deleteSuffix)
 		return err
 	})
 	return errors.Join(err, e.purge())
 }
 
-// Tidy clears the data folder, before Open, of partitions that are not among the wanted.
+// Tidy clears the data folders, before Open, of partitions that are not among the wanted.
 // It deletes those of topics that the metadata accounts for, as deleted or as living on other brokers.
 // Others it renames and reports, as they may be the only copy of something.
 func (e *Engine) Tidy(wanted []PartitionSpec, accountedFor func(metadata.TopicID) bool) error {
@@ -55,36 +120,36 @@ func (e *Engine) Tidy(wanted []PartitionSpec, accountedFor func(metadata.TopicID
 	for _, spec := range wanted {
 		owners[spec.folderName()] = spec.TopicID
 	}
-	entries, err := os.ReadDir(e.options.Dir)
-	if err != nil {
-		return err
-	}
-	for _, entry := range entries {
-		name := entry.Name()
-		if !entry.IsDir() || !partitionFolder.MatchString(name) {
-			continue
-		}
-		owner, isWanted := owners[name]
-		switch id, readErr := commitlog.ReadTopicID(filepath.Join(e.options.Dir, name)); {
-		case isWanted && (readErr != nil || id == owner), errors.Is(readErr, os.ErrNotExist):
-		case readErr == nil && accountedFor(id):
-			_, err = e.setAside(name, deleteSuffix)
-		default:
-			name, err = e.setAside(name, straySuffix)
-			e.options.Logger.Warn("set aside a folder that belongs to no known topic; remove it once you are sure", "folder", name)
-		}
-		if err != nil {
-			return err
+	for _, d := range e.disks {
+		for name, id := range maps.Clone(d.replicas) {
+			var err error
+			switch owner, isWanted := owners[name]; {
+			case isWanted && d.mayHold(name, owner):
+			case id != metadata.TopicID{} && accountedFor(id):
+				_, err = e.setAside(d, name, deleteSuffix)
+			default:
+				name, err = e.setAside(d, name, straySuffix)
+				e.options.Logger.Warn("set aside a folder that belongs to no known topic; remove it once you are sure", "folder", name)
+			}
+			if err != nil {
+				return err
+			}
 		}
 	}
 	return e.purge()
 }
 
 // setAside gives a folder a name that no partition can have, and returns its path.
-func (e *Engine) setAside(name, suffix string) (string, error) {
+func (e *Engine) setAside(d *disk, name, suffix string) (string, error) {
 	suffix = "." + rand.Text() + suffix
-	path := filepath.Join(e.options.Dir, name[:min(len(name), maxNameBytes-len(suffix))]+suffix)
-	if err := os.Rename(filepath.Join(e.options.Dir, name), path); !errors.Is(err, os.ErrNotExist) {
+	path := filepath.Join(d.path, name[:min(len(name), maxNameBytes-len(suffix))]+suffix)
+	e.mu.Lock()
+	delete(d.replicas, name)
+	e.mu.Unlock()
+	if d.failed.Load() {
+		return path, nil
+	}
+	if err := os.Rename(filepath.Join(d.path, name), path); !errors.Is(err, os.ErrNotExist) {
 		return path, err
 	}
 	return path, nil
@@ -92,22 +157,31 @@ func (e *Engine) setAside(name, suffix string) (string, error) {
 
 // purge makes the renames durable, so that no deleted folder comes back under a name in use, and
 // then removes the deleted folders in the background.
-func (e *Engine) purge() error {
-	if err := durable.Sync(e.options.Dir); err != nil {
-		return err
+func (e *Engine) purge() (errs error) {
+	for _, d := range e.disks {
+		if d.failed.Load() {
+			continue
+		}
+		if err := durable.Sync(d.path); err != nil {
+			d.suspected.Store(true)
+			errs = errors.Join(errs, err)
+		} else {
+			e.jobs.Go(func() { e.removeDeleted(d) })
+		}
 	}
-	e.jobs.Go(func() {
-		e.purging.Lock()
-		defer e.purging.Unlock()
-		entries, err := os.ReadDir(e.options.Dir)
-		for _, entry := range entries {
-			if deletedFolder.MatchString(entry.Name()) {
-				err = errors.Join(err, os.RemoveAll(filepath.Join(e.options.Dir, entry.Name())))
-			}
+	return errs
+}
+
+func (e *Engine) removeDeleted(d *disk) {
+	e.purging.Lock()
+	defer e.purging.Unlock()
+	entries, err := os.ReadDir(d.path)
+	for _, entry := range entries {
+		if deletedFolder.MatchString(entry.Name()) {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(d.path, entry.Name())))
 		}
-		if err != nil {
-			e.options.Logger.Warn("cannot remove the files of a deleted topic", "error", err.Error())
-		}
-	})
-	return nil
+	}
+	if err != nil {
+		e.options.Logger.Warn("cannot remove the files of a deleted topic", "error", err.Error())
+	}
 }

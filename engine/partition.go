@@ -22,6 +22,8 @@ type PartitionSpec struct {
 	TopicID metadata.TopicID
 	Index   int32
 	Config  config.Topic
+	// Offline says that the replica's disk has failed, so that it must not be opened or made again.
+	Offline bool
 }
 
 func (s *PartitionSpec) folderName() string { return s.Topic + "-" + strconv.Itoa(int(s.Index)) }

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"os"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
@@ -26,9 +27,17 @@ func (p *Partition) Size() (bytes int64, online bool) {
 	return bytes, online
 }
 
-// Space returns the size of the filesystem that holds the partitions, and how much of it is free.
-func (e *Engine) Space() (totalBytes, usableBytes int64, err error) {
+// Dir returns the one of Options.Dirs that holds the replica, or "". Any thread may call it.
+func (p *Partition) Dir() string {
+	if p.disk == nil {
+		return ""
+	}
+	return p.disk.path
+}
+
+// Space returns the size of a folder's filesystem and how much of it is free, or false if the folder is not in use.
+func (e *Engine) Space(dir string) (totalBytes, usableBytes int64, online bool) {
 	var stats unix.Statfs_t
-	err = os.NewSyscallError("statfs", unix.Statfs(e.options.Dir, &stats))
-	return int64(stats.Blocks) * stats.Frsize, int64(stats.Bavail) * stats.Frsize, err
+	online = slices.ContainsFunc(e.disks, func(d *disk) bool { return d.path == dir && !d.failed.Load() }) && unix.Statfs(dir, &stats) == nil
+	return int64(stats.Blocks) * stats.Frsize, int64(stats.Bavail) * stats.Frsize, online
 }

@@ -24,11 +24,16 @@ const (
 // watermarks lets a replica serve its committed records after a restart, before it has heard from
 // the others. The file may be stale or missing without harm: no log is ever cut by it.
 type watermarks struct {
-	mu       sync.Mutex
+	mu     sync.Mutex // also guards each disk's savedWatermarks
+	opened bool       // the first Open has ended, so the files may be replaced
+	stop   chan struct{}
+}
+
+// savedWatermarks is one disk's file.
+type savedWatermarks struct {
 	restored map[string]int64 // by folder name; for the first Open only
-	saved    []byte
+	content  []byte
 	failing  bool
-	stop     chan struct{}
 }
 
 func formatWatermarks(lines []string) []byte {
@@ -53,16 +58,42 @@ func parseWatermarks(content []byte) (map[string]int64, error) {
 }
 
 func (e *Engine) restoreWatermarks() {
-	w := &e.watermarks
-	w.saved, w.stop = formatWatermarks(nil), make(chan struct{})
-	content, err := os.ReadFile(filepath.Join(e.options.Dir, watermarksFile))
-	if err == nil {
-		w.saved = content
-		w.restored, err = parseWatermarks(content)
+	e.watermarks.stop = make(chan struct{})
+	for _, d := range e.disks {
+		saved := &d.watermarks
+		saved.content = formatWatermarks(nil)
+		content, err := os.ReadFile(filepath.Join(d.path, watermarksFile))
+		if err == nil {
+			saved.content = content
+			saved.restored, err = parseWatermarks(content)
+		}
+		if err != nil && !errors.Is(err, os.ErrNotExist) {
+			e.options.Logger.Warn("ignoring "+watermarksFile, "folder", d.path, "reason", err.Error())
+		}
 	}
-	if err != nil && !errors.Is(err, os.ErrNotExist) {
-		e.options.Logger.Warn("ignoring "+watermarksFile, "reason", err.Error())
+}
+
+// restoredWatermark trusts only the disk that has the partition's folder.
+func (e *Engine) restoredWatermark(folderName string) int64 {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	if d := e.holder(folderName); d != nil {
+		return d.watermarks.restored[folderName]
 	}
+	return 0
+}
+
+func (e *Engine) forgetRestoredWatermarks() {
+	if e.watermarks.opened {
+		return
+	}
+	e.watermarks.mu.Lock()
+	e.watermarks.opened = true
+	for _, d := range e.disks {
+		d.watermarks.restored = nil
+	}
+	e.watermarks.mu.Unlock()
+	e.saveWatermarks()
 }
 
 func (e *Engine) saveWatermarksAtTimes() {
@@ -83,21 +114,23 @@ func (e *Engine) saveWatermarks() {
 	w := &e.watermarks
 	w.mu.Lock()
 	defer w.mu.Unlock()
-	var lines []string
+	lines := make(map[*disk][]string)
 	for _, p := range e.allPartitions() {
 		if offset := p.watermarkToSave.Load(); offset > 0 {
-			lines = append(lines, fmt.Sprintf("%s %d %d\n", p.spec.Topic, p.spec.Index, offset))
+			lines[p.disk] = append(lines[p.disk], fmt.Sprintf("%s %d %d\n", p.spec.Topic, p.spec.Index, offset))
 		}
 	}
-	content := formatWatermarks(lines)
-	if w.restored != nil || bytes.Equal(content, w.saved) {
-		return
+	for _, d := range e.disks {
+		saved, content := &d.watermarks, formatWatermarks(lines[d])
+		if !w.opened || d.failed.Load() || bytes.Equal(content, saved.content) {
+			continue
+		}
+		err := durable.WriteFile(filepath.Join(d.path, watermarksFile), content)
+		if err == nil {
+			saved.content = content
+		} else if d.suspected.Store(true); !saved.failing {
+			e.options.Logger.Warn("cannot save the high watermarks", "error", err.Error())
+		}
+		saved.failing = err != nil
 	}
-	err := durable.WriteFile(filepath.Join(e.options.Dir, watermarksFile), content)
-	if err == nil {
-		w.saved = content
-	} else if !w.failing {
-		e.options.Logger.Warn("cannot save the high watermarks", "error", err.Error())
-	}
-	w.failing = err != nil
 }

@@ -1,7 +1,6 @@
 package server
 
 import (
-	"errors"
 	"path/filepath"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -22,16 +21,27 @@ func answerDescribeLogDirs(c *call, request *kmsg.DescribeLogDirsRequest) kmsg.R
 			}
 		}
 	}
-	dir := kmsg.NewDescribeLogDirsResponseDir()
-	var pathErr, spaceErr error
-	dir.Dir, pathErr = filepath.Abs(c.broker.settings.LogDir)
-	if dir.TotalBytes, dir.UsableBytes, spaceErr = c.broker.engine.Space(); errors.Join(pathErr, spaceErr) != nil {
-		dir.ErrorCode, dir.TotalBytes, dir.UsableBytes = int16(errcode.KafkaStorageError), -1, -1
+	response := request.ResponseKind().(*kmsg.DescribeLogDirsResponse)
+	for _, path := range c.broker.settings.LogDirs {
+		dir := kmsg.NewDescribeLogDirsResponseDir()
+		dir.Dir, dir.ErrorCode = path, int16(errcode.KafkaStorageError)
+		if absolute, err := filepath.Abs(path); err == nil {
+			dir.Dir = absolute
+		}
+		if total, usable, online := c.broker.engine.Space(path); online {
+			dir.ErrorCode, dir.TotalBytes, dir.UsableBytes = 0, total, usable
+			dir.Topics = describeReplicas(catalog, path, func(key partitionKey) bool { return request.Topics == nil || asked[key] })
+		}
+		response.Dirs = append(response.Dirs, dir)
 	}
+	return response
+}
+
+func describeReplicas(catalog *snapshot, dir string, wanted func(partitionKey) bool) (topics []kmsg.DescribeLogDirsResponseDirTopic) {
 	for _, t := range catalog.image.Topics() {
 		described := kmsg.DescribeLogDirsResponseDirTopic{Topic: t.Name}
 		for index, p := range catalog.byID[t.ID].replicas {
-			if request.Topics != nil && !asked[partitionKey{t.ID, index}] {
+			if p.Dir() != dir || !wanted(partitionKey{t.ID, index}) {
 				continue
 			}
 			if size, online := p.Size(); online {
@@ -39,10 +49,8 @@ func answerDescribeLogDirs(c *call, request *kmsg.DescribeLogDirsRequest) kmsg.R
 			}
 		}
 		if len(described.Partitions) > 0 {
-			dir.Topics = append(dir.Topics, described)
+			topics = append(topics, described)
 		}
 	}
-	response := request.ResponseKind().(*kmsg.DescribeLogDirsResponse)
-	response.Dirs = append(response.Dirs, dir)
-	return response
+	return topics
 }

@@ -91,7 +91,10 @@ func (r *refresh) planTopic(described *metadata.Topic) error {
 		for index, open := range partitions {
 			switch local := slices.Contains(described.Partitions[index].Replicas, r.next.self); {
 			case local && open == nil:
-				r.specs = append(r.specs, engine.PartitionSpec{Topic: described.Name, TopicID: described.ID, Index: int32(index), Config: settings})
+				r.specs = append(r.specs, engine.PartitionSpec{
+					Topic: described.Name, TopicID: described.ID, Index: int32(index), Config: settings,
+					Offline: slices.Contains(described.Partitions[index].Failed, r.next.self),
+				})
 			case !local && open != nil:
 				r.movedAway, partitions[index] = append(r.movedAway, open), nil
 			}

@@ -29,7 +29,7 @@ func (b *Broker) startBroker(ctx context.Context) error {
 	if err := b.openPartitions(ctx); err != nil {
 		return err
 	}
-	b.closers = append(b.closers, b.startReplication())
+	b.closers = append(b.closers, b.startReplication(), b.startReportingDisks())
 	if err := b.controller.Serve(ctx, func() uint64 { return b.catalog.current.Load().image.Index() }); err != nil {
 		return err
 	}
@@ -49,13 +49,13 @@ func (b *Broker) startBroker(ctx context.Context) error {
 func (b *Broker) startEngine() (err error) {
 	s := b.settings
 	b.engine, err = engine.New(engine.Options{
-		Dir: s.LogDir, CPUs: s.EngineCPUs, CheckpointInterval: s.CheckpointInterval, ProducerExpiration: s.ProducerIDExpiration, Logger: b.logger,
+		Dirs: b.usableFolders(), CPUs: s.EngineCPUs, CheckpointInterval: s.CheckpointInterval, ProducerExpiration: s.ProducerIDExpiration, Logger: b.logger,
 		NodeID: s.NodeID, MaxLag: s.ReplicaLagTimeMax, WatermarkInterval: s.WatermarkCheckpointInterval, FollowerReads: s.RackAwareFetch,
 		MaxProducers: s.MaxProducersPerPartition, RetentionInterval: s.RetentionCheckInterval, Cleaner: s.Cleaner,
 		Propose: b.isrChanges.add,
 	})
 	if err != nil {
-		return fmt.Errorf("engine.cpus: %w", err)
+		return err
 	}
 	handlers := b.engine.Handlers()
 	b.network, err = netpoll.NewGroup(netpoll.Options{
@@ -80,29 +80,28 @@ func (b *Broker) startEngine() (err error) {
 
 // openPartitions registers first: until that is applied, the metadata may still trust what this broker has lost.
 func (b *Broker) openPartitions(ctx context.Context) error {
-	s, folder := b.settings, b.dataFolder()
-	self := metadata.Broker{ID: s.NodeID, Rack: s.Rack, DirectoryID: folder.DirectoryID, MinISR: s.MinInsyncReplicas, UncleanElection: s.UncleanElection}
+	s := b.settings
+	self := metadata.Broker{ID: s.NodeID, Rack: s.Rack, MinISR: s.MinInsyncReplicas, UncleanElection: s.UncleanElection}
 	for _, l := range b.listeners {
 		self.Endpoints = append(self.Endpoints, l.advertised)
 	}
-	run, err := folder.BeginRun()
-	if err != nil {
-		return err
-	}
-	registration, err := run.Registration(self, b.controller.Image().Broker(self.ID))
+	registration, err := b.folders.Registration(self, b.controller.Image().Broker(self.ID))
 	if err != nil {
 		return err
 	}
 	if err := b.controller.Register(ctx, registration); err != nil {
 		return err
 	}
-	if err := run.Opening(b.controller.Epoch()); err != nil {
+	if err := b.reportLostReplicas(ctx); err != nil {
+		return err
+	}
+	if err := b.folders.Opening(b.controller.Epoch()); err != nil {
 		return err
 	}
 	if err := b.refreshCatalog(); err != nil {
 		return err
 	}
-	b.run = run
+	b.partitionsOpen = true
 	return nil
 }
 
@@ -135,8 +134,8 @@ func (b *Broker) resign() error {
 
 // recordStop runs once the engine has closed.
 func (b *Broker) recordStop() error {
-	if b.run == nil {
+	if !b.partitionsOpen {
 		return nil
 	}
-	return b.run.End(b.engine.Intact())
+	return b.folders.End(b.engine.Intact())
 }

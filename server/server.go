@@ -5,7 +5,6 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -46,7 +45,7 @@ type Broker struct {
 	logger   *slog.Logger
 
 	clusterID      string
-	folders        []*datadir.Dir // the metadata's, then the partitions' if that is another
+	folders        *datadir.Set
 	listeners      []*listener
 	controllerAddr string
 	admin          *admin.Server
@@ -57,7 +56,7 @@ type Broker struct {
 	catalog        catalog
 	isrChanges     isrChanges
 	coordinators
-	run *datadir.Run // set once the partitions are open
+	partitionsOpen bool
 
 	fetchSessions *fetchsession.Cache
 	codecs        *codecPool
@@ -121,10 +120,13 @@ func (b *Broker) start(ctx context.Context, notices []config.Notice) error {
 	for _, notice := range notices {
 		b.logger.Log(ctx, notice.Level, notice.Message)
 	}
+	for _, failure := range b.folders.Failures {
+		b.logger.Error("running without a data folder; its partitions are offline", "error", failure.Error())
+	}
 	if b.controllerAddr != "" {
 		ready = append(ready, "controller", b.controllerAddr)
 	}
-	b.logger.Info("ready", append(ready, "node", b.settings.NodeID, "cluster", b.clusterID, "data", b.settings.LogDir)...)
+	b.logger.Info("ready", append(ready, "node", b.settings.NodeID, "cluster", b.clusterID, "data", strings.Join(b.settings.LogDirs, ","))...)
 	return nil
 }
 
@@ -135,27 +137,6 @@ func (b *Broker) boundAddresses() string {
 	}
 	return strings.Join(addresses, ",")
 }
-
-func (b *Broker) claimFolders() error {
-	var paths []string
-	if b.settings.IsController {
-		paths = append(paths, b.settings.MetadataDir)
-	}
-	if b.settings.IsBroker {
-		paths = append(paths, b.settings.LogDir)
-	}
-	for _, path := range slices.Compact(paths) {
-		dir, err := datadir.Open(path, b.settings.NodeID, b.clusterID)
-		if err != nil {
-			return err
-		}
-		b.clusterID, b.folders = cmp.Or(b.clusterID, dir.ClusterID), append(b.folders, dir)
-		b.closers = append(b.closers, dir.Close)
-	}
-	return nil
-}
-
-func (b *Broker) dataFolder() *datadir.Dir { return b.folders[len(b.folders)-1] }
 
 func (b *Broker) startAdmin() (err error) {
 	if b.settings.AdminListener == "" {
@@ -177,7 +158,7 @@ func (b *Broker) startController(ctx context.Context) (err error) {
 	s := b.settings
 	options := controller.Options{
 		Dir: s.MetadataDir, NodeID: s.NodeID, ClusterID: b.clusterID, Logger: b.logger,
-		BrokerOnly: !s.IsController, DirectoryID: b.dataFolder().DirectoryID, Controllers: s.Controllers,
+		BrokerOnly: !s.IsController, DirectoryID: b.folders.ID(), Controllers: s.Controllers,
 		QuorumTimeout: s.QuorumTimeout, HeartbeatInterval: s.HeartbeatInterval, SessionTimeout: s.SessionTimeout,
 		InterBrokerListener: s.InterBrokerListener,
 		DefaultPartitions:   s.NumPartitions, DefaultReplicationFactor: s.DefaultReplicationFactor,
@@ -197,10 +178,8 @@ func (b *Broker) startController(ctx context.Context) (err error) {
 	}
 	b.closers = append(b.closers, b.controller.Close)
 	b.clusterID = b.controller.ClusterID()
-	for _, dir := range b.folders {
-		if err := dir.Adopt(b.clusterID); err != nil {
-			return err
-		}
+	if err := b.folders.Adopt(b.clusterID); err != nil {
+		return err
 	}
 	if !s.IsBroker {
 		b.closers = append(b.closers, b.resign)

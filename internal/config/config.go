@@ -30,8 +30,8 @@ type Broker struct {
 	NodeID      int32
 	Rack        string
 	Listeners   []Listener // for clients and other brokers; empty only without the broker role
-	LogDir      string
-	MetadataDir string // the same string as LogDir when both name one folder
+	LogDirs     []string
+	MetadataDir string // the same string as one of LogDirs when both name one folder
 
 	IsBroker, IsController bool
 	ControllerListener     *Listener // nil if this node opens none

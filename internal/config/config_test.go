@@ -57,7 +57,7 @@ func TestDefaults(t *testing.T) {
 	b, notices := mustLoad(t, Sources{})
 	want := Broker{
 		NodeID: 1, Listeners: []Listener{{"PLAINTEXT", "127.0.0.1", 9092, "127.0.0.1", 9092}},
-		LogDir: "./millrace-data", MetadataDir: "./millrace-data",
+		LogDirs: []string{"./millrace-data"}, MetadataDir: "./millrace-data",
 		NetworkBackend: "auto", AdminListener: "127.0.0.1:9644", AdminListenerIsDefault: true,
 		SocketRequestMaxBytes: 100 << 20, SocketSendBufferBytes: 100 << 10, SocketReceiveBufferBytes: 100 << 10, SocketListenBacklog: 50,
 		QueuedMaxRequestBytes: 256 << 20, ConnectionsMaxIdle: 10 * time.Minute, FetchMaxBytes: 55 << 20, FetchSessionSlots: 1000,
@@ -126,7 +126,7 @@ log.cleaner.io.max.bytes.per.second=41.5
 replica.selector.class=`+rackAwareSelector)
 	const ms = time.Millisecond
 	want := Broker{
-		NodeID: 7, Rack: "r1", Listeners: []Listener{{"PLAINTEXT", "::1", 0, "::1", 0}}, LogDir: "/a", MetadataDir: "/b",
+		NodeID: 7, Rack: "r1", Listeners: []Listener{{"PLAINTEXT", "::1", 0, "::1", 0}}, LogDirs: []string{"/a"}, MetadataDir: "/b",
 		NetworkBackend: "epoll", EngineCPUs: []int{0, 2, 3, 5},
 		SocketRequestMaxBytes: 11, SocketSendBufferBytes: 12, SocketReceiveBufferBytes: -1, SocketListenBacklog: 14,
 		QueuedMaxRequestBytes: 15, FetchMaxBytes: 1600, FetchSessionSlots: 17,
@@ -158,7 +158,7 @@ func TestKafkasFilesLoadUnchanged(t *testing.T) {
 		"one-voter": {loopback, "data/1", 0},
 	} {
 		b, notices := mustLoad(t, Sources{File: "testdata/" + file + ".properties"})
-		if !slices.Equal(b.Listeners, []Listener{want.listener}) || b.LogDir != want.logDir || b.ControllerListener == nil || len(b.Controllers) > 0 {
+		if !slices.Equal(b.Listeners, []Listener{want.listener}) || b.LogDirs[0] != want.logDir || b.ControllerListener == nil || len(b.Controllers) > 0 {
 			t.Errorf("%s: got %+v", file, exported(b))
 		}
 		infos, warnings := messages(notices, slog.LevelInfo), messages(notices, slog.LevelWarn)
@@ -177,7 +177,7 @@ func TestLaterSourcesWin(t *testing.T) {
 		Environment: []string{"NODE_ID=9", "MILLRACE_LOG_DIRS=/a=b", "MILLRACE_NUM_PARTITIONS=3"},
 		Overrides:   map[string]string{"num.partitions": " 4 "},
 	})
-	if b.NodeID != 2 || b.LogDir != "/a=b" || b.NumPartitions != 4 || len(notices) > 0 {
+	if b.NodeID != 2 || b.LogDirs[0] != "/a=b" || b.NumPartitions != 4 || len(notices) > 0 {
 		t.Errorf("got %+v with notices %v", exported(b), notices)
 	}
 }
@@ -190,8 +190,8 @@ func TestDerivedValues(t *testing.T) {
 	if b.ConnectionsMaxIdle < 24*time.Hour || 2*b.ConnectionsMaxIdle < 0 {
 		t.Errorf("the longest idle time became %v", b.ConnectionsMaxIdle)
 	}
-	if b.MetadataDir != b.LogDir {
-		t.Errorf("one folder has the two names %s and %s", b.MetadataDir, b.LogDir)
+	if b.MetadataDir != b.LogDirs[0] {
+		t.Errorf("one folder has the two names %s and %s", b.MetadataDir, b.LogDirs[0])
 	}
 }
 
@@ -228,8 +228,9 @@ func TestRefusals(t *testing.T) {
 		"engine.cpus=0-99999999999":             "below 1024",
 		"admin.listener=9644":                   "write host:port",
 		"queued.max.request.bytes=5":            "raise it to 104857600",
-		"log.dirs=/a,/b":                        "exactly one",
-		"log.dirs=":                             "exactly one",
+		"log.dirs=/a,/b,/a/":                    "named twice",
+		"log.dirs=/a,/a/disk-2":                 "taken for a partition",
+		"log.dirs=":                             "at least one",
 		`log.dirs="/a"`:                         "quotation mark",
 		"log.dirs=/a # fast disk":               "own line",
 		`log.dirs=C:\temp`:                      "control character",

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"fmt"
 	"os"
 	"path/filepath"
@@ -68,19 +69,32 @@ func parseCPUList(text string) ([]int, error) {
 
 func (l *loader) resolveFolders() error {
 	logs, metadata := l.value("log.dirs"), l.value("metadata.log.dir")
-	folders := logs.items()
-	if len(folders) != 1 {
-		return logs.from.refuse("%d folders are named; name exactly one", len(folders))
-	}
 	b := l.broker
-	b.LogDir, b.MetadataDir = folders[0], metadata.text
-	if b.MetadataDir == "" || isSameFolder(b.MetadataDir, b.LogDir) {
-		b.MetadataDir = b.LogDir
-		return nil
+	if b.LogDirs = logs.items(); len(b.LogDirs) == 0 {
+		return logs.from.refuse("no folder is named; name at least one")
 	}
-	parent, name := filepath.Split(filepath.Clean(b.MetadataDir))
-	if isSameFolder(parent, b.LogDir) && looksLikePartition(name) {
-		return metadata.from.refuse("%s would be taken for a partition in log.dirs; choose a name that does not end in a hyphen and a number", quote(name))
+	b.MetadataDir = cmp.Or(metadata.text, b.LogDirs[0])
+	for i, folder := range b.LogDirs {
+		if slices.ContainsFunc(b.LogDirs[:i], func(earlier string) bool { return isSameFolder(earlier, folder) }) {
+			return logs.from.refuse("%s is named twice; name each folder once", quote(folder))
+		}
+		if isSameFolder(b.MetadataDir, folder) {
+			b.MetadataDir = folder
+		}
+		if err := checkNotAPartition(folder, b.LogDirs); err != nil {
+			return logs.from.refuse("%v", err)
+		}
+	}
+	if err := checkNotAPartition(b.MetadataDir, b.LogDirs); err != nil {
+		return metadata.from.refuse("%v", err)
+	}
+	return nil
+}
+
+func checkNotAPartition(folder string, logDirs []string) error {
+	parent, name := filepath.Split(filepath.Clean(folder))
+	if looksLikePartition(name) && slices.ContainsFunc(logDirs, func(dir string) bool { return isSameFolder(parent, dir) }) {
+		return fmt.Errorf("%s would be taken for a partition in log.dirs; choose a name that does not end in a hyphen and a number", quote(name))
 	}
 	return nil
 }

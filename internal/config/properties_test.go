@@ -46,7 +46,7 @@ func fileVariants() map[string]string {
 
 func TestVariantsReadLikeTheCleanFile(t *testing.T) {
 	want, _ := loadText(t, cleanFile)
-	if want.NodeID != 3 || want.LogDir != "/données/${literal}" || want.DeleteTopicEnable || len(want.Listeners) != 2 {
+	if want.NodeID != 3 || want.LogDirs[0] != "/données/${literal}" || want.DeleteTopicEnable || len(want.Listeners) != 2 {
 		t.Fatalf("the clean file gave %+v", exported(want))
 	}
 	for name, content := range fileVariants() {
@@ -67,7 +67,7 @@ func FuzzLoad(f *testing.F) {
 		b, notices, err := Load(Sources{File: writeFile(t, string(content))})
 		if err != nil {
 			notices = []Notice{{Message: err.Error()}}
-		} else if topic, err := b.Topic(nil); err != nil || topic.SegmentMs < 1 || b.LogDir == "" || b.Listeners[0].AdvertisedHost == "" {
+		} else if topic, err := b.Topic(nil); err != nil || topic.SegmentMs < 1 || b.LogDirs[0] == "" || b.Listeners[0].AdvertisedHost == "" {
 			t.Errorf("accepted %+v, with topic defaults %+v, %v", exported(b), topic, err)
 		}
 		for _, notice := range notices {

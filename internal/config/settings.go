@@ -185,12 +185,12 @@ var brokerSettings = []setting{
 
 	// Storage.
 	{
-		name: "log.dirs", synonyms: []synonym{{name: "log.dir"}}, kind: freeText("one folder"), byDefault: "./millrace-data",
-		doc: "Where partitions are stored. Created if missing.",
+		name: "log.dirs", synonyms: []synonym{{name: "log.dir"}}, kind: freeText("folders, with commas between"), byDefault: "./millrace-data",
+		doc: "Where partitions are stored: one folder for each [disk](storage.md#several-disks). Created if missing.",
 	},
 	{
 		name: "metadata.log.dir", kind: freeText("folder"),
-		doc: "Where a controller stores the metadata log. Empty means in `log.dirs`.",
+		doc: "Where a controller stores the metadata log. Empty means in the first of `log.dirs`.",
 	},
 	{
 		name: "log.flush.offset.checkpoint.interval.ms", kind: int32From(1, "ms"), byDefault: "60000",

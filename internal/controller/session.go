@@ -3,6 +3,7 @@ package controller
 import (
 	"context"
 	"fmt"
+	"slices"
 	"sync/atomic"
 	"time"
 
@@ -137,4 +138,15 @@ func (c *Controller) HandOver(ctx context.Context) error {
 func (c *Controller) AlterPartitions(ctx context.Context, changes []metadata.ISRChange) error {
 	_, err := c.propose(ctx, metadata.AlterPartitions{Broker: c.options.NodeID, BrokerEpoch: c.Epoch(), Changes: changes})
 	return err
+}
+
+// LoseReplicas gives up some of this broker's replicas, as metadata.LoseReplicas says, and returns once Image shows it.
+func (c *Controller) LoseReplicas(ctx context.Context, partitions []metadata.PartitionID, wiped bool) error {
+	const maxPerCommand = 10_000
+	for some := range slices.Chunk(partitions, maxPerCommand) {
+		if _, err := c.propose(ctx, metadata.LoseReplicas{Broker: c.options.NodeID, BrokerEpoch: c.Epoch(), Wiped: wiped, Partitions: some}); err != nil {
+			return err
+		}
+	}
+	return nil
 }

@@ -1,10 +1,10 @@
-// Package datadir claims a data folder for one process of one node of one cluster.
+// Package datadir claims data folders for one process of one node of one cluster.
 //
-// The folder holds identity.json, whose cluster id is empty until the node has founded or found a cluster:
+// Each folder holds identity.json, whose cluster id is empty until the node has founded or found a cluster:
 //
 //	{"format_version": 1, "cluster_id": "…", "node_id": 1, "directory_id": "…"}
 //
-// A broker's also holds run.json, which says how its last run ended.
+// Each of log.dirs also holds run.json, which says how the broker's last run ended and which folders it used.
 //
 // The lock is an flock on the folder itself, so a folder that is refused is left exactly as it was.
 package datadir
@@ -99,6 +99,15 @@ func lock(folder *os.File) error {
 	}
 }
 
+// unusableError is the fault of a folder's disk, where other errors are those of the settings.
+type unusableError struct {
+	message string
+	cause   error
+}
+
+func (e *unusableError) Error() string { return e.message }
+func (e *unusableError) Unwrap() error { return e.cause }
+
 func unusable(path string, cause error) error {
-	return fmt.Errorf("cannot use data folder %s: %w; set log.dirs to a folder that this user can write to", path, cause)
+	return &unusableError{fmt.Sprintf("cannot use data folder %s: %v; set log.dirs to a folder that this user can write to", path, cause), cause}
 }

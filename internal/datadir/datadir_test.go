@@ -51,12 +51,13 @@ func must(t *testing.T, err error) {
 }
 
 func TestARunTellsTheNextHowItEnded(t *testing.T) {
-	dir := mustOpen(t, t.TempDir(), "")
+	paths, dir := []string{t.TempDir(), t.TempDir()}, new(Set)
 	var incarnation int64
-	begin := func(after string, stop metadata.Stop, epoch int64) *Run {
+	begin := func(after string, stop metadata.Stop, epoch int64) *Set {
 		t.Helper()
-		run, err := dir.BeginRun()
-		must(t, err)
+		must(t, dir.Close())
+		run := mustClaim(t, paths...)
+		dir = run
 		got, err := run.Registration(metadata.Broker{}, nil)
 		must(t, err)
 		if incarnation++; got.Stop != stop || got.PreviousEpoch != epoch || got.Broker.Incarnation != incarnation {
@@ -74,7 +75,7 @@ func TestARunTellsTheNextHowItEnded(t *testing.T) {
 	run = begin("a stop with a failed log", metadata.StopUnknown, 13)
 	must(t, run.Opening(14))
 	run.record.BootID = "an earlier boot"
-	must(t, run.save())
+	must(t, errors.Join(run.save()...))
 	begin("a power cut", metadata.StopUnknown, 14)
 	begin("a power cut and a start that opened nothing", metadata.StopUnknown, 14)
 }

@@ -1,14 +1,17 @@
 package datadir
 
 import (
+	"cmp"
 	"encoding/json"
 	"errors"
 	"fmt"
 	"io/fs"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 
+	"millrace/internal/controller/peer"
 	"millrace/internal/metadata"
 )
 
@@ -17,64 +20,114 @@ const (
 	bootIDPath = "/proc/sys/kernel/random/boot_id"
 )
 
-// Run is a broker's use of its data folder, from one start to its stop. It tells the next one how it ended.
-type Run struct {
-	path   string
-	record runRecord
-}
-
-// runRecord, but for its incarnation, is about the last run that opened partitions.
+// runRecord tells a broker's next run how the last ended. Each folder of log.dirs has a copy, and the newest counts.
+// From Epoch on, it is about the last run that opened partitions.
 type runRecord struct {
-	Incarnation int64  `json:"incarnation"`
-	Epoch       int64  `json:"broker_epoch"`
-	BootID      string `json:"boot_id"` // of the kernel whose page cache holds all that was written, if one does
-	CleanStop   bool   `json:"clean_stop"`
+	ID          peer.DirectoryID `json:"storage_id"`
+	Revision    int64            `json:"revision"`
+	Incarnation int64            `json:"incarnation"`
+
+	Epoch     int64  `json:"broker_epoch"`
+	BootID    string `json:"boot_id"` // of the kernel whose page cache holds all that was written, if one does
+	CleanStop bool   `json:"clean_stop"`
+	// Folders are all that may hold a replica which the cluster counts on. The zero id stands for some that are not known.
+	Folders []peer.DirectoryID `json:"folders"`
 }
 
-// BeginRun reads how the last run ended. Until Opening, the record of the previous run stands.
-func (d *Dir) BeginRun() (*Run, error) {
-	r := &Run{path: d.Path, record: runRecord{Epoch: -1}}
+func (d *Dir) readRun() (runRecord, error) {
+	record := runRecord{ID: d.DirectoryID}
 	content, err := os.ReadFile(filepath.Join(d.Path, runFile))
-	if err != nil && !errors.Is(err, fs.ErrNotExist) {
-		return nil, unusable(d.Path, err)
+	switch {
+	case errors.Is(err, fs.ErrNotExist):
+		return runRecord{Epoch: -1}, nil
+	case err != nil:
+		return record, unusable(d.Path, err)
+	case json.Unmarshal(content, &record) != nil:
+		return record, fmt.Errorf("data folder %s has a damaged %s; remove that file", d.Path, runFile)
 	}
-	if err == nil && json.Unmarshal(content, &r.record) != nil {
-		return nil, fmt.Errorf("data folder %s has a damaged %s; remove that file", d.Path, runFile)
-	}
-	return r, nil
+	return record, nil
 }
 
-// Registration counts this start as an incarnation above both the folder's last and the given one,
-// and returns what the broker has to say of its past.
-func (r *Run) Registration(self metadata.Broker, known *metadata.Broker) (metadata.RegisterBroker, error) {
-	// A folder that was restored from a copy has forgotten some of its starts.
-	if known != nil && known.DirectoryID == self.DirectoryID {
-		r.record.Incarnation = max(r.record.Incarnation, known.Incarnation)
+func (r *runRecord) newerThan(other *runRecord) bool {
+	return cmp.Or(cmp.Compare(r.Epoch, other.Epoch), cmp.Compare(r.Incarnation, other.Incarnation), cmp.Compare(r.Revision, other.Revision)) > 0
+}
+
+func (r *runRecord) suspectOtherFolders() {
+	if !slices.Contains(r.Folders, peer.DirectoryID{}) {
+		r.Folders = append(r.Folders, peer.DirectoryID{})
 	}
-	r.record.Incarnation++
-	self.Incarnation = r.record.Incarnation
+}
+
+// Registration counts this start as an incarnation above both the folders' last and the given one,
+// and returns what the broker has to say of its past. Until Opening, the record of the previous run stands.
+func (s *Set) Registration(self metadata.Broker, known *metadata.Broker) (metadata.RegisterBroker, error) {
+	r := &s.record
+	// Folders that were restored from a copy, or sat out some runs, have forgotten those and the disks that they used.
+	if known != nil && known.DirectoryID == r.ID && known.Incarnation > r.Incarnation {
+		r.Incarnation = known.Incarnation
+		r.suspectOtherFolders()
+	}
+	r.Incarnation++
+	self.DirectoryID, self.Incarnation = r.ID, r.Incarnation
 	stop := metadata.StopUnknown
-	if r.record.CleanStop {
+	if r.CleanStop {
 		stop = metadata.StopClean
-	} else if r.record.BootID != "" && r.record.BootID == bootID() {
+	} else if r.BootID != "" && r.BootID == bootID() {
 		stop = metadata.StopKilled
 	}
-	return metadata.RegisterBroker{Broker: self, PreviousEpoch: r.record.Epoch, Stop: stop}, r.save()
+	return metadata.RegisterBroker{Broker: self, PreviousEpoch: r.Epoch, Stop: stop}, errors.Join(s.save()...)
 }
 
-// Opening removes the mark of a clean stop. It must return before any log is changed.
-func (r *Run) Opening(epoch int64) error {
-	r.record.Epoch, r.record.BootID, r.record.CleanStop = epoch, bootID(), false
-	return r.save()
+// Fate is what has become of a replica since the last run.
+type Fate int
+
+// The fates.
+const (
+	Kept    Fate = iota // or else never made, so that it has no records to lose
+	Offline             // it may be in a folder that has failed, and must not be made again
+	Wiped               // its folder was replaced, removed from log.dirs, or has been out of use
+)
+
+// FateOf judges a replica that was found in the given folder of Usable, or in none if that is "".
+// It is for between Registration and Opening.
+func (s *Set) FateOf(foundIn string) Fate {
+	switch i := slices.IndexFunc(s.Usable, func(d *Dir) bool { return d.Path == foundIn }); {
+	case i >= 0 && slices.Contains(s.record.Folders, s.Usable[i].DirectoryID), i < 0 && len(s.absentFolders()) == 0:
+		return Kept
+	case i < 0 && len(s.Failures) > 0:
+		return Offline
+	}
+	return Wiped
 }
 
-// End records a stop after Opening. It is clean only if every log was whole and is on disk.
-func (r *Run) End(intact bool) error {
-	r.record.BootID, r.record.CleanStop = "", intact
-	return r.save()
+// Opening removes the mark of a clean stop, and forgets the folders that are gone for good. It must
+// follow the cluster's hearing of each replica that was not Kept, and return before any log is changed.
+func (s *Set) Opening(epoch int64) error {
+	r, folders := &s.record, s.usableIDs()
+	if len(s.Failures) > 0 {
+		folders = append(folders, s.absentFolders()...)
+	}
+	r.Epoch, r.BootID, r.CleanStop, r.Folders = epoch, bootID(), false, folders
+	return errors.Join(s.save()...)
 }
 
-func (r *Run) save() error { return writeJSON(r.path, runFile, r.record) }
+// End records a stop after Opening, in one folder at least. It is clean only if every log was whole and is on disk.
+func (s *Set) End(intact bool) error {
+	s.record.BootID, s.record.CleanStop = "", intact
+	if errs := s.save(); !slices.Contains(errs, nil) {
+		return errors.Join(errs...)
+	}
+	return nil
+}
+
+// save returns a result for each of Usable.
+func (s *Set) save() (errs []error) {
+	s.record.Revision++
+	for _, d := range s.Usable {
+		errs = append(errs, writeJSON(d.Path, runFile, s.record))
+	}
+	return errs
+}
 
 // bootID is empty where /proc is hidden. Every crash then counts as a power cut.
 func bootID() string {

@@ -20,8 +20,8 @@ type Broker struct {
 	Epoch       int64 // the log index of the registration; set when that is applied
 	Rack        string
 	Endpoints   []Endpoint
-	DirectoryID [16]byte // of its data folder
-	Incarnation int64    // counts starts on that folder
+	DirectoryID [16]byte // stands for its data folders
+	Incarnation int64    // counts starts on those folders
 
 	Fenced       bool // hidden from clients, and in no ISR
 	ShuttingDown bool // leads only what no other replica can take

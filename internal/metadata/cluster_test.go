@@ -89,6 +89,10 @@ func (c *cluster) wipe(id int32) {
 	c.restart(id, StopClean)
 }
 
+func (c *cluster) loseReplica(id int32, wiped bool) {
+	c.do(LoseReplicas{id, c.epoch(id), wiped, []PartitionID{thePartition}})
+}
+
 func (c *cluster) comeBack(id int32, stop Stop) {
 	c.restart(id, stop)
 	c.unfence(id)

@@ -45,6 +45,7 @@
 //	kind 11   Reassign            keepReplicaCount [topic:id index [node]]
 //	kind 12   CreatePartitions    [topic:id first [partition]]
 //	kind 13   Configure           [scope (topic:id, node or group:string) before:config after:config [node config]]
+//	kind 14   LoseReplicas        node epoch wiped [topic:id index]
 //	kind 255  outcome             [code message:string] firstProducerID
 //
 //	broker     node epoch rack:string [listener:string host:string port] directory:id incarnation

@@ -36,6 +36,22 @@ func TestElections(t *testing.T) {
 			c.unfence(2)
 			c.expect("leader=2 isr=[2] known=[1]")
 		},
+		"a replica on a failed disk is awaited, and leads when the disk is back": func(c *cluster) {
+			c.setISR(1)
+			c.loseReplica(2, true)
+			c.loseReplica(3, true)
+			c.loseReplica(1, false)
+			c.expect("leader=-1 known=[1] failed=[1]")
+			c.comeBack(1, StopUnknown)
+			c.expect("leader=1 isr=[1]")
+		},
+		"a replica on a replaced disk is not awaited": func(c *cluster) {
+			c.fenceAll()
+			c.restart(1, StopClean)
+			c.loseReplica(1, true)
+			c.unfence(1)
+			c.expect("leader=-1 elr=[2]")
+		},
 		"a clean stop of some other run counts for nothing": func(c *cluster) {
 			c.fenceAll()
 			b := c.folders[1]

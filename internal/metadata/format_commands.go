@@ -18,6 +18,7 @@ const (
 	kindReassign
 	kindCreatePartitions
 	kindConfigure
+	kindLoseReplicas
 
 	kindOutcome byte = 255
 )
@@ -63,6 +64,8 @@ func DecodeCommand(data []byte) (Command, error) {
 		command = CreatePartitions{decodeList(d, d.growth)}
 	case kindConfigure:
 		command = Configure{decodeList(d, d.configChange)}
+	case kindLoseReplicas:
+		command = LoseReplicas{d.int32(), d.int64(), d.bool(), decodeList(d, d.partitionID)}
 	case kindSnapshot, kindOutcome:
 		return nil, fmt.Errorf("%w: kind %d in place of a command", ErrDamaged, kind)
 	default:
@@ -129,6 +132,13 @@ func (c AlterPartitions) encode(e *encoder) {
 
 func (d *decoder) isrChange() ISRChange {
 	return ISRChange{d.id(), d.int32(), d.int32(), d.int32(), decodeList(d, d.member)}
+}
+
+func (c LoseReplicas) encode(e *encoder) {
+	e.begin(kindLoseReplicas)
+	e.member(Member{c.Broker, c.BrokerEpoch})
+	e.bool(c.Wiped)
+	encodeList(e, c.Partitions, e.partitionID)
 }
 
 func (c ElectLeaders) encode(e *encoder) {

@@ -44,6 +44,7 @@ var samples = []struct {
 	{FenceBroker{1, 2}, "01 05 02 04"},
 	{ShutDownBroker{1, 2}, "01 07 02 04"},
 	{AlterPartitions{1, 2, []ISRChange{{idOf(7), 3, 4, 5, []Member{{6, 7}}}}}, "01 09 02 04 02" + storedID + "06 08 0a 02 0c0e"},
+	{LoseReplicas{1, 2, true, []PartitionID{{idOf(7), 3}}}, "01 0e 02 04 02 02" + storedID + "06"},
 	{ElectLeaders{true, []PartitionID{{idOf(7), 3}}}, "01 0a 02 02" + storedID + "06"},
 	{Reassign{true, []Move{{PartitionID{idOf(7), 3}, []int32{1}}}}, "01 0b 02 02" + storedID + "06 02 02"},
 	{CreatePartitions{[]Growth{{idOf(7), 1, []Partition{{

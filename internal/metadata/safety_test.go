@@ -85,6 +85,12 @@ func TestNoHistoryElectsAReplicaThatLacksRecords(t *testing.T) {
 				l.step(unclean, func() { l.fence(id) })
 				l.step(unclean, func() { lose(id); l.wipe(id) })
 			},
+			"fail a disk": onBroker(func(id int32) { lose(id); l.loseReplica(id, false) }),
+			"replace a disk": func(t *rapid.T) {
+				id := brokers.Draw(t, "broker")
+				l.step(unclean, func() { l.restart(id, StopClean) })
+				l.step(unclean, func() { lose(id); l.loseReplica(id, true) })
+			},
 			"unfence all": func(*rapid.T) {
 				for id := int32(1); id <= 5; id++ {
 					l.step(unclean, func() { l.unfence(id) })

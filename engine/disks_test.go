@@ -1,0 +1,50 @@
+package engine
+
+import (
+	"fmt"
+	"os"
+	"path/filepath"
+	"testing"
+	"time"
+
+	"golang.org/x/sys/unix"
+
+	"millrace/internal/replica"
+)
+
+func onDisks(dirs ...string) func(*Options) { return func(o *Options) { o.Dirs = dirs } }
+
+func TestASuspectedDiskFailsOnlyIfItCannotBeWritten(t *testing.T) {
+	sound, broken := t.TempDir(), t.TempDir()
+	e := startEngine(t, "", time.Hour, onDisks(sound, broken))
+	partitions := e.lead(specs("t", 4, nil))
+	if err := os.Mkdir(filepath.Join(broken, "probe.tmp"), 0o755); err != nil { // permissions would not stop root
+		t.Fatal(err)
+	}
+	for _, p := range partitions {
+		p.suspectDisk()
+	}
+	receive(t, e.diskFailed)
+	e.judgeDisk(e.disks[0], &os.PathError{Err: unix.ENOSPC})
+	for _, p := range partitions {
+		if _, online := p.Size(); online != (p.Dir() == sound) {
+			t.Errorf("a partition in %s: online is %v", p.Dir(), online)
+		}
+	}
+}
+
+func TestEachDiskKeepsTheWatermarksOfItsOwnPartitions(t *testing.T) {
+	e := startEngine(t, "", time.Hour, onDisks(t.TempDir(), t.TempDir()))
+	partitions := e.Open(specs("t", 2, nil))
+	for _, p := range partitions {
+		assign(p, self, 0, self, peer)
+		startWrite(t, p, forEver)
+		fetchAsPeer(t, p, replica.Position{Offset: 1})
+	}
+	e.saveWatermarks()
+	for i, p := range partitions {
+		if content, err := os.ReadFile(filepath.Join(p.Dir(), watermarksFile)); string(content) != fmt.Sprintf("0\n1\nt %d 1\n", i) {
+			t.Errorf("the file beside partition %d holds %q, %v", i, content, err)
+		}
+	}
+}
