@@ -60,6 +60,9 @@ func (r *Replica) updateFollowers(nowMs int64) {
 		}
 		f.inISR, f.eligible = r.InSync(f.id), r.brokers.Eligible(f.id, f.brokerEpoch)
 		f.joining = f.joining && r.proposal != nil
+		if slices.Contains(r.state.Failed, f.id) {
+			f.caughtUpMs, f.leaderEndThen = never, math.MaxInt64 // it has stopped fetching, and must not be waited for
+		}
 	}
 }
 
