@@ -47,6 +47,12 @@ func sizeOf(records []Record) int {
 	return size
 }
 
+// MaxBatchBytes returns the size of the largest batch that the log takes.
+func (s *Shard) MaxBatchBytes() int { return s.lead.MaxBatchBytes }
+
+// Fits reports whether Write would take the records.
+func (s *Shard) Fits(records ...Record) bool { return sizeOf(records) <= s.lead.MaxBatchBytes }
+
 // Write copies records into the log, all or none. Its only error is ErrTooLarge.
 func (s *Shard) Write(records ...Record) error {
 	size := sizeOf(records)

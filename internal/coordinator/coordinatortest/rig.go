@@ -100,7 +100,7 @@ func (r *Rig[M]) Compact() {
 	var reader batch.Reader
 	latest := make(map[string]int64)
 	plain := func(visit func(int, batch.Batch)) {
-		for i, b := range r.batches[:r.committed] {
+		for i, b := range r.stable() {
 			if !b.Transactional() {
 				visit(i, b)
 			}
@@ -123,6 +123,22 @@ func (r *Rig[M]) Compact() {
 		})
 		r.batches[i] = builder.Finish()
 	})
+}
+
+// stable returns the committed batches before the oldest open transaction, where compaction stops.
+func (r *Rig[M]) stable() []batch.Batch {
+	end, open := r.committed, make(map[int64]int)
+	for i, b := range r.batches[:end] {
+		if _, begun := open[b.ProducerID()]; b.Control() {
+			delete(open, b.ProducerID())
+		} else if b.Transactional() && !begun {
+			open[b.ProducerID()] = i
+		}
+	}
+	for _, first := range open {
+		end = min(end, first)
+	}
+	return r.batches[:end]
 }
 
 func (r *Rig[M]) stored() []batch.Batch {

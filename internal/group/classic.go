@@ -1,0 +1,239 @@
+package group
+
+import (
+	"maps"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/coordinator"
+	"millrace/internal/errcode"
+)
+
+// classicState has the names that clients are shown.
+type classicState string
+
+const (
+	classicEmpty  classicState = "Empty"
+	awaitingJoins classicState = "PreparingRebalance"
+	awaitingSync  classicState = "CompletingRebalance"
+	classicStable classicState = "Stable"
+)
+
+// classicGroup is a group whose leader assigns. Only its settled states, Stable and Empty, are stored:
+// after a failover the members of an unfinished rebalance start it again.
+type classicGroup struct {
+	m     *Machine
+	group *group
+	roster[classicMember]
+	support support
+	// invited holds the ids that were handed out and have not joined yet, each with its expiry.
+	invited map[string]*coordinator.Timer
+
+	state                          classicState
+	changedMs                      int64 // when the state was entered, or -1
+	generation                     int32
+	protocolType, protocol, leader string
+	charged                        int // for the two names above
+
+	joined int // how many members wait for the answer to a join
+	// deadline ends the wait for joins, or for syncs.
+	deadline *coordinator.Timer
+	// gathering is set during an empty group's initial delay, and hasNewcomer if it is to be prolonged.
+	gathering, hasNewcomer bool
+}
+
+type classicMember struct {
+	identity
+	terms
+	assignment []byte
+	session    *coordinator.Timer
+	owesSync   bool
+	charged    int
+
+	// Each is nil unless such a request waits.
+	answerJoin func(*kmsg.JoinGroupResponse)
+	answerSync func(*kmsg.SyncGroupResponse)
+}
+
+func (m *Machine) newClassicGroup(g *group) *classicGroup {
+	return &classicGroup{m: m, group: g, roster: newRoster[classicMember](), state: classicEmpty, changedMs: -1}
+}
+
+func (g *classicGroup) isEmpty() bool { return g.state == classicEmpty }
+
+func (g *classicGroup) become(state classicState) {
+	g.state, g.changedMs = state, g.m.shard.NowMs()
+	g.m.account.reweigh(&g.charged, len(g.protocolType)+len(g.protocol))
+}
+
+func (g *classicGroup) sortedMembers() []*classicMember { return sortedValues(g.members) }
+
+func sortedValues[V any](table map[string]V) []V {
+	values := make([]V, 0, len(table))
+	for _, key := range slices.Sorted(maps.Keys(table)) {
+		values = append(values, table[key])
+	}
+	return values
+}
+
+func (g *classicGroup) add(member *classicMember) {
+	g.enter(member.identity, member)
+	g.support.count(member.protocols, 1)
+	g.weigh(member)
+	member.session = g.m.shard.After(millis(member.sessionMs), func() {
+		// A member cannot send heartbeats while it waits for us. Its session starts anew with the answer.
+		if member.answerJoin == nil && member.answerSync == nil {
+			g.remove(member, errcode.UnknownMemberID)
+			g.membersChanged()
+		}
+	})
+}
+
+func (g *classicGroup) weigh(member *classicMember) {
+	g.m.account.reweigh(&member.charged, member.weight(member.identity)+len(member.assignment))
+}
+
+func (member *classicMember) keepAlive() { member.session.Reset(millis(member.sessionMs)) }
+
+// remove answers the member's waiting requests with the code.
+func (g *classicGroup) remove(member *classicMember, code errcode.Code) {
+	g.finishJoin(member, RefusedJoin(member.memberID, code))
+	member.finishSync(RefusedSync(code))
+	member.session.Stop()
+	g.strike(member.identity)
+	g.support.count(member.protocols, -1)
+	g.m.account.reweigh(&member.charged, 0)
+}
+
+func (g *classicGroup) finishJoin(member *classicMember, response *kmsg.JoinGroupResponse) {
+	if member.answerJoin != nil {
+		member.answerJoin(response)
+		member.answerJoin = nil
+		member.keepAlive()
+		g.joined--
+	}
+}
+
+func (member *classicMember) finishSync(response *kmsg.SyncGroupResponse) {
+	if member.answerSync != nil {
+		member.answerSync(response)
+		member.answerSync = nil
+		member.keepAlive()
+	}
+}
+
+// findCurrent finds a member that claims to be of a generation.
+func (g *classicGroup) findCurrent(who identity, generation int32) (*classicMember, errcode.Code) {
+	member, code := g.find(who)
+	if code == errcode.None && generation != g.generation {
+		return nil, errcode.IllegalGeneration
+	}
+	return member, code
+}
+
+func (g *classicGroup) heartbeat(who identity, generation int32) errcode.Code {
+	member, code := g.findCurrent(who, generation)
+	if code != errcode.None {
+		return code
+	}
+	member.keepAlive()
+	if g.state == awaitingJoins {
+		return errcode.RebalanceInProgress
+	}
+	return errcode.None
+}
+
+func (g *classicGroup) leave(leavers []identity) []errcode.Code {
+	codes, before := make([]errcode.Code, len(leavers)), len(g.members)
+	for i, who := range leavers {
+		if g.uninvite(who.memberID) {
+			continue
+		}
+		var member *classicMember
+		if member, codes[i] = g.findLeaver(who); member != nil {
+			g.remove(member, errcode.UnknownMemberID)
+		}
+	}
+	if len(g.members) < before {
+		g.membersChanged()
+	} else {
+		g.closeJoinsIfComplete()
+	}
+	return codes
+}
+
+func (g *classicGroup) admit(c *Commit) errcode.Code {
+	switch {
+	case c.Generation < 0 && g.isEmpty(), c.isAnonymous() && c.Transaction != nil:
+		return errcode.None
+	case c.isAnonymous():
+		return errcode.UnknownMemberID
+	}
+	member, code := g.findCurrent(c.identity(), c.Generation)
+	switch {
+	case code != errcode.None || c.Transaction != nil:
+		return code
+	case g.state == awaitingSync:
+		return errcode.RebalanceInProgress
+	}
+	member.keepAlive()
+	return errcode.None
+}
+
+func (g *classicGroup) readsTopic() func(string) bool {
+	var topics map[string]bool
+	for _, member := range g.members {
+		subscription, ok := readSubscription(member.protocols.metadataFor(g.protocol))
+		if !ok || g.protocolType != consumerProtocolType {
+			return func(string) bool { return true }
+		}
+		for _, name := range subscription.Topics {
+			put(&topics, name, true)
+		}
+	}
+	return func(name string) bool { return topics[name] }
+}
+
+func (g *classicGroup) idleSinceMs(o offset) (int64, bool) {
+	if g.isEmpty() && g.protocolType != "" && g.changedMs >= 0 {
+		return max(g.changedMs, o.committedMs), true
+	}
+	return o.committedMs, g.isEmpty() || g.state == classicStable
+}
+
+func (g *classicGroup) erase() {
+	g.m.write(coordinator.Record{Key: recordKey(classicGroupType, g.group.id)})
+	g.dissolve()
+}
+
+// dissolve frees all that the group holds. Whoever waits is told to join again.
+func (g *classicGroup) dissolve() {
+	for _, member := range g.members {
+		g.remove(member, errcode.RebalanceInProgress)
+	}
+	for id := range g.invited {
+		g.uninvite(id)
+	}
+	g.deadline.Stop()
+	g.m.account.reweigh(&g.charged, 0)
+}
+
+func (g *classicGroup) listing() kmsg.ListGroupsResponseGroup {
+	return kmsg.ListGroupsResponseGroup{Group: g.group.id, ProtocolType: g.protocolType, GroupState: string(g.state), GroupType: "classic"}
+}
+
+func (g *classicGroup) describe() kmsg.DescribeGroupsResponseGroup {
+	described := kmsg.DescribeGroupsResponseGroup{State: string(g.state), ProtocolType: g.protocolType}
+	for _, member := range g.sortedMembers() {
+		shown := kmsg.DescribeGroupsResponseGroupMember{
+			MemberID: member.memberID, InstanceID: nullIfEmpty(member.instanceID), ClientID: member.client.ID, ClientHost: member.client.Host,
+		}
+		if g.state == classicStable {
+			described.Protocol = g.protocol
+			shown.ProtocolMetadata, shown.MemberAssignment = member.protocols.metadataFor(g.protocol), member.assignment
+		}
+		described.Members = append(described.Members, shown)
+	}
+	return described
+}

@@ -1,0 +1,231 @@
+// Package group is the group coordinator: who is in each group, under the classic protocol or the
+// consumer protocol, and the offsets that groups have committed.
+//
+// A Machine holds the groups of one partition of __consumer_offsets. Its methods take Kafka's requests
+// and run on its shard's goroutine. They copy whatever bytes of a request they keep.
+package group
+
+import (
+	"crypto/rand"
+	"fmt"
+	"log/slog"
+	"math"
+	"slices"
+	"sync/atomic"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/config"
+	"millrace/internal/coordinator"
+	"millrace/internal/errcode"
+	"millrace/internal/metadata"
+)
+
+// maxTextBytes is the longest string that a record, or a response of an old version, can hold.
+const maxTextBytes = math.MaxInt16
+
+// Commons is what the machines of one broker share. It is safe for concurrent use.
+type Commons struct {
+	settings config.Groups
+	logger   *slog.Logger
+	latest   atomic.Pointer[view]
+	budget   budget
+}
+
+// view is the metadata, with counters that tell a machine which work it can skip.
+type view struct {
+	*metadata.Image
+	topicChanges   int // rises when a topic comes, goes or grows
+	topicDeletions int
+}
+
+// NewCommons returns commons that know of no topic yet.
+func NewCommons(settings config.Groups, logger *slog.Logger) *Commons {
+	c := &Commons{settings: settings, logger: logger}
+	c.budget.limits = amounts{settings.MaxGroups, settings.MaxMemberBytes, settings.MaxOffsetBytes}
+	c.latest.Store(&view{Image: &metadata.Image{}})
+	return c
+}
+
+// SetImage takes new metadata, which each machine sees at its next Refresh. Calls must not overlap.
+// A machine drops the offsets of topics that it does not know, so this must come before the
+// leaderships of the same image are taken up.
+func (c *Commons) SetImage(image *metadata.Image) {
+	next := *c.latest.Load()
+	changed, deleted := len(image.Topics()) != len(next.Topics()), false
+	for _, before := range next.Topics() {
+		after := image.TopicByID(before.ID)
+		deleted = deleted || after == nil
+		changed = changed || deleted || len(after.Partitions) != len(before.Partitions)
+	}
+	if changed {
+		next.topicChanges++
+	}
+	if deleted {
+		next.topicDeletions++
+	}
+	next.Image = image
+	c.latest.Store(&next)
+}
+
+// Image returns the metadata that was set last.
+func (c *Commons) Image() *metadata.Image { return c.latest.Load().Image }
+
+// Machine is the groups of one partition.
+type Machine struct {
+	*Commons
+	shard   *coordinator.Shard
+	account *account
+	image   *view
+	handled view // the counters that the groups and offsets reflect
+
+	groups       map[string]*group
+	transactions map[int64]map[pendingKey]struct{} // by producer
+	loading      map[string]*storedGroup           // nil once loaded
+	quietUntil   time.Time                         // for warnings
+}
+
+// NewMachine returns a machine that is ready to replay its partition.
+func (c *Commons) NewMachine(shard *coordinator.Shard) *Machine {
+	return &Machine{
+		Commons: c, shard: shard, account: c.budget.open(shard.Context()),
+		handled:      view{topicChanges: -1, topicDeletions: -1},
+		groups:       make(map[string]*group),
+		transactions: make(map[int64]map[pendingKey]struct{}),
+		loading:      make(map[string]*storedGroup),
+	}
+}
+
+// Refresh brings the machine up to the newest metadata.
+func (m *Machine) Refresh() {
+	m.image = m.latest.Load()
+	if !m.shard.Writable() { // it becomes so with new metadata
+		return
+	}
+	if m.handled.topicDeletions != m.image.topicDeletions {
+		m.dropOffsetsOfDeletedTopics()
+	}
+	m.handled.topicDeletions = m.image.topicDeletions
+	if m.handled.topicChanges == m.image.topicChanges {
+		return
+	}
+	for _, g := range m.groups {
+		if consumers, ok := g.members.(*consumerGroup); ok {
+			if m.afford(memberBytes, 1) != nil { // more topics take more memory
+				return
+			}
+			consumers.followTopics()
+		}
+	}
+	m.handled.topicChanges = m.image.topicChanges
+}
+
+// Holds reports whether a group belongs to this machine's partition.
+func (m *Machine) Holds(id string) bool {
+	return coordinator.PartitionFor(id, m.shard.Partitions()) == m.shard.Index()
+}
+
+// Client is where a request came from.
+type Client struct{ ID, Host string }
+
+// group is what outlasts a change of protocol.
+type group struct {
+	id      string
+	members membership
+	offsets map[topicPartition]offset
+	pending map[topicPartition]map[int64]offset // by producer
+}
+
+// membership is a group's members: a *classicGroup or a *consumerGroup. Both serve the classic APIs.
+type membership interface {
+	isEmpty() bool
+	listing() kmsg.ListGroupsResponseGroup
+
+	join(j *joiner)
+	sync(request *kmsg.SyncGroupRequest, reply func(*kmsg.SyncGroupResponse))
+	heartbeat(who identity, generation int32) errcode.Code
+	leave(leavers []identity) []errcode.Code
+
+	// admit says whether a commit may be stored.
+	admit(c *Commit) errcode.Code
+	// readsTopic returns a test for the topics whose offsets are in use.
+	readsTopic() func(name string) bool
+	// idleSinceMs returns when an unused offset's retention began, or false if it has not.
+	idleSinceMs(o offset) (int64, bool)
+
+	// erase deletes the records of an empty group, and frees what it holds.
+	erase()
+}
+
+// ensureGroup returns a group, making an empty classic one if there is none.
+func (m *Machine) ensureGroup(id string) *group {
+	g := m.groups[id]
+	if g == nil {
+		g = &group{id: id}
+		g.members = m.newClassicGroup(g)
+		m.groups[id] = g
+		m.account.add(groupCount, 1)
+		m.account.add(memberBytes, len(id))
+	}
+	return g
+}
+
+// affordGroup says whether a group exists or may be made.
+func (m *Machine) affordGroup(id string) error {
+	if m.groups[id] != nil {
+		return nil
+	}
+	if err := m.afford(groupCount, 1); err != nil {
+		return err
+	}
+	return m.afford(memberBytes, len(id))
+}
+
+func (m *Machine) forgetGroup(g *group) {
+	delete(m.groups, g.id)
+	m.account.add(groupCount, -1)
+	m.account.add(memberBytes, -len(g.id))
+}
+
+// write stores records whose loss a later load makes up for.
+func (m *Machine) write(records ...coordinator.Record) {
+	if err := m.shard.Write(records...); err != nil {
+		m.warn("a group's record is too large to be stored")
+	}
+}
+
+// warn tells the operator what most group responses have no field for, at most once a minute.
+func (m *Machine) warn(message string, attributes ...any) {
+	if now := time.Now(); !now.Before(m.quietUntil) {
+		m.quietUntil = now.Add(time.Minute)
+		m.logger.Warn(message, attributes...)
+	}
+}
+
+// newMemberID returns an id that shows people whose it is.
+func newMemberID(owner string) string {
+	var id [16]byte
+	_, _ = rand.Read(id[:]) // it never fails
+	return fmt.Sprintf("%.255s-%x-%x-%x-%x-%x", owner, id[:4], id[4:6], id[6:8], id[8:10], id[10:])
+}
+
+func anyTooLong(texts ...string) bool {
+	return slices.ContainsFunc(texts, func(text string) bool { return len(text) > maxTextBytes })
+}
+
+func textOf(text *string) string {
+	if text == nil {
+		return ""
+	}
+	return *text
+}
+
+func nullIfEmpty(text string) *string {
+	if text == "" {
+		return nil
+	}
+	return &text
+}
+
+func millis(ms int32) time.Duration { return time.Duration(ms) * time.Millisecond }

@@ -1,0 +1,92 @@
+package group
+
+import (
+	"bytes"
+	"slices"
+
+	"github.com/twmb/franz-go/pkg/kbin"
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+// consumerProtocolType marks the classic members whose metadata and assignments a coordinator can read.
+const consumerProtocolType = "consumer"
+
+// protocol is a way of assigning that a classic member offers, with what the leader needs for it.
+type protocol struct {
+	name     string
+	metadata []byte
+}
+
+// protocols have distinct names, the member's favourite first.
+type protocols []protocol
+
+func protocolsOf(offered []kmsg.JoinGroupRequestProtocol) (kept protocols) {
+	seen := make(map[string]bool)
+	for _, p := range offered {
+		if !seen[p.Name] {
+			seen[p.Name], kept = true, append(kept, protocol{p.Name, bytes.Clone(p.Metadata)})
+		}
+	}
+	return kept
+}
+
+func (ps protocols) equal(others protocols) bool {
+	return slices.EqualFunc(ps, others, func(a, b protocol) bool { return a.name == b.name && bytes.Equal(a.metadata, b.metadata) })
+}
+
+// metadataFor falls back on the favourite, for a member that has come since the protocol was chosen.
+func (ps protocols) metadataFor(name string) []byte {
+	return ps[max(0, slices.IndexFunc(ps, func(p protocol) bool { return p.name == name }))].metadata
+}
+
+func (ps protocols) weight() (weight int) {
+	for _, p := range ps {
+		weight += 2*itemOverhead + len(p.name) + len(p.metadata)
+	}
+	return weight
+}
+
+// support counts the members that offer each protocol.
+type support struct {
+	members int
+	offers  map[string]int
+}
+
+// count adds a member's protocols, or with -1 takes them away.
+func (s *support) count(ps protocols, change int) {
+	if len(ps) > 0 {
+		s.members += change
+	}
+	for _, p := range ps {
+		if put(&s.offers, p.name, s.offers[p.name]+change); s.offers[p.name] == 0 {
+			delete(s.offers, p.name)
+		}
+	}
+}
+
+// firstShared returns the first of the protocols that every member offers.
+func (s *support) firstShared(ps protocols) (name string, found bool) {
+	for _, p := range ps {
+		if s.offers[p.name] == s.members {
+			return p.name, true
+		}
+	}
+	return "", false
+}
+
+// newestEmbeddedVersion is that of the subscriptions and assignments that we know. Later ones only add fields.
+const newestEmbeddedVersion = 3
+
+// readSubscription decodes a consumer's metadata. Some clients claim a version whose fields they
+// do not send, so the topics alone will do.
+func readSubscription(metadata []byte) (s kmsg.ConsumerMemberMetadata, ok bool) {
+	if s.ReadFrom(metadata) == nil {
+		return s, s.Version >= 0
+	}
+	reader := kbin.Reader{Src: metadata}
+	s = kmsg.ConsumerMemberMetadata{Version: min(reader.Int16(), 0)}
+	for n := reader.ArrayLen(); n > 0 && reader.Ok(); n-- {
+		s.Topics = append(s.Topics, reader.String())
+	}
+	return s, reader.Ok() && s.Version == 0
+}

@@ -1,0 +1,124 @@
+package group
+
+import (
+	"fmt"
+	"regexp"
+	"regexp/syntax"
+	"slices"
+
+	"millrace/internal/errcode"
+	"millrace/internal/group/assignor"
+	"millrace/internal/metadata"
+)
+
+const (
+	// maxPatternSteps bounds the memory and time of a regular expression, with its repeats written out.
+	maxPatternSteps = 20_000
+	stepOverhead    = 64
+)
+
+// pattern is a regular expression with the topics that it matches.
+type pattern struct {
+	regexp  *regexp.Regexp
+	steps   int
+	image   *metadata.Image // that matches is true of
+	matches []string
+}
+
+// compilePattern returns nil for the empty expression, which stands for none.
+func compilePattern(expression string, image *metadata.Image) (*pattern, error) {
+	if expression == "" {
+		return nil, nil
+	}
+	tree, err := syntax.Parse(expression, syntax.Perl)
+	if err != nil {
+		return nil, errcode.Errorf(errcode.InvalidRegularExpression, "the subscription is not in RE2 syntax: %.200s", err)
+	}
+	p := &pattern{steps: countSteps(tree), image: &metadata.Image{}}
+	if p.steps > maxPatternSteps {
+		return nil, errcode.Errorf(errcode.InvalidRegularExpression, "the regular expression has %d steps, and the limit is %d", p.steps, maxPatternSteps)
+	}
+	if p.regexp, err = regexp.Compile(`^(?:` + tree.String() + `)$`); err != nil {
+		return nil, errcode.Errorf(errcode.InvalidRegularExpression, "the subscription is not in RE2 syntax: %.200s", err)
+	}
+	p.follow(image)
+	return p, nil
+}
+
+func countSteps(tree *syntax.Regexp) int {
+	steps := max(1, len(tree.Rune))
+	for _, sub := range tree.Sub {
+		steps += countSteps(sub)
+	}
+	return steps * max(1, tree.Min, tree.Max)
+}
+
+// follow tries only the names that are new.
+func (p *pattern) follow(image *metadata.Image) {
+	if p.image == image {
+		return
+	}
+	p.matches = slices.DeleteFunc(p.matches, func(name string) bool { return image.Topic(name) == nil })
+	for _, t := range image.Topics() {
+		if p.image.Topic(t.Name) == nil && p.regexp.MatchString(t.Name) {
+			p.matches = append(p.matches, t.Name)
+		}
+	}
+	p.image = image
+}
+
+// interest is what a member asks to read.
+type interest struct {
+	names      []string // sorted, without repeats
+	expression string
+}
+
+func (i interest) equal(other interest) bool {
+	return i.expression == other.expression && slices.Equal(i.names, other.names)
+}
+
+func (i interest) key() string { return fmt.Sprintf("%q%q", i.expression, i.names) }
+
+func (i interest) weight() int {
+	weight := 2 * len(i.expression)
+	for _, name := range i.names {
+		weight += itemOverhead + 2*len(name)
+	}
+	return weight
+}
+
+func sortedSet(names []string) []string { return slices.Compact(slices.Sorted(slices.Values(names))) }
+
+// subscription is an interest as the members that have it share it, with the topics that it comes to.
+type subscription struct {
+	interest
+	pattern *pattern // nil without an expression
+	topics  []assignor.Topic
+	members int
+	charged int
+}
+
+// resolve reports whether the topics or their sizes have changed.
+func (s *subscription) resolve(image *metadata.Image) (changed bool) {
+	names := s.names
+	if s.pattern != nil {
+		s.pattern.follow(image)
+		names = sortedSet(slices.Concat(names, s.pattern.matches))
+	}
+	var topics []assignor.Topic
+	for _, name := range names {
+		if t := image.Topic(name); t != nil {
+			topics = append(topics, assignor.Topic{ID: t.ID, Partitions: int32(len(t.Partitions))})
+		}
+	}
+	changed, s.topics = !slices.Equal(topics, s.topics), topics
+	return changed
+}
+
+func (s *subscription) weight() int {
+	weight := s.interest.weight() + itemOverhead*len(s.topics)
+	if s.pattern != nil {
+		weight += memberOverhead + stepOverhead*s.pattern.steps
+	}
+	return weight
+}
