@@ -40,7 +40,8 @@ func (u *Builder) Add(r Record) {
 	if len(r.Headers) == 0 {
 		out = append(out, 0)
 	}
-	u.plain = append(out, r.Headers...)
+	out = append(out, r.Headers...)
+	u.plain = out
 }
 
 // Len returns the size of the batch so far, header included, before compression.
