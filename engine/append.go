@@ -6,6 +6,7 @@ import (
 	"millrace/engine/internal/commitlog"
 	"millrace/engine/internal/wheel"
 	"millrace/internal/errcode"
+	"millrace/internal/producers"
 )
 
 // Append is a request to store one batch in each of some partitions.
@@ -19,6 +20,7 @@ type Append struct {
 	// their results. Both run on the thread that made the request.
 	Stored, Done func()
 
+	led                    *Led // set for a coordinator, which writes under one epoch and outlasts a small ISR
 	origin                 *Handler
 	legs                   legs[appendLeg]
 	unstoredLegs, openLegs int
@@ -30,6 +32,12 @@ type AppendPart struct {
 	Partition *Partition
 	// Batch has been validated. The engine writes its offset and leader epoch into it.
 	Batch []byte
+	// Claim holds only while the leader has ClaimEpoch, unless that is -1. If a batch would open a transaction that the
+	// claim does not cover, the engine refuses it and sets Unverified. It also fills in where the log
+	// stands: once the transaction's coordinator has agreed, only Claim.Verified is left to set.
+	Claim      producers.Claim
+	ClaimEpoch int32
+	Unverified bool
 
 	Code                                      errcode.Code
 	Message                                   string
@@ -148,10 +156,8 @@ func (leg *appendLeg) timeOut() {
 
 // store appends the part's batch or refuses it. It reports false if the log has to make room first.
 func (p *Partition) store(part *AppendPart) bool {
-	leg, code := part.leg, p.unavailable()
-	if code == errcode.None {
-		code = p.replica.AdmitWrite(leg.request.AcksAll)
-	}
+	leg := part.leg
+	code := p.admitWrite(part)
 	if code != errcode.None {
 		if part.fail(code); code == errcode.NotEnoughReplicas {
 			part.LogStartOffset = p.log.Start()
@@ -159,7 +165,7 @@ func (p *Partition) store(part *AppendPart) bool {
 		leg.count(1, 1)
 		return true
 	}
-	appended, err := p.log.Append(part.Batch)
+	appended, err := p.appendBatch(part)
 	if err != nil {
 		return p.storeFailed(part, err)
 	}
@@ -182,6 +188,27 @@ func (p *Partition) store(part *AppendPart) bool {
 	return true
 }
 
+func (p *Partition) admitWrite(part *AppendPart) errcode.Code {
+	request, epoch := part.leg.request, p.replica.State().LeaderEpoch
+	switch code := p.unavailable(); {
+	case code != errcode.None:
+		return code
+	case request.led == nil:
+		part.Claim.Verified = part.Claim.Verified && (part.ClaimEpoch == epoch || part.ClaimEpoch == -1)
+		return p.replica.AdmitWrite(request.AcksAll)
+	case request.led.LeaderEpoch != epoch:
+		return errcode.NotLeaderOrFollower
+	}
+	return p.replica.AdmitWrite(false)
+}
+
+func (p *Partition) appendBatch(part *AppendPart) (commitlog.Appended, error) {
+	if len(part.Batch) == 0 {
+		return commitlog.Appended{BaseOffset: p.log.End(), NextOffset: p.log.End()}, nil
+	}
+	return p.log.Append(part.Batch, part.Claim)
+}
+
 func (p *Partition) storeFailed(part *AppendPart, err error) bool {
 	if errors.Is(err, commitlog.ErrNotYet) {
 		return false
@@ -189,6 +216,9 @@ func (p *Partition) storeFailed(part *AppendPart, err error) bool {
 	part.fail(errcode.KafkaStorageError)
 	if refusal, ok := errors.AsType[*errcode.Error](err); ok {
 		part.Code, part.Message = refusal.Code, refusal.Message
+		if part.Unverified = refusal == producers.ErrUnverified; part.Unverified {
+			part.Claim.VerifiedSince, part.ClaimEpoch = p.log.End(), p.replica.State().LeaderEpoch
+		}
 		if refusal.Code != errcode.RecordListTooLarge {
 			part.LogStartOffset = p.log.Start()
 		}
@@ -215,17 +245,20 @@ func (p *Partition) storeWaiting() {
 // acknowledgeWaiting answers the appends whose fate is decided.
 func (p *Partition) acknowledgeWaiting() {
 	trouble := p.unavailable()
-	p.unsynced.answer(trouble, func(nextOffset int64) (errcode.Code, bool) { return errcode.None, nextOffset <= p.vouched })
-	p.uncommitted.answer(trouble, p.replica.WriteOutcome)
+	p.unsynced.answer(trouble, func(part *AppendPart) (errcode.Code, bool) { return errcode.None, part.nextOffset <= p.vouched })
+	p.uncommitted.answer(trouble, func(part *AppendPart) (errcode.Code, bool) {
+		code, decided := p.replica.WriteOutcome(part.nextOffset)
+		return code, decided && (code != errcode.NotEnoughReplicasAfterAppend || part.leg.request.led == nil)
+	})
 }
 
 // appendQueue holds parts in the order in which they came.
 type appendQueue struct{ first, last *AppendPart }
 
 // answer ends the wait of the parts that outcome has decided, and of all if there is trouble.
-func (q *appendQueue) answer(trouble errcode.Code, outcome func(nextOffset int64) (code errcode.Code, decided bool)) {
+func (q *appendQueue) answer(trouble errcode.Code, outcome func(*AppendPart) (code errcode.Code, decided bool)) {
 	for part := q.first; part != nil; part = q.first {
-		code, decided := outcome(part.nextOffset)
+		code, decided := outcome(part)
 		if !decided {
 			if code = trouble; code == errcode.None {
 				return

@@ -1,7 +1,136 @@
 package engine
 
-import "context"
+import (
+	"cmp"
+	"context"
+	"errors"
+	"runtime/pprof"
+	"slices"
+	"sync"
+	"time"
 
-type compaction struct{}
+	"millrace/engine/internal/commitlog"
+	"millrace/engine/internal/compact"
+	"millrace/internal/errcode"
+)
 
-func (e *Engine) compactAtTimes(context.Context) {}
+const (
+	// shortestBackoff keeps a log.cleaner.backoff.ms of 0 from spinning.
+	shortestBackoff = 10 * time.Millisecond
+	// failedCompactionDelay is how long a partition is left alone after its compaction has failed.
+	failedCompactionDelay = 10 * time.Minute
+)
+
+// compaction is a partition's state with the cleaner, to whose goroutines it belongs.
+type compaction struct{ notBefore time.Time }
+
+// compactAtTimes works through all the partitions that are due, the most urgent first, and then looks again.
+func (e *Engine) compactAtTimes(ctx context.Context) {
+	settings := &e.options.Cleaner
+	if !settings.Enabled || settings.Threads == 0 {
+		return
+	}
+	pprof.SetGoroutineLabels(pprof.WithLabels(ctx, pprof.Labels("stage", "compaction")))
+	for ctx.Err() == nil {
+		due := e.dueForCompaction()
+		queue := make(chan *Partition, len(due))
+		for _, p := range due {
+			queue <- p
+		}
+		close(queue)
+		var workers sync.WaitGroup
+		for range min(settings.Threads, len(due)) {
+			workers.Go(func() {
+				for p := range queue {
+					p.compact(ctx)
+				}
+			})
+		}
+		if workers.Wait(); len(due) == 0 {
+			pause(ctx, max(settings.Backoff, shortestBackoff))
+		}
+	}
+}
+
+func (e *Engine) dueForCompaction() (due []*Partition) {
+	urgency := make(map[*Partition]float64)
+	for _, p := range e.allPartitions() {
+		if !p.compacts.Load() || time.Now().Before(p.compaction.notBefore) {
+			continue
+		}
+		if round := p.planCompaction(); round != nil {
+			due, urgency[p] = append(due, p), round.Backlog.Urgency
+		}
+	}
+	slices.SortFunc(due, func(a, b *Partition) int { return cmp.Compare(urgency[b], urgency[a]) })
+	return due
+}
+
+func (p *Partition) planCompaction() (round *compact.Round) {
+	p.await(func(done func()) {
+		if p.unavailable() != errcode.None {
+			done()
+			return
+		}
+		log := p.log
+		log.Backlog(func(backlog *commitlog.Backlog) {
+			if backlog != nil {
+				round = &compact.Round{Log: log, Backlog: backlog, Settings: p.spec.Config, Producers: log.Producers(), NowMs: p.handler.NowMs()}
+			}
+			done()
+		})
+	})
+	return round
+}
+
+func (p *Partition) compact(ctx context.Context) {
+	if ctx.Err() != nil {
+		return
+	}
+	round, options := p.planCompaction(), &p.handler.engine.options
+	if round == nil {
+		return
+	}
+	threads := options.Cleaner.Threads
+	round.MapBytes = options.Cleaner.DedupeBufferBytes / int64(threads)
+	round.Pace = pacer(ctx, options.Cleaner.MaxBytesPerSecond/float64(threads))
+	round.OnHandler = func(run func(done func(error))) error { return p.withLog(round.Log, run) }
+	err := round.Run()
+	if err == nil || ctx.Err() != nil || errors.Is(err, commitlog.ErrOvertaken) {
+		return
+	}
+	// A log that has been cut or deleted meanwhile can make a read or a write fail in any way.
+	if p.withLog(round.Log, func(done func(error)) { done(nil) }) == nil {
+		p.compaction.notBefore = time.Now().Add(failedCompactionDelay)
+		options.Logger.Error("cannot compact a partition; trying again later", "partition", p.spec.folderName(), "error", err.Error())
+	}
+}
+
+// withLog runs a function on the handler, if the partition still has the given log.
+func (p *Partition) withLog(log *commitlog.Log, run func(done func(error))) (err error) {
+	p.await(func(done func()) {
+		finish := func(outcome error) {
+			err = outcome
+			done()
+		}
+		if p.log != log || p.unavailable() != errcode.None {
+			finish(commitlog.ErrOvertaken)
+		} else {
+			run(finish)
+		}
+	})
+	return err
+}
+
+// pacer returns a function that sleeps as much as holds its callers to a rate.
+func pacer(ctx context.Context, bytesPerSecond float64) func(bytes int) error {
+	const shortestSleep = 10 * time.Millisecond
+	started, total := time.Now(), 0.0
+	return func(bytes int) error {
+		total += float64(bytes)
+		if ahead := time.Duration(total/bytesPerSecond*float64(time.Second)) - time.Since(started); ahead > shortestSleep {
+			pause(ctx, ahead)
+		}
+		return ctx.Err()
+	}
+}

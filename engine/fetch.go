@@ -5,6 +5,7 @@ import (
 
 	"millrace/internal/errcode"
 	"millrace/internal/metadata"
+	"millrace/internal/producers"
 	"millrace/internal/replica"
 	"millrace/segment"
 )
@@ -21,6 +22,8 @@ type Fetch struct {
 	Follower *metadata.Member
 	// AnyReplica lets a consumer read where this broker is a follower.
 	AnyReplica bool
+	// ReadCommitted stops a consumer at the last stable offset, and lists the aborted transactions.
+	ReadCommitted bool
 	// Done runs on the thread that made the request.
 	Done func()
 
@@ -39,15 +42,17 @@ type FetchPart struct {
 	MaxBytes  int
 	// The leader epoch that the client knows, and that of the last batch it has; each may be -1.
 	CurrentLeaderEpoch, LastFetchedEpoch int32
-	// KnownWatermark is the last that a follower was told.
-	KnownWatermark int64
+	// What a follower was last told of our log, and where its own starts.
+	KnownWatermark, KnownStart, FollowerStart int64
 	// NearbyReplica, unless it is -1, is where a consumer should read. The engine sets it to -1 if that
 	// broker is not ready to serve the offset, and otherwise returns no records.
 	NearbyReplica int32
 
-	Code                          errcode.Code
-	HighWatermark, LogStartOffset int64
-	Divergence                    replica.Divergence
+	Code errcode.Code
+	// For a follower that is out of range, LogStartOffset is where it can begin.
+	HighWatermark, LastStableOffset, LogStartOffset int64
+	Aborted                                         []producers.Aborted
+	Divergence                                      replica.Divergence
 	// Records are the caller's to release.
 	Records segment.Slice
 
@@ -155,6 +160,7 @@ func (request *Fetch) applyMaxBytes() {
 		}
 		if allowed < records.FirstBatchBytes {
 			records.Release()
+			part.Aborted = nil
 		}
 		records.Length = min(records.Length, max(allowed, 0))
 		remaining -= records.Length

@@ -13,10 +13,12 @@ import (
 // Copy is a leader's answer for one partition. From Partition.Copy until Done it is the engine's.
 type Copy struct {
 	// Asked is the position that the fetch named.
-	Asked         replica.Position
-	Batches       []byte
-	HighWatermark int64
-	Divergence    replica.Divergence
+	Asked                         replica.Position
+	Batches                       []byte
+	HighWatermark, LogStartOffset int64
+	// OutOfRange says that the leader has no such position, and that its files begin at LogStartOffset.
+	OutOfRange bool
+	Divergence replica.Divergence
 	// Done is called, at once or later, when the batches are stored as flush.messages demands.
 	// An answer that no longer applies is dropped without an error.
 	Done func(error)
@@ -30,15 +32,25 @@ func (p *Partition) NextFetch() (replica.Position, bool) {
 	return p.replica.NextFetch(p.log)
 }
 
+// SavedStart returns a start of the log that no restart will lower. NextFetch must have reported true.
+func (p *Partition) SavedStart() int64 { return p.log.SavedStart() }
+
 // Copy applies a leader's answer.
 func (p *Partition) Copy(answer *Copy) {
 	switch {
 	case p.copying != nil || !p.expects(answer):
 		answer.Done(nil)
+	case answer.OutOfRange && (p.log.End() < answer.LogStartOffset || answer.Asked.LastFetchedEpoch == -1):
+		p.planCut(cut{offset: answer.LogStartOffset, whole: true})
+		answer.Done(nil)
+	case answer.OutOfRange:
+		answer.Done(errors.New("the leader has no record at our log's end"))
 	case answer.Divergence.Exists():
-		p.cut = cut{cutDue, replica.TruncationPoint(p.log, answer.Divergence)}
-		p.stopTimers()
-		p.markChanged()
+		if offset := replica.TruncationPoint(p.log, answer.Divergence); offset >= p.log.Start() {
+			p.planCut(cut{offset: offset})
+		} else {
+			p.planCut(cut{whole: true}) // the leader will say where to begin
+		}
 		answer.Done(nil)
 	default:
 		p.copying = answer
@@ -68,7 +80,7 @@ func (p *Partition) continueCopy() {
 func (p *Partition) storeCopy(answer *Copy) (err error) {
 	if len(answer.Batches) > 0 {
 		var used int
-		used, err = p.log.Copy(answer.Batches, answer.Asked.LeaderEpoch)
+		used, err = p.log.Copy(answer.Batches, answer.Asked.LeaderEpoch, answer.HighWatermark)
 		if answer.Batches = answer.Batches[used:]; !errors.Is(err, commitlog.ErrNotYet) {
 			answer.Batches = nil // what is left is cut off, or no use
 		}
@@ -84,6 +96,8 @@ func (p *Partition) storeCopy(answer *Copy) (err error) {
 	if p.replica.Follow(answer.HighWatermark, p.log.End()) {
 		p.watermarkMoved()
 	}
+	p.log.RaiseStart(min(answer.LogStartOffset, p.replica.HighWatermark()))
+	p.noteStart()
 	return err
 }
 
@@ -92,6 +106,7 @@ func (p *Partition) storeCopy(answer *Copy) (err error) {
 type cut struct {
 	state  cutState
 	offset int64
+	whole  bool // the log is emptied, and begins anew at the offset
 }
 
 type cutState uint8
@@ -102,10 +117,22 @@ const (
 	cutRunning
 )
 
+func (p *Partition) planCut(planned cut) {
+	p.cut = planned
+	p.cut.state = cutDue
+	p.stopTimers()
+	p.markChanged()
+}
+
 func (p *Partition) startCut() {
-	log, offset := p.log, p.cut.offset
+	log, offset, change := p.log, p.cut.offset, commitlog.Truncate
+	if p.cut.whole {
+		change = commitlog.Reset
+	}
 	logger := p.handler.engine.options.Logger.With("partition", p.spec.folderName(), "from", offset, "to", log.End())
-	if offset < p.replica.HighWatermark() {
+	if offset > log.End() {
+		logger.Info("starting the log anew, as the leader has deleted the records that follow it")
+	} else if offset < p.replica.HighWatermark() {
 		logger.Warn("dropping committed records that the leader lacks, after an unclean election")
 	} else {
 		logger.Info("dropping uncommitted records that the leader lacks")
@@ -113,12 +140,13 @@ func (p *Partition) startCut() {
 	log.Detach()
 	p.log, p.cut.state = nil, cutRunning
 	var err error
-	p.handler.offload(commitlog.LaneRoom, func() { log, err = commitlog.Truncate(log, offset) }, func() {
+	p.handler.offload(commitlog.LaneRoom, func() { log, err = change(log, offset) }, func() {
 		p.cut = cut{}
 		if err != nil {
 			logger.Error("partition is offline: its log cannot be cut", "error", err.Error())
 		} else {
 			p.replica.Truncated(log.End())
+			p.replica.Follow(log.Start(), log.End())
 			p.attach(log)
 		}
 		p.takeRole()

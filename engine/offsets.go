@@ -34,14 +34,22 @@ func (p *Partition) Start(leaderEpoch int32) (segment.Found, errcode.Code) {
 	})
 }
 
-// End returns where the committed records end.
-func (p *Partition) End(leaderEpoch int32) (segment.Found, errcode.Code) {
+// readableEnd returns the high watermark or, for a reader of committed transactions, the last stable offset.
+func (p *Partition) readableEnd(readCommitted bool) int64 {
+	if readCommitted {
+		return p.log.StableEnd(p.replica.HighWatermark())
+	}
+	return p.replica.HighWatermark()
+}
+
+// End returns where the readable records end.
+func (p *Partition) End(leaderEpoch int32, readCommitted bool) (segment.Found, errcode.Code) {
 	return p.ask(leaderEpoch, func() (segment.Found, errcode.Code) {
-		offset, code := p.replica.Latest()
+		_, code := p.replica.Latest()
 		if code != errcode.None {
 			return noRecord(), code
 		}
-		return segment.Found{Offset: offset, Timestamp: batch.NoTimestamp, LeaderEpoch: p.replica.State().LeaderEpoch}, code
+		return segment.Found{Offset: p.readableEnd(readCommitted), Timestamp: batch.NoTimestamp, LeaderEpoch: p.replica.State().LeaderEpoch}, code
 	})
 }
 
@@ -56,39 +64,42 @@ func (p *Partition) EndOfEpoch(leaderEpoch, epoch int32) (segment.Found, errcode
 
 // FirstAtOrAfter finds the first readable record whose timestamp is not before the given one.
 // If there is none, the fields of the result are -1.
-func (p *Partition) FirstAtOrAfter(leaderEpoch int32, timestamp int64) (segment.Found, errcode.Code) {
-	var view *segment.View
-	var limit int64
+func (p *Partition) FirstAtOrAfter(leaderEpoch int32, readCommitted bool, timestamp int64) (segment.Found, errcode.Code) {
+	var from, limit int64
 	var unsure errcode.Code // the answer if no committed record matches
-	code := p.consult(leaderEpoch, func(done func(error)) {
-		p.log.ViewFrom(timestamp, func(found *segment.View, err error) {
-			view, limit = found, p.replica.HighWatermark()
-			if found != nil {
-				_, unsure = p.replica.Latest()
-			}
-			done(err)
+	// A segment's largest timestamp may be that of a record which has been deleted.
+	for {
+		var view *segment.View
+		code := p.consult(leaderEpoch, func(done func(error)) {
+			from, limit = max(from, p.log.Start()), p.readableEnd(readCommitted)
+			_, unsure = p.replica.Latest()
+			p.log.ViewFrom(from, timestamp, func(found *segment.View, err error) {
+				view = found
+				done(err)
+			})
 		})
-	})
-	if view == nil {
-		return noRecord(), code
+		if view == nil {
+			return noRecord(), code
+		}
+		lane := p.handler.engine.lanes[commitlog.LaneRead]
+		lane <- struct{}{}
+		found, ok, err := view.Search(timestamp, from)
+		<-lane
+		from = view.NextOffset()
+		switch view.Release(); {
+		case err != nil:
+			p.handler.engine.options.Logger.Error("cannot search a segment", "error", err.Error())
+			return noRecord(), readFailure(err)
+		case ok && found.Offset >= limit:
+			return noRecord(), unsure
+		case ok:
+			return found, errcode.None
+		}
 	}
-	defer view.Release()
-	lane := p.handler.engine.lanes[commitlog.LaneRead]
-	lane <- struct{}{}
-	found, ok, err := view.Search(timestamp)
-	<-lane
-	if err != nil {
-		p.handler.engine.options.Logger.Error("cannot search a segment", "error", err.Error())
-		return noRecord(), readFailure(err)
-	}
-	if !ok || found.Offset >= limit {
-		return noRecord(), unsure
-	}
-	return found, errcode.None
 }
 
 // Latest finds the first record that has the largest timestamp, as FirstAtOrAfter does.
-func (p *Partition) Latest(leaderEpoch int32) (segment.Found, errcode.Code) {
+func (p *Partition) Latest(leaderEpoch int32, readCommitted bool) (segment.Found, errcode.Code) {
 	var largest int64
 	code := p.consult(leaderEpoch, func(done func(error)) {
 		p.log.LargestTimestamp(func(found int64, err error) {
@@ -99,7 +110,7 @@ func (p *Partition) Latest(leaderEpoch int32) (segment.Found, errcode.Code) {
 	if code != errcode.None {
 		return noRecord(), code
 	}
-	return p.FirstAtOrAfter(leaderEpoch, largest)
+	return p.FirstAtOrAfter(leaderEpoch, readCommitted, largest)
 }
 
 // consult runs a question to the log on its handler, if the client is admitted.

@@ -51,7 +51,7 @@ type Partition struct {
 	cut                             cut
 	compaction                      compaction
 
-	flushTimer, checkpointTimer, stallTimer, isrTimer wheel.Timer
+	flushTimer, checkpointTimer, stallTimer, isrTimer, purgeTimer wheel.Timer
 
 	isChanged bool
 	retired   errcode.Code  // what it answers once it is leaving its handler
@@ -59,12 +59,14 @@ type Partition struct {
 
 	// For other threads.
 	startOffset     atomic.Int64
+	compacts        atomic.Bool
 	watermarkToSave atomic.Int64 // unsaved if the partition has no other replica
 }
 
 func (e *Engine) openPartition(spec PartitionSpec, savedWatermark int64) *Partition {
 	p := &Partition{spec: spec, handler: e.handlerFor(spec.Topic, spec.Index)}
-	p.flushTimer.Expire, p.isrTimer.Expire = p.sync, p.checkISR
+	p.compacts.Store(spec.Config.Compacts)
+	p.flushTimer.Expire, p.isrTimer.Expire, p.purgeTimer.Expire = p.sync, p.checkISR, p.purgeDeleted
 	p.checkpointTimer.Expire, p.stallTimer.Expire = func() { p.log.Checkpoint() }, func() { p.log.Retry() }
 	logger := e.options.Logger.With("partition", spec.folderName())
 	var log *commitlog.Log
@@ -72,7 +74,7 @@ func (e *Engine) openPartition(spec PartitionSpec, savedWatermark int64) *Partit
 	if err == nil {
 		log, err = commitlog.Open(commitlog.Options{
 			Dir: folder, TopicID: spec.TopicID, Config: spec.Config,
-			ProducerExpiration: e.options.ProducerExpiration, Logger: logger,
+			ProducerExpiration: e.options.ProducerExpiration, MaxProducers: e.options.MaxProducers, Logger: logger,
 		})
 	}
 	watermark := int64(0)
@@ -176,7 +178,7 @@ func (p *Partition) startTimer(timer *wheel.Timer, delayMs int64) {
 }
 
 func (p *Partition) stopTimers() {
-	for _, timer := range []*wheel.Timer{&p.flushTimer, &p.checkpointTimer, &p.stallTimer, &p.isrTimer} {
+	for _, timer := range []*wheel.Timer{&p.flushTimer, &p.checkpointTimer, &p.stallTimer, &p.isrTimer, &p.purgeTimer} {
 		p.handler.timers.Stop(timer)
 	}
 }
@@ -234,6 +236,7 @@ func (p *Partition) settle() {
 		if p.syncOwed > p.syncAsked {
 			p.sync()
 		}
+		p.purgeDeleted()
 		if p.log.Stalled() {
 			p.startTimer(&p.stallTimer, stallRetryMs)
 		}

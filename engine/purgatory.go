@@ -59,7 +59,7 @@ func (leg *fetchLeg) deliver() {
 	leg.expired, leg.counted = leg.request.MaxWaitMs <= 0, 0
 	if follower := leg.request.Follower; follower != nil {
 		for _, part := range leg.parts {
-			part.Partition.followerFetched(replica.Fetch{Follower: follower.ID, BrokerEpoch: follower.Epoch, Position: replica.Position{
+			part.Partition.followerFetched(replica.Fetch{Follower: follower.ID, BrokerEpoch: follower.Epoch, LogStart: part.FollowerStart, Position: replica.Position{
 				LeaderEpoch: part.CurrentLeaderEpoch, Offset: part.Offset, LastFetchedEpoch: part.LastFetchedEpoch,
 			}})
 		}
@@ -130,9 +130,16 @@ func (leg *fetchLeg) read(part *FetchPart) bool {
 	if err == nil {
 		part.Records, moreLater, err = p.log.Slice(read)
 	}
+	if err == nil && leg.request.ReadCommitted && part.Records.Length > 0 {
+		if part.Aborted, err = p.log.Aborted(read.Offset, part.Records.NextOffset); err != nil {
+			p.log.WarmAborted(read.Offset, part.Records.NextOffset, leg.awaitWarmth())
+			part.Records.Release()
+			return false
+		}
+	}
 	switch {
 	case errors.Is(err, segment.ErrCold):
-		leg.warm(p, read)
+		p.log.Warm(read, leg.awaitWarmth())
 		return false
 	case err != nil:
 		leg.refuse(part, readFailure(err))
@@ -159,14 +166,22 @@ func (leg *fetchLeg) survey(part *FetchPart) (limit int64, throttled bool) {
 	if code == errcode.None && follower != nil {
 		code = p.replica.AdmitFollower(follower.ID, part.CurrentLeaderEpoch)
 	}
-	if part.Divergence = replica.NoDivergence(); code == errcode.None {
+	part.Divergence, part.Aborted = replica.NoDivergence(), nil
+	switch {
+	case code != errcode.None:
+	case follower != nil:
+		part.Divergence, code = replica.Locate(p.logFor(part.Offset), part.Offset, part.LastFetchedEpoch)
+	default:
 		part.Divergence, code = replica.Locate(p.log, part.Offset, part.LastFetchedEpoch)
 	}
 	if code != errcode.None {
-		leg.refuse(part, code)
+		if leg.refuse(part, code); follower != nil && code == errcode.OffsetOutOfRange {
+			part.LogStartOffset = p.log.First()
+		}
 		return nothing, false
 	}
 	part.Code, part.HighWatermark, part.LogStartOffset = errcode.None, p.replica.HighWatermark(), p.log.Start()
+	part.LastStableOffset = p.log.StableEnd(part.HighWatermark)
 	if part.NearbyReplica != -1 && !p.replica.Holds(part.NearbyReplica, part.Offset) {
 		part.NearbyReplica = -1
 	}
@@ -174,11 +189,15 @@ func (leg *fetchLeg) survey(part *FetchPart) (limit int64, throttled bool) {
 		leg.pass.urgent = true
 		return nothing, false
 	}
+	if follower == nil && leg.request.ReadCommitted {
+		return part.LastStableOffset, false
+	}
 	if follower == nil {
 		return part.HighWatermark, false
 	}
 	e := leg.owner.engine
-	leg.pass.urgent = leg.pass.urgent || e.options.FollowerReads && part.HighWatermark > part.KnownWatermark
+	startRose := part.LogStartOffset > max(part.KnownStart, part.FollowerStart)
+	leg.pass.urgent = leg.pass.urgent || startRose || e.options.FollowerReads && part.HighWatermark > part.KnownWatermark
 	if throttled = p.role.Throttled && !p.replica.InSync(follower.ID); throttled && e.throttle.Spent(leg.owner.clock.SteadyMs) {
 		return nothing, false
 	}
@@ -193,17 +212,18 @@ func readFailure(err error) errcode.Code {
 }
 
 func (leg *fetchLeg) refuse(part *FetchPart, code errcode.Code) {
-	part.Code, part.HighWatermark, part.LogStartOffset, part.NearbyReplica = code, -1, -1, -1
+	part.Code, part.HighWatermark, part.LastStableOffset, part.LogStartOffset, part.NearbyReplica = code, -1, -1, -1, -1
 	leg.pass.urgent = true
 }
 
-func (leg *fetchLeg) warm(p *Partition, read segment.Read) {
+// awaitWarmth holds up the pass until the function that it returns is called.
+func (leg *fetchLeg) awaitWarmth() func(error) {
 	leg.warmth = warming
 	leg.park()
-	p.log.Warm(read, func(err error) {
+	return func(err error) {
 		leg.warmth, leg.warmErr = warmed, err
 		leg.enqueue()
-	})
+	}
 }
 
 func (leg *fetchLeg) park() {

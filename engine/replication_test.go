@@ -22,7 +22,7 @@ const peer = 2
 // assign gives a partition two replicas and a min ISR of 2. Both of its epochs are the given one.
 func assign(p *Partition, leader, epoch int32, isr ...int32) {
 	state := metadata.Partition{Leader: leader, LeaderEpoch: epoch, PartitionEpoch: epoch, Replicas: []int32{self, peer}, ISR: isr}
-	p.handler.engine.Assign([]Role{{Partition: p, State: state, MinISR: 2}}, everyone{}, 0)
+	p.handler.engine.Assign([]Role{{Partition: p, State: state, MinISR: 2, Config: p.spec.Config}}, everyone{}, 0)
 }
 
 // startWrite returns when an acks=all append is stored or refused, and yields its result.
@@ -119,7 +119,7 @@ func TestADeposedLeaderCutsItsTailAndFollows(t *testing.T) {
 		}
 	}
 	assign(p, self, 2, self, peer)
-	latest, code := p.End(2)
+	latest, code := p.End(2, false)
 	if end, _ := p.EndOfEpoch(2, 0); code != errcode.None || latest.Offset != 2 || end.Offset != 1 {
 		t.Errorf("the log ends at %d (code %d), and its first epoch at %d", latest.Offset, code, end.Offset)
 	}

@@ -1,5 +1,98 @@
 package engine
 
-import "context"
+import (
+	"context"
+	"time"
 
-func (e *Engine) retainAtTimes(context.Context) {}
+	"millrace/internal/errcode"
+	"millrace/segment"
+)
+
+// lowWatermarkPoll is how often a deletion of records looks whether the replicas have followed.
+const lowWatermarkPoll = 5 * time.Millisecond
+
+func (e *Engine) retainAtTimes(ctx context.Context) {
+	for pause(ctx, e.options.RetentionInterval) {
+		for _, p := range e.allPartitions() {
+			if ctx.Err() != nil {
+				return
+			}
+			p.await(p.sweep)
+		}
+	}
+}
+
+// pause reports false if the context has ended.
+func pause(ctx context.Context, duration time.Duration) bool {
+	select {
+	case <-ctx.Done():
+		return false
+	case <-time.After(duration):
+		return true
+	}
+}
+
+func (p *Partition) sweep(done func()) {
+	if p.unavailable() != errcode.None {
+		done()
+		return
+	}
+	p.log.Sweep(func() {
+		p.noteStart()
+		done()
+	})
+}
+
+// noteStart passes on a rise of the log's start.
+func (p *Partition) noteStart() {
+	if start := p.log.Start(); start != p.startOffset.Load() {
+		p.startOffset.Store(start)
+		p.wake(&p.followers)
+		p.wake(&p.consumers)
+	}
+}
+
+func (p *Partition) purgeDeleted() {
+	if p.unavailable() != errcode.None {
+		return
+	}
+	if delayMs, more := p.log.Purge(); more {
+		p.startTimer(&p.purgeTimer, delayMs)
+	}
+}
+
+// DeleteBefore deletes the records below an offset, where -1 stands for the high watermark. It returns
+// that offset. Like AwaitStart, it is for any goroutine but a handler's.
+func (p *Partition) DeleteBefore(offset int64) (int64, errcode.Code) {
+	found, code := p.ask(-1, func() (segment.Found, errcode.Code) {
+		if offset == -1 {
+			offset = p.replica.HighWatermark()
+		}
+		switch {
+		case !p.spec.Config.Deletes && p.spec.Config.Compacts:
+			return noRecord(), errcode.PolicyViolation
+		case offset < 0 || offset > p.replica.HighWatermark():
+			return noRecord(), errcode.OffsetOutOfRange
+		}
+		p.log.RaiseStart(offset)
+		p.noteStart()
+		return segment.Found{Offset: offset}, errcode.None
+	})
+	return found.Offset, code
+}
+
+// AwaitStart waits until no running replica would begin below an offset, even after a restart.
+// It returns the lowest start among them.
+func (p *Partition) AwaitStart(ctx context.Context, offset int64) (int64, errcode.Code) {
+	for {
+		found, code := p.ask(-1, func() (segment.Found, errcode.Code) {
+			return segment.Found{Offset: p.replica.LowWatermark(p.log.SavedStart())}, errcode.None
+		})
+		if code != errcode.None || found.Offset >= offset {
+			return found.Offset, code
+		}
+		if !pause(ctx, lowWatermarkPoll) {
+			return found.Offset, errcode.RequestTimedOut
+		}
+	}
+}

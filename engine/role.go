@@ -67,6 +67,7 @@ func (p *Partition) takeRole() {
 	if !usable {
 		return
 	}
+	p.configure()
 	switch transition {
 	case replica.BecameLeader:
 		p.log.BeginEpoch(p.role.State.LeaderEpoch)
@@ -83,6 +84,19 @@ func (p *Partition) takeRole() {
 	p.advance()
 	p.acknowledgeWaiting()
 	p.propose()
+}
+
+// configure applies a change of the topic's settings.
+func (p *Partition) configure() {
+	if p.role.Config == p.spec.Config {
+		return
+	}
+	p.spec.Config = p.role.Config
+	p.compacts.Store(p.spec.Config.Compacts)
+	p.log.Configure(p.spec.Config)
+	p.handler.timers.Stop(&p.flushTimer)
+	p.handler.timers.Stop(&p.purgeTimer)
+	p.logGrew()
 }
 
 func (p *Partition) checkISR() {
@@ -114,8 +128,24 @@ func (p *Partition) followerFetched(fetch replica.Fetch) {
 	if p.unavailable() != errcode.None {
 		return
 	}
-	if _, code := p.replica.ServeFollower(p.log, fetch, p.handler.clock.SteadyMs); code == errcode.None {
+	if _, code := p.replica.ServeFollower(p.logFor(fetch.Offset), fetch, p.handler.clock.SteadyMs); code == errcode.None {
 		p.advance()
 		p.propose()
 	}
 }
+
+// logFor returns the log as a follower at an offset sees it. A follower may copy deleted records that
+// are still in the files, as the log's start can lie inside a batch.
+func (p *Partition) logFor(offset int64) replica.Log {
+	if offset >= p.log.Start() {
+		return p.log
+	}
+	return earlierLog{p.log, max(offset, p.log.First())}
+}
+
+type earlierLog struct {
+	replica.Log
+	start int64
+}
+
+func (l earlierLog) Start() int64 { return l.start }

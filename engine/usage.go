@@ -12,18 +12,12 @@ import (
 // Size returns the bytes of a replica's batches, or false if it is offline. It is for any goroutine
 // but a handler's.
 func (p *Partition) Size() (bytes int64, online bool) {
-	var unopened []string
 	p.await(func(done func()) {
 		if online = p.unavailable() == errcode.None; online {
-			bytes, unopened = p.log.Size()
+			bytes = p.log.Size()
 		}
 		done()
 	})
-	for _, path := range unopened {
-		if info, err := os.Stat(path); err == nil { // it may have been deleted since
-			bytes += info.Size()
-		}
-	}
 	return bytes, online
 }
 

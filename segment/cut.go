@@ -2,23 +2,35 @@ package segment
 
 import "millrace/internal/mapped"
 
-// Replay checks the batches that lie wholly between two offsets, and passes them to visit, which
-// must not keep them. from is where a batch starts. It is slow.
+// Replay is View.Replay for the segment as it is.
 func (s *Segment) Replay(from, below int64, visit func(batch []byte)) error {
-	position, err := s.positionOf(from)
+	view := s.view()
+	return view.Replay(from, below, func(b []byte) error {
+		visit(b)
+		return nil
+	})
+}
+
+// Replay checks the batches from the one that holds an offset on, and lends visit those that end
+// below another. It stops at visit's first error. It is slow.
+func (v *View) Replay(from, below int64, visit func(batch []byte) error) error {
+	position, due, err := v.positionOf(from)
 	if err != nil {
 		return err
 	}
-	for batches, due := s.scan(position, s.size), from; due < min(below, s.next); position = batches.position {
+	for batches := v.segment.scan(position, len(v.log)); due < min(below, v.next); position = batches.position {
 		b, err := batches.next()
 		if err != nil {
 			return err
 		}
-		if b.BaseOffset() != due {
-			return s.misplaced(position, b, due)
+		if !v.segment.continues(b, due) {
+			return v.segment.misplaced(position, b, due)
 		}
-		if due = b.LastOffset() + 1; due <= below {
-			visit(b)
+		if due = b.LastOffset() + 1; due > below {
+			break
+		}
+		if err := visit(b); err != nil {
+			return err
 		}
 	}
 	return nil
@@ -28,7 +40,8 @@ func (s *Segment) Replay(from, below int64, visit func(batch []byte)) error {
 // then good only for Release, and the next Open mends its indexes. Slices and views that reach
 // beyond the cut meet zeros, a fault or the end of the file.
 func (s *Segment) Cut(offset int64) error {
-	position, err := s.positionOf(offset)
+	view := s.view()
+	position, _, err := view.positionOf(offset)
 	if err != nil {
 		return err
 	}
@@ -38,16 +51,18 @@ func (s *Segment) Cut(offset int64) error {
 	return s.file.Sync()
 }
 
-// positionOf returns where the batch that holds an offset starts, or would start. It is slow.
-func (s *Segment) positionOf(offset int64) (position int, err error) {
+// positionOf returns where the batch that holds an offset starts, or would start, and its first offset. It is slow.
+func (v *View) positionOf(offset int64) (position int, first int64, err error) {
 	defer mapped.Catch(mapped.Guard(), &err)
-	if offset >= s.next {
-		return s.size, nil
+	if offset >= v.next {
+		return len(v.log), v.next, nil
 	}
-	view := s.view()
-	if err := view.Prefetch(Read{Offset: offset}); err != nil {
-		return 0, err
+	if err := v.Prefetch(Read{Offset: offset}); err != nil {
+		return 0, 0, err
 	}
-	position, _, err = view.locate(offset)
-	return position, err
+	position, header, err := v.locate(offset)
+	if err != nil {
+		return 0, 0, err
+	}
+	return position, header.BaseOffset(), nil
 }

@@ -30,6 +30,8 @@ type Slice struct {
 	Position        int
 	Length          int
 	FirstBatchBytes int
+	// NextOffset is above the slice's records, and not above any that follow.
+	NextOffset int64
 	// Full says that the read's MaxBytes ended the slice, not a lack of batches.
 	Full bool
 }
@@ -64,9 +66,9 @@ func (s *Segment) Slice(read Read, nowMs int64) (_ Slice, err error) {
 	case first.Size() > read.MaxBytes && test && !mapped.Resident(view.log[start:start+first.Size()]):
 		return Slice{}, ErrCold
 	}
-	end, full := view.extend(start+first.Size(), start+read.MaxBytes, read.Limit)
+	end, next, full := view.extend(start+first.Size(), first.LastOffset()+1, start+read.MaxBytes, read.Limit)
 	s.Retain()
-	return Slice{Segment: s, Position: start, Length: end - start, FirstBatchBytes: first.Size(), Full: full}, nil
+	return Slice{Segment: s, Position: start, Length: end - start, FirstBatchBytes: first.Size(), NextOffset: next, Full: full}, nil
 }
 
 // View is a segment as it was at one moment. Any goroutine may use it, and then releases it.
@@ -88,6 +90,9 @@ func (s *Segment) View() View {
 func (s *Segment) view() View {
 	return View{segment: s, log: s.memory[:s.size], next: s.next, floorOffset: s.base, offsets: s.offsets.Entries(), times: s.times.Entries()}
 }
+
+// NextOffset returns the offset that follows the view's last batch.
+func (v *View) NextOffset() int64 { return v.next }
 
 // Release drops the view's reference.
 func (v *View) Release() { v.segment.Release() }
@@ -153,7 +158,7 @@ func (v *View) locate(offset int64) (int, batch.Batch, error) {
 			return 0, nil, v.segment.damage(position, "no batch starts here")
 		}
 		// The checksum leaves out the offset, so a client could not tell that a batch had moved.
-		if !indexed && header.BaseOffset() != due {
+		if !indexed && !v.segment.continues(header, due) {
 			return 0, nil, v.segment.misplaced(position, header, due)
 		}
 		if header.LastOffset() >= offset {
@@ -167,24 +172,26 @@ func (s *Segment) misplaced(position int, b batch.Batch, due int64) error {
 	return s.damage(position, fmt.Sprintf("the batch has offset %d, where %d is due", b.BaseOffset(), due))
 }
 
-// extend moves the batch boundary end forward, as far as maxEnd and the limiting offset allow.
-// It also reports whether it was maxEnd that stopped it.
-func (v *View) extend(end, maxEnd int, limit int64) (int, bool) {
+// extend moves the batch boundary end, which has the offset next, as far as maxEnd and the limiting
+// offset allow. It also reports whether it was maxEnd that stopped it.
+func (v *View) extend(end int, next int64, maxEnd int, limit int64) (int, int64, bool) {
 	if maxEnd <= end {
-		return end, true
+		return end, next, true
 	}
 	if maxEnd >= len(v.log) && limit >= v.next {
-		return len(v.log), false
+		return len(v.log), v.next, false
 	}
 	within := min(v.offsets.ValuesBelow(int64(maxEnd)+1), v.offsets.KeysBelow(limit-v.segment.base))
 	for end = max(end, v.boundary(within)); ; {
-		header := v.header(end)
-		if header == nil || header.BaseOffset() >= limit {
-			return end, false
+		switch header := v.header(end); {
+		case header == nil:
+			return end, v.next, false
+		case header.BaseOffset() >= limit:
+			return end, header.BaseOffset(), false
+		case end+header.Size() > maxEnd:
+			return end, header.BaseOffset(), true
+		default:
+			end += header.Size()
 		}
-		if end+header.Size() > maxEnd {
-			return end, true
-		}
-		end += header.Size()
 	}
 }

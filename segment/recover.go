@@ -159,7 +159,7 @@ func (s *Segment) replay(recovery Recovery, fileBytes int) (*DamageError, error)
 	batches := s.scan(s.size, fileBytes)
 	for reserved := false; ; {
 		b, err := batches.next()
-		if err == nil && (b.BaseOffset() != s.next || b.LastOffset()-s.base > math.MaxInt32) {
+		if err == nil && (!s.continues(b, s.next) || b.LastOffset()-s.base > math.MaxInt32) {
 			// The checksum leaves out the offset, and a batch of an earlier life may lie here.
 			err = s.misplaced(s.size, b, s.next)
 		}

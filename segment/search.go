@@ -11,25 +11,31 @@ type Found struct {
 	LeaderEpoch       int32
 }
 
-// Search finds the first record whose timestamp is not before the given one. It is slow.
-func (v *View) Search(timestamp int64) (found Found, ok bool, err error) {
+// Search finds the first record from an offset on whose timestamp is not before the given one. It is slow.
+func (v *View) Search(timestamp, offset int64) (found Found, ok bool, err error) {
 	defer mapped.Catch(mapped.Guard(), &err)
 	if err := v.times.Prefetch(); err != nil {
 		return Found{}, false, err
 	}
 	from, _ := v.timeBoundary(v.times.KeysBelow(timestamp))
-	for batches := v.segment.scan(from, len(v.log)); batches.position < len(v.log); {
+	start, _, err := v.positionOf(offset)
+	if err != nil {
+		return Found{}, false, err
+	}
+	for batches := v.segment.scan(max(from, start), len(v.log)); batches.position < len(v.log); {
 		position := batches.position
 		b, err := batches.next()
 		if err != nil {
 			return Found{}, false, err
 		}
-		if b.MaxTimestamp() >= timestamp {
-			found.LeaderEpoch = b.LeaderEpoch()
-			if found.Offset, found.Timestamp, err = b.FirstAtOrAfter(timestamp); err != nil {
-				return Found{}, false, v.segment.damage(position, err.Error())
-			}
-			return found, true, nil
+		if b.MaxTimestamp() < timestamp {
+			continue
+		}
+		switch record, ok, err := b.FirstAtOrAfter(timestamp, offset); {
+		case err != nil:
+			return Found{}, false, v.segment.damage(position, err.Error())
+		case ok:
+			return Found{record.Offset, record.Timestamp, b.LeaderEpoch()}, true, nil
 		}
 	}
 	return Found{}, false, nil

@@ -32,6 +32,8 @@ type Options struct {
 	IndexIntervalBytes int
 	// Synced says that most appends are synced at once, which is dearer for stores than for writes.
 	Synced bool
+	// Gaps lets offsets be missing between batches, as they are after compaction.
+	Gaps bool
 }
 
 // Segment is an open log file. It stays open until its last reference is released.
@@ -46,6 +48,7 @@ type Segment struct {
 
 	references atomic.Int32
 	allocated  atomic.Int64
+	gaps       atomic.Bool
 
 	size           int
 	next           int64
@@ -66,6 +69,7 @@ func Path(dir string, base int64, suffix string) string {
 func openFiles(dir string, base int64, options Options, flags int) (_ *Segment, err error) {
 	s := &Segment{base: base, options: options}
 	s.references.Store(1)
+	s.gaps.Store(options.Gaps)
 	s.rewind()
 	if s.file, err = os.OpenFile(Path(dir, base, ".log"), os.O_RDWR|flags, 0o644); err != nil {
 		return nil, err
@@ -140,6 +144,17 @@ func (s *Segment) Timestamps() (first, largest int64) { return s.firstTimestamp,
 // Reserved returns the length up to which batches can be appended now.
 func (s *Segment) Reserved() int { return int(s.allocated.Load()) }
 
+// MaxBytes returns the length that the file may reach.
+func (s *Segment) MaxBytes() int { return s.options.MaxBytes }
+
+// AllowGaps sets Options.Gaps.
+func (s *Segment) AllowGaps() { s.gaps.Store(true) }
+
+// continues reports whether a batch may lie where an offset is due.
+func (s *Segment) continues(b batch.Batch, due int64) bool {
+	return b.BaseOffset() == due || b.BaseOffset() > due && s.gaps.Load()
+}
+
 // Fits reports whether the segment could hold a batch, given enough reserved room.
 func (s *Segment) Fits(b []byte) bool { return s.FitsAfter(Run{NextOffset: s.next}, b) }
 
@@ -153,7 +168,7 @@ type Run struct {
 func (s *Segment) FitsAfter(run Run, b []byte) bool {
 	position := s.size + run.Bytes
 	return position+len(b) <= s.options.MaxBytes &&
-		run.NextOffset+int64(batch.Batch(b).LastOffsetDelta())-s.base <= math.MaxInt32 &&
+		max(run.NextOffset, batch.Batch(b).BaseOffset())+int64(batch.Batch(b).LastOffsetDelta())-s.base <= math.MaxInt32 &&
 		(position == 0 || s.offsets.Room() > run.Batches && s.times.Room() > run.Batches+1) // one time entry is kept for Finish
 }
 
@@ -201,7 +216,7 @@ func (s *Segment) reserveIndexes(logBytes int) error {
 	return errors.Join(s.offsets.Reserve(entries), s.times.Reserve(entries))
 }
 
-// Append adds valid batches that fit, lie within Reserved and go on from NextOffset, in one write or
+// Append adds valid batches that fit, lie within Reserved and do not begin below NextOffset, in one write or
 // store. nowMs is a reading of any steady clock. After an error the segment must take no more appends.
 func (s *Segment) Append(b []byte, nowMs int64) (err error) {
 	defer mapped.Catch(mapped.Guard(), &err)

@@ -83,7 +83,7 @@ func TestSlowMethodsRunBesideTheOwner(t *testing.T) {
 		view := s.View()
 		jobs.Go(func() {
 			defer view.Release()
-			found, ok, err := view.Search(i)
+			found, ok, err := view.Search(i, 0)
 			if err = errors.Join(err, s.Sync(), s.SyncIndexes()); err != nil || !ok || found.Offset != testBase+i {
 				t.Errorf("time %d gave %+v, %t, %v", i, found, ok, err)
 			}

@@ -156,6 +156,7 @@ func (x *fetchExchange) route(catalog *snapshot) {
 		x.follower = metadata.Member{ID: request.ReplicaID, Epoch: request.ReplicaEpoch}
 		work.Follower = &x.follower
 	}
+	work.ReadCommitted = work.Follower == nil && request.IsolationLevel == readCommitted
 	work.AnyReplica = work.Follower == nil && len(request.Rack) > 0 && x.conn.processor.broker.settings.RackAwareFetch
 	var t *topic
 	routed := 0
@@ -168,7 +169,8 @@ func (x *fetchExchange) route(catalog *snapshot) {
 		part := engine.FetchPart{
 			Offset: entry.Offset, MaxBytes: int(entry.MaxBytes),
 			CurrentLeaderEpoch: max(entry.CurrentLeaderEpoch, -1), LastFetchedEpoch: max(entry.LastFetchedEpoch, -1),
-			KnownWatermark: math.MaxInt64, NearbyReplica: -1, HighWatermark: -1, LogStartOffset: -1, Divergence: replica.NoDivergence(),
+			KnownWatermark: math.MaxInt64, KnownStart: math.MaxInt64, FollowerStart: entry.LogStartOffset,
+			NearbyReplica: -1, HighWatermark: -1, LastStableOffset: -1, LogStartOffset: -1, Divergence: replica.NoDivergence(),
 		}
 		switch part.Partition, part.Code = t.partition(entry.Index, byID); {
 		case part.Code == errcode.NotLeaderOrFollower, part.Code != errcode.None && work.Follower != nil:
@@ -177,7 +179,7 @@ func (x *fetchExchange) route(catalog *snapshot) {
 			part.NearbyReplica = catalog.nearbyReplica(&t.Partitions[entry.Index], request.Rack)
 		}
 		if x.session != nil {
-			part.KnownWatermark = entry.KnownWatermark()
+			part.KnownWatermark, part.KnownStart = entry.Known()
 		}
 		if part.Partition != nil {
 			routed++
@@ -193,8 +195,9 @@ func (x *fetchExchange) result(i int) wire.FetchResult {
 	part, version := &x.work.Parts[i], x.header.Version
 	result := wire.FetchResult{
 		Index: x.entries[i].Index, Code: storageErrorFor(part.Code, version >= wire.FetchStorageError),
-		HighWatermark: part.HighWatermark, LogStartOffset: part.LogStartOffset, PreferredReplica: part.NearbyReplica,
-		DivergingEpoch: part.Divergence.Epoch, DivergingOffset: part.Divergence.End, RecordBytes: part.Records.Length,
+		HighWatermark: part.HighWatermark, LastStableOffset: part.LastStableOffset, LogStartOffset: part.LogStartOffset, Aborted: part.Aborted,
+		PreferredReplica: part.NearbyReplica,
+		DivergingEpoch:   part.Divergence.Epoch, DivergingOffset: part.Divergence.End, RecordBytes: part.Records.Length,
 		ListsAborted: x.request.IsolationLevel == readCommitted && part.Code == errcode.None,
 	}
 	if x.conversion != nil {
@@ -239,6 +242,7 @@ func (x *fetchExchange) reply() {
 		}
 	}
 	p.keepScratch(frame)
+	clear(response.Partitions)
 	clear(x.entries)
 	clear(x.topics)
 	clear(x.work.Parts)

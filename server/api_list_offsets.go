@@ -60,7 +60,7 @@ func answerListOffsets(c *call, request *kmsg.ListOffsetsRequest) kmsg.Response 
 			case partition != nil && request.Version == 0:
 				list, code = listOffsets(partition, p.Timestamp, int(p.MaxNumOffsets))
 			case partition != nil:
-				found, code = findOffset(partition, p.CurrentLeaderEpoch, p.Timestamp)
+				found, code = findOffset(partition, p.CurrentLeaderEpoch, request.IsolationLevel == readCommitted, p.Timestamp)
 			}
 			if code == errcode.OffsetNotAvailable && request.Version < 5 {
 				code = errcode.LeaderNotAvailable
@@ -78,27 +78,27 @@ func answerListOffsets(c *call, request *kmsg.ListOffsetsRequest) kmsg.Response 
 	return response
 }
 
-func findOffset(partition *engine.Partition, leaderEpoch int32, timestamp int64) (segment.Found, errcode.Code) {
+func findOffset(partition *engine.Partition, leaderEpoch int32, readCommitted bool, timestamp int64) (segment.Found, errcode.Code) {
 	switch timestamp {
 	case askLatest:
-		return partition.End(leaderEpoch)
+		return partition.End(leaderEpoch, readCommitted)
 	case askEarliest, askEarliestLocal:
 		return partition.Start(leaderEpoch)
 	case askLargestTimestamp:
-		return partition.Latest(leaderEpoch)
+		return partition.Latest(leaderEpoch, readCommitted)
 	case askLatestTiered, askPendingUpload:
 		_, code := partition.Start(leaderEpoch)
 		return noOffset, code // nothing is tiered
 	}
-	return partition.FirstAtOrAfter(leaderEpoch, timestamp)
+	return partition.FirstAtOrAfter(leaderEpoch, readCommitted, timestamp)
 }
 
 // listOffsets answers version 0, which wants places from which a consumer misses nothing after a time, the latest first.
 // Kafka knew only the starts of segments. These are the exact place, and the log's start.
 func listOffsets(partition *engine.Partition, timestamp int64, limit int) ([]int64, errcode.Code) {
-	found, code := findOffset(partition, -1, timestamp)
+	found, code := findOffset(partition, -1, false, timestamp)
 	if code == errcode.None && found.Offset == -1 {
-		found, code = partition.End(-1)
+		found, code = partition.End(-1, false)
 	}
 	if code != errcode.None {
 		return nil, code

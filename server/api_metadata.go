@@ -173,6 +173,8 @@ func (c *call) describeByName(view metadataView, request *kmsg.MetadataRequest) 
 		missing := missingTopic(&name, code)
 		if missing.IsInternal = isInternal(name); code == errcode.UnknownTopicOrPartition && !missing.IsInternal {
 			creatable = append(creatable, controller.TopicSpec{Name: name, Partitions: -1, ReplicationFactor: -1})
+		} else if spec, ok := c.broker.internalTopicSpec(name); ok {
+			creatable = append(creatable, spec)
 		}
 		described = append(described, missing)
 	}

@@ -13,7 +13,8 @@ import (
 	"millrace/server/internal/wire"
 )
 
-// Version 3 brings batches, 7 allows zstd, 8 explains errors, 9 is flexible and 13 names topics by id.
+// Version 3 brings batches, 7 allows zstd, 8 explains errors, 9 is flexible, 12 adds
+// partitions to transactions by itself and 13 names topics by id.
 var produceAPI = api{key: kmsg.Produce, minVersion: 0, maxVersion: 13, pipelined: true, start: startProduce}
 
 // produceExchange is a Produce request. Entry i of each of its lists is about the same partition.
@@ -68,7 +69,7 @@ func (x *produceExchange) route(catalog *snapshot) {
 			x.topics, x.work.Parts = append(x.topics, t), append(x.work.Parts, engine.AppendPart{})
 			x.response.Partitions = append(x.response.Partitions, wire.ProduceResult{Index: sent.Index})
 			x.admit(i, byID)
-			strayTransaction = strayTransaction || !x.request.HasTransactionalID && batch.ClaimsTransaction(sent.Records)
+			strayTransaction = strayTransaction || x.request.TransactionalID == nil && batch.ClaimsTransaction(sent.Records)
 		}
 	}
 	if strayTransaction {
@@ -89,8 +90,8 @@ func (x *produceExchange) admit(i int, byID bool) {
 	switch b, refusal := x.batchOf(sent.Records); {
 	case refusal != nil:
 		x.refuse(i, refusal.Code, refusal.Message)
-	case batch.ClaimsTransaction(b):
-		x.refuse(i, errcode.InvalidTxnState, "this broker does not support transactions")
+	case batch.ClaimsTransaction(b) && len(b) >= batch.HeaderBytes && batch.Batch(b).ProducerID() < 0:
+		x.refuse(i, errcode.InvalidRecord, "the batch is transactional, and has no producer id")
 	case acks < -1 || acks > 1:
 		x.refuse(i, errcode.InvalidRequiredAcks, "")
 	case x.topics[i].internal:
@@ -111,7 +112,11 @@ func (x *produceExchange) batchOf(records []byte) ([]byte, *batch.Refusal) {
 }
 
 func (x *produceExchange) refuse(i int, code errcode.Code, message string) {
-	x.work.Parts[i] = engine.AppendPart{Code: code, Message: message, BaseOffset: -1, LogAppendTime: -1, LogStartOffset: -1}
+	x.work.Parts[i] = refusedPart(code, message)
+}
+
+func refusedPart(code errcode.Code, message string) engine.AppendPart {
+	return engine.AppendPart{Code: code, Message: message, BaseOffset: -1, LogAppendTime: -1, LogStartOffset: -1}
 }
 
 func (x *produceExchange) releaseFrame() {
@@ -143,6 +148,7 @@ func (x *produceExchange) reply() {
 		c.refuse(fmt.Errorf("a Produce request with acks=0 failed with error code %d", failure))
 	}
 	// An idle exchange must not keep a frame's buffer or a deleted topic alive.
+	x.request.TransactionalID = nil
 	clear(x.request.Topics)
 	clear(x.request.Partitions)
 	clear(x.topics)

@@ -23,9 +23,10 @@ type api struct {
 // rawRequest is a frame whose header has been read.
 type rawRequest struct {
 	wire.Header
-	api   *api
-	frame *netpoll.Frame // nil if rest is the connection's own copy
-	rest  []byte         // what follows the client id
+	api      *api
+	frame    *netpoll.Frame // nil if rest is the connection's own copy
+	rest     []byte         // what follows the client id
+	clientID []byte
 }
 
 func (r rawRequest) release() {
@@ -42,7 +43,7 @@ var apisByKey [128]*api
 func init() {
 	apis = []*api{
 		&produceAPI, &fetchAPI, &listOffsetsAPI, &metadataAPI,
-		&apiVersionsAPI, &createTopicsAPI, &deleteTopicsAPI, &initProducerIDAPI,
+		&apiVersionsAPI, &createTopicsAPI, &deleteTopicsAPI, &initProducerIDAPI, &deleteRecordsAPI, &findCoordinatorAPI,
 		&offsetForLeaderEpochAPI, &describeLogDirsAPI, &createPartitionsAPI, &electLeadersAPI, &incrementalAlterConfigsAPI,
 		&alterPartitionReassignmentsAPI, &listPartitionReassignmentsAPI, &describeQuorumAPI, &describeClusterAPI, &unregisterBrokerAPI,
 		&describeTopicPartitionsAPI, &addRaftVoterAPI, &removeRaftVoterAPI,

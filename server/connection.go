@@ -42,6 +42,7 @@ type connection struct {
 	postponed     []byte     // the buffer for that
 	exclusive     *exchange  // holds up the requests after it
 
+	stopWaiting  func()                             // ends the wait of the request in flight, if it is one that waits
 	fetch        *fetchExchange                     // in flight
 	fetchSession weak.Pointer[fetchsession.Session] // the last one used; the cache decides how long it lives
 
@@ -52,7 +53,7 @@ type connection struct {
 
 // Frame starts a request.
 func (c *connection) Frame(frame *netpoll.Frame) {
-	header, rest, err := wire.ReadHeader(frame.Bytes())
+	header, clientID, rest, err := wire.ReadHeader(frame.Bytes())
 	a := findAPI(header)
 	switch {
 	case c.ending:
@@ -64,9 +65,9 @@ func (c *connection) Frame(frame *netpoll.Frame) {
 		frame.Release()
 		c.refuse(fmt.Errorf("version %d of API %d (%s) is not supported", header.Version, header.Key, kmsg.NameForKey(header.Key)))
 	case a.pipelined || c.inFlight == 0:
-		c.start(rawRequest{header, a, frame, rest})
+		c.start(rawRequest{header, a, frame, rest, clientID})
 	default:
-		c.postpone(rawRequest{header, a, frame, rest})
+		c.postpone(rawRequest{header, a, frame, rest, clientID})
 	}
 	if p := c.processor; p.handler.Congested() && !c.throttled {
 		c.throttled = true
@@ -83,8 +84,8 @@ func (c *connection) postpone(request rawRequest) {
 		c.refuse(fmt.Errorf("a request behind a Produce has %d bytes, and the limit is %d", len(request.rest), maxControlBytes))
 		return
 	}
-	c.postponed = append(c.postponed[:0], request.rest...)
-	c.waiting = rawRequest{Header: request.Header, api: request.api, rest: c.postponed}
+	c.postponed = append(append(c.postponed[:0], request.clientID...), request.rest...)
+	c.waiting = rawRequest{Header: request.Header, api: request.api, clientID: c.postponed[:len(request.clientID)], rest: c.postponed[len(request.clientID):]}
 	if len(c.postponed) > largeControlBytes {
 		c.postponed = nil // not worth keeping for the next
 	}
@@ -119,6 +120,9 @@ func (c *connection) refuse(reason error) { c.Closed(reason) }
 func (c *connection) regulate() {
 	if c.ending && c.fetch != nil {
 		c.fetch.work.Hurry()
+	}
+	if c.ending && c.stopWaiting != nil {
+		c.stopWaiting()
 	}
 	if c.ending && c.inFlight == 0 && c.waiting.api == nil {
 		c.socket.Shutdown()

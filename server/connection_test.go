@@ -185,7 +185,7 @@ func FuzzRequest(f *testing.F) {
 
 // asDryRun keeps a fuzzed CreateTopics request from filling the disk with folders.
 func asDryRun(frame []byte) []byte {
-	header, body, err := wire.ReadHeader(frame)
+	header, _, body, err := wire.ReadHeader(frame)
 	request := &kmsg.CreateTopicsRequest{Version: header.Version}
 	if err == nil && request.IsFlexible() {
 		body, err = wire.SkipTags(body)

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"bytes"
 	"context"
 	"errors"
 	"fmt"
@@ -28,47 +29,71 @@ type call struct {
 	ctx      context.Context
 	broker   *Broker
 	listener string
+	// These are set for a request that waits.
+	clientID, clientHost string
 }
 
 // control makes an API's start function from one that answers a decoded request.
 // A nil answer says that the request is malformed.
 func control[Request kmsg.Request](answer func(*call, Request) kmsg.Response) func(*connection, rawRequest) error {
-	return func(c *connection, raw rawRequest) error {
-		if len(raw.rest) > maxControlBytes {
-			return fmt.Errorf("the request has %d bytes, and the limit for this API is %d", len(raw.rest), maxControlBytes)
-		}
-		b, handler := c.processor.broker, c.processor.handler
-		var response []byte
-		var err error
-		e := &exchange{respond: func() {
-			raw.release()
-			if err != nil {
-				c.refuse(fmt.Errorf("%s v%d: %w", kmsg.NameForKey(raw.Key), raw.Version, err))
-			}
-			c.socket.Write(response)
-		}}
-		if !b.tasks.start(kmsg.NameForKey(raw.Key), func(ctx context.Context) {
-			response, err = serveControl(&call{ctx, b, c.listener}, raw, answer)
-			handler.Post(e.finish)
-		}) {
-			return errStopping
-		}
-		c.begin(e)
-		c.exclusive = e
-		return nil
-	}
+	return func(c *connection, raw rawRequest) error { return startControl(c, raw, false, answer) }
 }
 
-func serveControl[Request kmsg.Request](c *call, raw rawRequest, answer func(*call, Request) kmsg.Response) (_ []byte, err error) {
+// waiting is control for a request that may wait for other requests, and so must hold nothing that
+// they need. It works on a copy of its frame, and its context ends with its connection.
+func waiting[Request kmsg.Request](answer func(*call, Request) kmsg.Response) func(*connection, rawRequest) error {
+	return func(c *connection, raw rawRequest) error { return startControl(c, raw, true, answer) }
+}
+
+func startControl[Request kmsg.Request](c *connection, raw rawRequest, waits bool, answer func(*call, Request) kmsg.Response) error {
+	if len(raw.rest) > maxControlBytes {
+		return fmt.Errorf("the request has %d bytes, and the limit for this API is %d", len(raw.rest), maxControlBytes)
+	}
+	b, handler, received := c.processor.broker, c.processor.handler, raw
+	setting, cancel := &call{ctx: b.tasks.ctx, broker: b, listener: c.listener}, context.CancelFunc(func() {})
+	if waits {
+		raw.frame, raw.rest = nil, bytes.Clone(raw.rest)
+		setting.clientID, setting.clientHost = string(raw.clientID), "/"+c.socket.RemoteAddr().Addr().Unmap().String()
+		setting.ctx, cancel = context.WithCancel(setting.ctx)
+	}
+	var response []byte
+	var err error
+	e := &exchange{respond: func() {
+		raw.release()
+		if c.stopWaiting = nil; err != nil {
+			c.refuse(fmt.Errorf("%s v%d: %w", kmsg.NameForKey(raw.Key), raw.Version, err))
+		}
+		c.socket.Write(response)
+	}}
+	if !b.tasks.start(kmsg.NameForKey(raw.Key), func(context.Context) {
+		defer cancel()
+		response, err = serveControl(setting, raw, waits, answer)
+		handler.Post(e.finish)
+	}) {
+		cancel()
+		return errStopping
+	}
+	if waits {
+		received.release()
+		c.stopWaiting = cancel
+	}
+	c.begin(e)
+	c.exclusive = e
+	return nil
+}
+
+func serveControl[Request kmsg.Request](c *call, raw rawRequest, waits bool, answer func(*call, Request) kmsg.Response) (_ []byte, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			c.broker.logger.Error("a request met a bug", "panic", fmt.Sprint(cause), "stack", string(debug.Stack()))
 			err = errors.New("the request met a bug")
 		}
 	}()
+	leave := func() {}
 	if len(raw.rest) > largeControlBytes {
 		c.broker.largeRequests <- struct{}{}
-		defer func() { <-c.broker.largeRequests }()
+		leave = sync.OnceFunc(func() { <-c.broker.largeRequests })
+		defer leave()
 	}
 	request, body := kmsg.RequestForKey(raw.Key), raw.rest
 	request.SetVersion(raw.Version)
@@ -79,6 +104,9 @@ func serveControl[Request kmsg.Request](c *call, raw rawRequest, answer func(*ca
 	}
 	if err := request.ReadFrom(body); err != nil {
 		return nil, err
+	}
+	if waits {
+		leave()
 	}
 	response := answer(c, request.(Request))
 	if response == nil {

@@ -41,7 +41,7 @@ func (x *produceExchange) validate() {
 		}
 		x.judge(refusal)
 	}
-	p.handler.Append(&x.work)
+	x.submit()
 }
 
 // check validates the next batch, unless that is refused already.
@@ -85,7 +85,7 @@ func (x *produceExchange) validateElsewhere() {
 		}
 		handler.Post(func() {
 			c.exclusive = nil
-			handler.Append(&x.work)
+			x.submit()
 			c.regulate()
 		})
 	}) {
@@ -95,7 +95,7 @@ func (x *produceExchange) validateElsewhere() {
 	for ; x.checked < len(x.topics); x.checked++ {
 		x.judge(refusedByStop)
 	}
-	handler.Append(&x.work)
+	x.submit()
 }
 
 // checkElsewhere takes a worker for one batch only, so that a request of many takes turns with the others.

@@ -31,11 +31,6 @@ type topic struct {
 	partitions  []*engine.Partition // nil where this broker has no replica
 }
 
-// isInternal reports whether a name is that of a topic which only brokers write.
-func isInternal(name string) bool {
-	return name == "__consumer_offsets" || name == "__transaction_state" || name == "__share_group_state"
-}
-
 // replicas yields this broker's replicas with their indexes.
 func (t *topic) replicas(yield func(int32, *engine.Partition) bool) {
 	for index, p := range t.partitions {

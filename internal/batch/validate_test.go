@@ -118,8 +118,8 @@ func TestTheLargestTimestampIsCorrected(t *testing.T) {
 		if refusal != nil || b.MaxTimestamp() != c.largest || !b.ChecksumHolds() {
 			t.Fatalf("%+v: got %+v and the largest timestamp %d", c.rules, refusal, b.MaxTimestamp())
 		}
-		if offset, found, err := b.FirstAtOrAfter(nowMs - 7); err != nil || offset != c.firstOffset || found != c.largest {
-			t.Errorf("%+v: the search found offset %d at %d, %v", c.rules, offset, found, err)
+		if first, _, err := b.FirstAtOrAfter(nowMs-7, 0); err != nil || first.Offset != c.firstOffset || first.Timestamp != c.largest {
+			t.Errorf("%+v: the search found offset %d at %d, %v", c.rules, first.Offset, first.Timestamp, err)
 		}
 	}
 }

@@ -43,11 +43,11 @@ func CallAll[M Machine, R any](ctx context.Context, s *Service[M], handle func(M
 }
 
 // Mark writes a transaction's marker to a partition, shows it to the machine and waits until it is committed.
-func (s *Service[M]) Mark(ctx context.Context, index int32, marker batch.Marker) errcode.Code {
+func (s *Service[M]) Mark(ctx context.Context, index int32, marker batch.Marker, epochPerTransaction bool) errcode.Code {
 	shard := s.shardAt(index)
 	refusal, code := ask(ctx, s, shard, func(_ M, reply func(errcode.Code)) {
 		if shard.Writable() {
-			reply(shard.writeMarker(marker))
+			reply(shard.writeMarker(marker, epochPerTransaction))
 		} else {
 			reply(errcode.CoordinatorNotAvailable)
 		}
@@ -65,7 +65,7 @@ func (s *Service[M]) Guard(ctx context.Context, key string) (int32, Guard, errco
 	shard.Post(func() { end <- shard.next })
 	select {
 	case offset := <-end:
-		return shard.Index(), Guard{shard.Epoch(), offset}, errcode.None
+		return shard.Index(), Guard{LeaderEpoch: shard.Epoch(), Offset: offset}, errcode.None
 	case <-shard.ctx.Done():
 		return 0, Guard{}, errcode.NotCoordinator
 	}

@@ -53,6 +53,8 @@ type Transaction struct {
 type Guard struct {
 	LeaderEpoch int32
 	Offset      int64
+	// EpochPerTransaction says that the producer's epoch rises with each marker (KIP-890).
+	EpochPerTransaction bool
 }
 
 // Log is a partition under one leader epoch. Its methods may wait.
@@ -61,7 +63,7 @@ type Log interface {
 	Scan(ctx context.Context, visit func(batch.Batch) error) (end int64, err error)
 	// Store appends a batch, which it does not keep. Unless it refuses, it calls committed once, on
 	// any thread, when the replicas have the batch or never will. An empty batch stores nothing, and
-	// waits for those before it. The guard counts for a transaction's records only.
+	// waits for those before it. The guard counts for a transaction's records and markers only.
 	Store(b batch.Batch, guard Guard, committed func(errcode.Code)) errcode.Code
 }
 

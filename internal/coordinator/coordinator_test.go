@@ -113,7 +113,7 @@ func TestMarkersReachTheMachineLiveAndInReplay(t *testing.T) {
 				m.pending["k"] = value
 				return m.shard.WriteTransactional(coordinator.Transaction{ProducerID: 7}, coordinator.Record{Key: []byte("k"), Value: []byte(value)})
 			})
-			if code := r.Mark(t.Context(), 0, batch.Marker{ProducerID: 7, Commit: value == "committed"}); code != errcode.None {
+			if code := r.Mark(t.Context(), 0, batch.Marker{ProducerID: 7, Commit: value == "committed"}, false); code != errcode.None {
 				t.Fatal(code)
 			}
 		}

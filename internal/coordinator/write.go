@@ -102,10 +102,10 @@ func (s *Shard) WriteTransactional(t Transaction, records ...Record) errcode.Cod
 	return s.storeAlone(s.builder.Finish(), t.Guard)
 }
 
-func (s *Shard) writeMarker(marker batch.Marker) errcode.Code {
+func (s *Shard) writeMarker(marker batch.Marker, epochPerTransaction bool) errcode.Code {
 	s.flush()
 	entry := Entry{Offset: s.next, TimestampMs: s.NowMs(), ProducerID: marker.ProducerID, Marker: &marker}
-	code := s.storeAlone(marker.Batch(entry.TimestampMs), Guard{})
+	code := s.storeAlone(marker.Batch(entry.TimestampMs), Guard{EpochPerTransaction: epochPerTransaction})
 	if code == errcode.None {
 		if err := s.machine.Replay(entry); err != nil {
 			s.cancel(err)
@@ -148,7 +148,7 @@ func (s *Shard) store(b batch.Batch, guard Guard, c *commit) errcode.Code {
 		s.Post(c.runCallbacks)
 	})
 	switch code {
-	case errcode.None, errcode.InvalidProducerEpoch, errcode.InvalidTxnState, errcode.TransactionCoordinatorFenced:
+	case errcode.None, errcode.InvalidProducerEpoch, errcode.InvalidTxnState, errcode.TransactionCoordinatorFenced, errcode.PolicyViolation:
 		return code
 	default:
 		s.cancel(logFailure(code))

@@ -38,6 +38,16 @@ func (h *History) DropFrom(offset int64) {
 	}
 }
 
+// DropBefore forgets the epochs that end before an offset. The one that ends just there is kept, as
+// a follower names it to show that its log agrees with the leader's. It reports whether anything changed.
+func (h *History) DropBefore(offset int64) bool {
+	count := len(h.entries)
+	for len(h.entries) > 1 && h.entries[1].start < offset {
+		h.entries = h.entries[1:]
+	}
+	return len(h.entries) < count
+}
+
 // Latest returns the highest epoch, or None.
 func (h *History) Latest() int32 {
 	if len(h.entries) == 0 {

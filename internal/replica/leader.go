@@ -25,6 +25,7 @@ type follower struct {
 	id          int32
 	brokerEpoch int64
 	end         int64 // it has the leader's records up to here
+	start       int64
 	caughtUpMs  int64 // when it last had all that the leader had
 
 	fetchedMs      int64
@@ -104,6 +105,7 @@ func (r *Replica) Latest() (int64, errcode.Code) {
 type Fetch struct {
 	Follower    int32
 	BrokerEpoch int64
+	LogStart    int64
 	Position
 }
 
@@ -151,6 +153,7 @@ func (r *Replica) noteProgress(f *follower, fetch Fetch, logEnd, nowMs int64) {
 		f.caughtUpMs = max(f.caughtUpMs, f.fetchedMs)
 	}
 	f.end, f.fetchedMs, f.leaderEndThen = fetch.Offset, nowMs, logEnd
+	f.start = fetch.LogStart
 	// It must hold every committed record, and an earlier leader may have committed up to epochStart.
 	if !f.inISR && f.eligible && f.end >= r.highWatermark && f.end >= r.epochStart {
 		r.proposeJoining(f)
@@ -182,4 +185,14 @@ func (r *Replica) Advance(ownEnd, nowMs int64) bool {
 func (r *Replica) Holds(broker int32, offset int64) bool {
 	f := r.follower(broker)
 	return f != nil && f.inISR && f.end >= offset
+}
+
+// LowWatermark returns the lowest start of a log among the leader and the followers that are running.
+func (r *Replica) LowWatermark(ownStart int64) int64 {
+	for i := range r.followers {
+		if f := &r.followers[i]; f.inISR || f.eligible {
+			ownStart = min(ownStart, f.start)
+		}
+	}
+	return ownStart
 }

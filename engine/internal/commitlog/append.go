@@ -2,10 +2,12 @@ package commitlog
 
 import (
 	"errors"
+	"math/rand/v2"
 
 	"millrace/internal/batch"
 	"millrace/internal/errcode"
 	"millrace/internal/mapped"
+	"millrace/internal/producers"
 	"millrace/segment"
 )
 
@@ -39,14 +41,14 @@ type Appended struct {
 
 // Append gives a valid batch its offsets and stores it, or finds it stored already.
 // The error is ErrNotYet, an *errcode.Error for the producer, or a storage error.
-func (l *Log) Append(b batch.Batch) (Appended, error) {
+func (l *Log) Append(b batch.Batch, claim producers.Claim) (Appended, error) {
 	if l.failure != nil {
 		return Appended{}, l.failure
 	}
 	if limit := l.options.Config.SegmentBytes; len(b) > limit {
 		return Appended{}, errcode.Errorf(errcode.RecordListTooLarge, "the batch has %d bytes, and segment.bytes is %d", len(b), limit)
 	}
-	if earlier, refusal := l.producers.Check(b); refusal != nil {
+	if earlier, refusal := l.producers.Check(b, claim); refusal != nil {
 		return Appended{}, refusal
 	} else if earlier != nil {
 		return Appended{earlier.BaseOffset, earlier.LastOffset + 1, earlier.MaxTimestamp}, nil
@@ -59,7 +61,7 @@ func (l *Log) Append(b batch.Batch) (Appended, error) {
 	if err := l.store(f, b); err != nil {
 		return Appended{}, err
 	}
-	l.producers.Record(b, l.clock.WallMs)
+	l.record(f, b)
 	appended := Appended{b.BaseOffset(), l.end, batch.NoTimestamp}
 	if l.options.Config.LogAppendTime {
 		appended.Timestamp = b.MaxTimestamp()
@@ -73,7 +75,7 @@ func (l *Log) store(f *logFile, batches []byte) error {
 		return err
 	}
 	l.end = f.segment.NextOffset()
-	f.cacheNode.used = true
+	f.cacheNode.used, f.modifiedMs = true, l.clock.WallMs
 	l.growAhead(f.segment)
 	return nil
 }
@@ -98,7 +100,7 @@ func (l *Log) ensureRoom(f *logFile, b batch.Batch, wantedBytes int) error {
 	case roll:
 		l.roll(f, wantedBytes)
 	case open:
-		if !f.segment.Fits(b) { // it is empty, and the leader's segment.bytes is above ours
+		if !f.segment.Fits(b) { // it is empty, and was made for a lower segment.bytes than the batch was
 			if err := f.segment.Widen(len(b)); err != nil {
 				l.roomMade(err)
 				return err
@@ -117,7 +119,7 @@ func (l *Log) mustRoll(f *logFile, b batch.Batch) bool {
 		return false
 	}
 	first, _ := f.segment.Timestamps()
-	return l.tooOld(f, first, b) || !f.segment.Fits(b)
+	return l.tooOld(f, first, b) || !f.segment.Fits(b) || f.segment.Size()+len(b) > l.options.Config.SegmentBytes
 }
 
 // tooOld applies segment.ms to a file whose first batch has the given timestamp.
@@ -126,7 +128,12 @@ func (l *Log) tooOld(f *logFile, firstTimestamp int64, b batch.Batch) bool {
 	if firstTimestamp >= 0 {
 		age = b.MaxTimestamp() - firstTimestamp
 	}
-	return age > l.options.Config.SegmentMs
+	settings := &l.options.Config
+	limit := settings.SegmentMs
+	if settings.Compacts {
+		limit = min(limit, settings.MaxCompactionLagMs)
+	}
+	return age > limit-int64(f.jitter*float64(min(settings.SegmentJitterMs, limit/2)))
 }
 
 func step(size int) int { return min(max(size, firstStepBytes), largestStepBytes) }
@@ -134,7 +141,7 @@ func step(size int) int { return min(max(size, firstStepBytes), largestStepBytes
 // growAhead extends the file before it runs out, so that a steady producer never waits.
 func (l *Log) growAhead(s *segment.Segment) {
 	reserved := s.Reserved()
-	if reserved-s.Size() < step(s.Size())/2 && reserved < l.options.Config.SegmentBytes &&
+	if reserved-s.Size() < step(s.Size())/2 && reserved < s.MaxBytes() &&
 		!l.room.working && l.clock.SteadyMs >= l.room.retryAtMs {
 		l.grow(s, s.Size())
 	}
@@ -148,6 +155,20 @@ func (l *Log) grow(s *segment.Segment, needed int) {
 			err = s.Reserve(needed + firstStepBytes) // a nearly full disk may still have this much
 		}
 	}, func() { l.roomMade(err) })
+}
+
+// seal starts a new segment without an append, unless the log is too busy for that now.
+func (l *Log) seal() {
+	f := l.active()
+	if f == nil || f.base == l.end || l.room.working || l.failure != nil || len(l.filesFrom(l.disk.checkpointed)) > maxUnsyncedSegments {
+		return
+	}
+	l.room.working = true
+	l.open(f, func(err error) {
+		if l.roomMade(err); err == nil {
+			l.roll(f, 0)
+		}
+	})
 }
 
 func (l *Log) roll(previous *logFile, needed int) {
@@ -169,14 +190,14 @@ func (l *Log) roll(previous *logFile, needed int) {
 		if err != nil {
 			return
 		}
-		f := &logFile{log: l, base: base, end: unsealed, segment: created, startedMs: l.clock.WallMs}
+		f := &logFile{log: l, base: base, end: unsealed, segment: created, startedMs: l.clock.WallMs, jitter: rand.Float64()}
 		l.files = append(l.files, f)
 		l.room.rolling, l.disk.namesChanged = false, true
 		if previous != nil {
 			previous.end, previous.untrimmed = base, true
 			l.Checkpoint()
 		}
-		l.cache.add(f)
+		l.adopt(f)
 	})
 }
 

@@ -56,10 +56,13 @@ func (c *Cache) remove(f *logFile) {
 	}
 }
 
+// settled reports whether f is sealed, and all of it is on disk as it will stay.
+func (l *Log) settled(f *logFile) bool { return f.end <= l.disk.checkpointed && !f.untrimmed }
+
 // mayClose reports whether the disk has all of f, and no job is changing it.
 func (l *Log) mayClose(f *logFile) bool {
 	if f.sealed() {
-		return f.end <= l.disk.checkpointed && !f.untrimmed
+		return l.settled(f) && !f.pinned
 	}
 	return l.end == l.disk.checkpointed && !l.room.working && !l.room.rolling && !l.disk.working
 }

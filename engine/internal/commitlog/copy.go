@@ -10,18 +10,25 @@ import (
 
 // Copy stores a leader's batches as they are, and returns how many bytes it used, with an error too.
 // It stops without an error at a batch that is cut off, or whose epoch is above leaderEpoch.
+// Offsets may be missing up to committed, the leader's high watermark, as compaction goes no further.
 //
 // After ErrNotYet, it is to be called with the rest after Host.Progressed. An *errcode.Error is for a
 // batch that is damaged or does not continue the log, which stays usable. Any other is a storage error.
-func (l *Log) Copy(batches []byte, leaderEpoch int32) (used int, err error) {
+func (l *Log) Copy(batches []byte, leaderEpoch int32, committed int64) (used int, err error) {
 	if l.failure != nil {
 		return 0, l.failure
 	}
 	for {
-		rest := copySource{bytes: batches[used:], offset: l.end, minEpoch: l.epochs.At(l.end - 1), maxEpoch: leaderEpoch}
+		rest := copySource{bytes: batches[used:], offset: l.end, minEpoch: l.epochs.At(l.end - 1), maxEpoch: leaderEpoch, gapsUpTo: committed}
 		first, err := rest.peek()
 		if first == nil {
 			return used, err
+		}
+		if first.BaseOffset() > l.end && !l.cleaning.gaps {
+			return used, l.allowGaps()
+		}
+		if !l.cleaning.gaps {
+			rest.gapsUpTo = 0
 		}
 		f := l.active()
 		if err := l.ensureRoom(f, first, len(rest.bytes)); err != nil {
@@ -33,10 +40,10 @@ func (l *Log) Copy(batches []byte, leaderEpoch int32) (used int, err error) {
 			if err := l.store(f, run); err != nil {
 				return used, err
 			}
-			l.recordCopied(run)
+			l.recordCopied(f, run)
 			used += length
 		}
-		if refusal != nil {
+		if length == 0 {
 			return used, refusal
 		}
 	}
@@ -45,7 +52,7 @@ func (l *Log) Copy(batches []byte, leaderEpoch int32) (used int, err error) {
 // copySource is the batches that are still to be copied, and what is due of the first.
 type copySource struct {
 	bytes              []byte
-	offset             int64
+	offset, gapsUpTo   int64
 	minEpoch, maxEpoch int32
 }
 
@@ -58,7 +65,7 @@ func (s *copySource) peek() (batch.Batch, error) {
 		return nil, errcode.Errorf(errcode.CorruptMessage, "no batch starts where offset %d is due", s.offset)
 	case b.Size() > len(b) || b.LeaderEpoch() > s.maxEpoch:
 		return nil, nil
-	case b.BaseOffset() != s.offset:
+	case b.BaseOffset() < s.offset || b.BaseOffset() > max(s.offset, s.gapsUpTo) || b.BaseOffset()-s.offset > math.MaxInt32:
 		return nil, errcode.Errorf(errcode.OffsetOutOfRange, "a batch has offset %d, where %d is due", b.BaseOffset(), s.offset)
 	case b.LeaderEpoch() < s.minEpoch:
 		return nil, errcode.Errorf(errcode.InvalidRecord, "the batch at offset %d goes back from leader epoch %d to %d", s.offset, s.minEpoch, b.LeaderEpoch())
@@ -89,13 +96,13 @@ func (l *Log) takeRun(f *logFile, b batch.Batch, rest *copySource) (length int, 
 	}
 }
 
-func (l *Log) recordCopied(run batch.Batch) {
+func (l *Log) recordCopied(f *logFile, run batch.Batch) {
 	for ; len(run) > 0; run = run[run.Size():] {
 		if epoch := run.LeaderEpoch(); epoch != l.epochs.Latest() {
 			l.epochs.DropFrom(run.BaseOffset()) // an empty epoch of our own may be above it
 			l.epochs.Begin(epoch, run.BaseOffset())
 			l.disk.epochsChanged = true
 		}
-		l.producers.Record(run, l.clock.WallMs)
+		l.record(f, run[:run.Size()])
 	}
 }

@@ -10,6 +10,7 @@ import (
 
 	"millrace/internal/durable"
 	"millrace/internal/metadata"
+	"millrace/segment"
 )
 
 const (
@@ -18,6 +19,8 @@ const (
 	epochsFile     = "leader-epoch-checkpoint"
 	logSuffix      = ".log"
 	snapshotSuffix = ".snapshot"
+	abortsSuffix   = ".txnindex"
+	deletedSuffix  = ".log.deleted"
 	offsetDigits   = 20
 )
 
@@ -39,13 +42,21 @@ func ReadTopicID(dir string) (metadata.TopicID, error) {
 	return id, nil
 }
 
-// contents are the offsets that name a folder's files, in rising order.
-type contents struct{ segments, snapshots []int64 }
+// contents are a folder's files, in the order of their offsets.
+type contents struct {
+	segments  []listedSegment
+	snapshots []int64
+}
 
-// claimFolder makes sure that dir exists and is the topic's, and lists it.
-func claimFolder(dir string, topicID metadata.TopicID) (contents, error) {
+type listedSegment struct {
+	base, size, modifiedMs int64
+	hasAborts              bool
+}
+
+// claimFolder makes sure that dir exists and is the topic's.
+func claimFolder(dir string, topicID metadata.TopicID) error {
 	if err := os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, os.ErrExist) {
-		return contents{}, err
+		return err
 	}
 	owner, err := ReadTopicID(dir)
 	if errors.Is(err, os.ErrNotExist) || errors.Is(err, ErrNoTopicID) {
@@ -53,28 +64,89 @@ func claimFolder(dir string, topicID metadata.TopicID) (contents, error) {
 	} else if err == nil && owner != topicID {
 		err = fmt.Errorf("%s belongs to the topic with id %s, not %s", dir, owner, topicID)
 	}
+	return err
+}
+
+// listFolder also removes what a crash has left unfinished, and the files of deleted segments.
+func listFolder(dir string) (found contents, err error) {
+	entries, err := os.ReadDir(dir)
 	if err != nil {
 		return contents{}, err
 	}
-	entries, err := os.ReadDir(dir)
-	var found contents
+	names := make(map[string]bool, len(entries))
+	for _, entry := range entries {
+		names[entry.Name()] = true
+	}
 	for _, entry := range entries {
 		name := entry.Name()
 		if offset, ok := parseOffset(name, logSuffix); ok {
-			found.segments = append(found.segments, offset)
+			info, err := entry.Info()
+			if err != nil {
+				return contents{}, err
+			}
+			found.segments = append(found.segments, listedSegment{offset, info.Size(), info.ModTime().UnixMilli(), names[name[:offsetDigits]+abortsSuffix]})
 		} else if offset, ok := parseOffset(name, snapshotSuffix); ok {
 			found.snapshots = append(found.snapshots, offset)
-		} else if isUnfinished(name) {
-			err = errors.Join(err, os.Remove(filepath.Join(dir, name)))
+		} else if isLeftOver(name, names) {
+			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, name)))
 		}
 	}
 	return found, err
 }
 
-func isUnfinished(name string) bool {
-	_, snapshot := parseOffset(name, snapshotSuffix+durable.TempSuffix)
-	_, log := parseOffset(name, logSuffix+durable.TempSuffix)
-	return snapshot || log
+func isLeftOver(name string, names map[string]bool) bool {
+	if strings.HasPrefix(name, draftPrefix) {
+		return true
+	}
+	if _, ok := parseOffset(name[:min(len(name), offsetDigits)], ""); !ok {
+		return false
+	}
+	switch name[offsetDigits:] {
+	case snapshotSuffix + durable.TempSuffix, logSuffix + durable.TempSuffix, deletedSuffix:
+		return true
+	case ".index", ".timeindex", abortsSuffix:
+		return !names[name[:offsetDigits]+logSuffix]
+	}
+	return false
+}
+
+// removeSegment deletes a segment's files. Its aborted transactions go only once its records are sure to be gone.
+func removeSegment(dir string, base int64) error {
+	if err := segment.Remove(dir, base); err != nil {
+		return err
+	}
+	if err := durable.Sync(dir); err != nil {
+		return err
+	}
+	return removeFile(segment.Path(dir, base, abortsSuffix))
+}
+
+func removeFile(path string) error {
+	if err := os.Remove(path); !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	return nil
+}
+
+// An offset file holds a version, 0, and an offset, on a line each.
+const offsetFileFormat = "0\n%d\n"
+
+func writeOffset(dir, name string, offset int64) error {
+	return durable.WriteFile(filepath.Join(dir, name), fmt.Appendf(nil, offsetFileFormat, offset))
+}
+
+func readOffset(dir, name string) (offset int64, exists bool, err error) {
+	path := filepath.Join(dir, name)
+	content, err := os.ReadFile(path)
+	if errors.Is(err, os.ErrNotExist) {
+		return 0, false, nil
+	} else if err != nil {
+		return 0, false, err
+	}
+	if _, err := fmt.Sscanf(string(content), offsetFileFormat, &offset); err != nil || offset < 0 || string(content) != fmt.Sprintf(offsetFileFormat, offset) {
+		return 0, true, fmt.Errorf("%s does not hold an offset in version 0", path)
+	}
+	return offset, true, nil
 }
 
 func parseOffset(name, suffix string) (int64, bool) {

@@ -8,13 +8,15 @@ import (
 	"errors"
 	"log/slog"
 	"math"
+	"math/rand/v2"
 	"sort"
+	"sync/atomic"
 	"time"
 
-	"millrace/engine/internal/producers"
 	"millrace/internal/config"
 	"millrace/internal/epochs"
 	"millrace/internal/metadata"
+	"millrace/internal/producers"
 	"millrace/segment"
 )
 
@@ -44,6 +46,7 @@ type Options struct {
 	TopicID            metadata.TopicID
 	Config             config.Topic
 	ProducerExpiration time.Duration
+	MaxProducers       int
 	Logger             *slog.Logger
 }
 
@@ -55,21 +58,26 @@ type Clock struct {
 
 // Log is the records of one partition.
 //
-// Its offsets stand in this order: Start <= checkpointed <= Synced <= End.
+// Its offsets stand in this order: First <= checkpointed <= Synced <= End, and First <= Start <= End.
+// A sealed file's last batch ends where the next file begins, even after compaction.
 type Log struct {
 	options Options
 	host    Host
 	cache   *Cache
 	clock   *Clock
 
-	files     []*logFile // by base offset; appends go to the last
-	end       int64
-	producers producers.Table
-	epochs    epochs.History
+	shape atomic.Pointer[segment.Options] // for jobs, which must not read the settings
 
-	room     roomState
-	disk     diskState
-	cleaning cleaningState
+	files      []*logFile // by base offset; appends go to the last
+	start, end int64
+	producers  producers.Table
+	epochs     epochs.History
+
+	room      roomState
+	disk      diskState
+	removal   removalState
+	cleaning  cleaningState
+	hasAborts bool // in any file, now or earlier
 
 	jobs    int
 	failure error
@@ -88,11 +96,16 @@ type logFile struct {
 	broken         error // damage that opening it came upon
 	damageReported bool
 
-	wasOpen          bool // so the next two are valid while it is closed
-	largestTimestamp int64
-	size             int
-	startedMs        int64 // when it was created or first opened
-	untrimmed        bool  // sealed, but still with its reserved room
+	aborts aborts
+	pinned bool // compaction is replacing it, so it stays open and in the log
+
+	wasOpen                          bool // so the timestamps are valid while it is closed
+	firstTimestamp, largestTimestamp int64
+	size                             int     // while it is closed
+	startedMs                        int64   // when it was created or first opened
+	modifiedMs                       int64   // when it was last written
+	jitter                           float64 // its share of segment.jitter.ms
+	untrimmed                        bool    // sealed, but still with its reserved room
 }
 
 const (
@@ -106,16 +119,34 @@ func (f *logFile) sealed() bool { return f.end != unsealed }
 func (l *Log) Attach(host Host, cache *Cache, clock *Clock) {
 	l.host, l.cache, l.clock = host, cache, clock
 	for _, f := range l.files {
-		f.startedMs = clock.WallMs
+		f.startedMs, f.jitter = clock.WallMs, rand.Float64()
 		if f.segment != nil {
 			cache.add(f)
 		}
 	}
 	l.resumeSync()
+	l.resumeRemoval()
 }
 
-// Start returns the first offset.
-func (l *Log) Start() int64 {
+// Configure changes the topic's settings. A larger segment.bytes and those of the indexes apply from the next segment.
+func (l *Log) Configure(settings config.Topic) {
+	l.options.Config = settings
+	l.reshape()
+}
+
+func (l *Log) reshape() {
+	settings := &l.options.Config
+	l.shape.Store(&segment.Options{
+		MaxBytes: settings.SegmentBytes, MaxIndexBytes: settings.SegmentIndexBytes, IndexIntervalBytes: settings.IndexIntervalBytes,
+		Synced: settings.FlushMessages == 1, Gaps: l.cleaning.gaps,
+	})
+}
+
+// Start returns the first offset that consumers may read.
+func (l *Log) Start() int64 { return l.start }
+
+// First returns where the files begin, which is where a new follower does.
+func (l *Log) First() int64 {
 	if len(l.files) == 0 {
 		return l.end
 	}
@@ -125,20 +156,23 @@ func (l *Log) Start() int64 {
 // End returns the offset of the next record.
 func (l *Log) End() int64 { return l.end }
 
-// Size returns the bytes of the batches, but for those in the listed files, which it has not opened.
-func (l *Log) Size() (bytes int64, unopened []string) {
+// Size returns the bytes of the batches.
+func (l *Log) Size() (bytes int64) {
 	for _, f := range l.files {
-		switch {
-		case f.segment != nil:
-			bytes += int64(f.segment.Size())
-		case f.wasOpen:
-			bytes += int64(f.size)
-		default:
-			unopened = append(unopened, segment.Path(l.options.Dir, f.base, logSuffix))
-		}
+		bytes += f.bytes()
 	}
-	return bytes, unopened
+	return bytes
 }
+
+func (f *logFile) bytes() int64 {
+	if f.segment != nil {
+		return int64(f.segment.Size())
+	}
+	return int64(f.size)
+}
+
+// Producers returns the state of the log's producers.
+func (l *Log) Producers() []producers.State { return l.producers.States() }
 
 // Epochs returns the log's leader epochs, for reading.
 func (l *Log) Epochs() *epochs.History { return &l.epochs }
@@ -193,10 +227,9 @@ func (l *Log) filesFrom(offset int64) []*logFile {
 }
 
 func (l *Log) segmentOptions(writable bool) segment.Options {
-	settings := &l.options.Config
-	options := segment.Options{MaxIndexBytes: settings.SegmentIndexBytes, IndexIntervalBytes: settings.IndexIntervalBytes, Synced: settings.FlushMessages == 1}
-	if writable {
-		options.MaxBytes = settings.SegmentBytes
+	options := *l.shape.Load()
+	if !writable {
+		options.MaxBytes = 0
 	}
 	return options
 }
@@ -251,7 +284,7 @@ func (l *Log) Discard() {
 
 func (f *logFile) close() {
 	if f.segment != nil {
-		_, f.largestTimestamp = f.segment.Timestamps()
+		f.firstTimestamp, f.largestTimestamp = f.segment.Timestamps()
 		f.wasOpen, f.size = true, f.segment.Size()
 		f.segment.Release()
 		f.segment = nil

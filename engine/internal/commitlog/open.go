@@ -8,10 +8,10 @@ import (
 	"slices"
 	"time"
 
-	"millrace/engine/internal/producers"
 	"millrace/internal/batch"
 	"millrace/internal/durable"
 	"millrace/internal/epochs"
+	"millrace/internal/producers"
 	"millrace/segment"
 )
 
@@ -23,7 +23,13 @@ const restoredProducerGrace = 10 * time.Minute
 // Recovery reads what follows the last checkpoint, stops at the first bad batch and erases all
 // that comes after it. Damage before the checkpoint is an error, and nothing is erased.
 func Open(options Options) (*Log, error) {
-	found, err := claimFolder(options.Dir, options.TopicID)
+	if err := claimFolder(options.Dir, options.TopicID); err != nil {
+		return nil, err
+	}
+	if err := finishSwaps(options.Dir); err != nil {
+		return nil, err
+	}
+	found, err := listFolder(options.Dir)
 	if err != nil {
 		return nil, err
 	}
@@ -35,13 +41,17 @@ func Open(options Options) (*Log, error) {
 			return nil, err
 		}
 	}
-	for i, base := range found.segments {
-		l.files = append(l.files, &logFile{log: l, base: base, end: unsealed})
-		if i > 0 {
-			l.files[i-1].end = base
+	for i, listed := range found.segments {
+		f := &logFile{log: l, base: listed.base, end: unsealed, size: int(listed.size), modifiedMs: listed.modifiedMs}
+		f.aborts.unread, l.hasAborts = listed.hasAborts, l.hasAborts || listed.hasAborts
+		if l.files = append(l.files, f); i > 0 {
+			l.files[i-1].end = f.base
 		}
 	}
-	l.end = l.Start()
+	if err := l.restoreCleaning(); err != nil {
+		return nil, err
+	}
+	l.end = l.First()
 	if len(found.snapshots) > 0 {
 		l.end = max(l.end, slices.Max(found.snapshots))
 	}
@@ -49,9 +59,11 @@ func Open(options Options) (*Log, error) {
 	if len(l.files) == 0 && l.end > 0 {
 		return nil, fmt.Errorf("%s has no segment, though it was synced up to offset %d", options.Dir, l.end)
 	}
-	if err := l.recover(); err != nil {
-		l.Discard()
-		return nil, err
+	for _, step := range []func() error{l.recover, l.restoreStart, l.confineCleaning} {
+		if err := step(); err != nil {
+			l.Discard()
+			return nil, err
+		}
 	}
 	// Records that flush.messages had on disk before a crash must not vanish from view for a while.
 	if l.end-l.disk.synced >= options.Config.FlushMessages {
@@ -63,30 +75,34 @@ func Open(options Options) (*Log, error) {
 }
 
 func (l *Log) recover() error {
-	nowMs, synced := l.clock.WallMs, l.disk.synced
+	synced := l.disk.synced
 	replayFrom := synced
-	if synced > l.Start() {
+	if synced > 0 && slices.Contains(l.disk.snapshots, synced) {
 		if err := l.restoreState(); err != nil {
 			if !errors.Is(err, errUnusable) {
 				return err
 			}
 			l.options.Logger.Warn("reading the whole log to rebuild its producers and epochs", "reason", err.Error())
-			l.producers, l.epochs, replayFrom = producers.Table{}, epochs.History{}, l.Start()
+			l.producers, l.epochs, replayFrom = producers.Table{}, epochs.History{}, l.First()
 			l.disk.checkpointed, l.disk.checkpointWanted = replayFrom, true
 		}
 	}
-	if len(l.disk.snapshots) == 0 && l.Start() > 0 {
-		l.options.Logger.Warn("the log's first segments are missing", "log_start", l.Start())
+	if len(l.disk.snapshots) == 0 && l.First() > 0 {
+		l.options.Logger.Warn("the log's first segments are missing", "log_start", l.First())
 	}
 	// Rolling waits for checkpoints, so older segments were synced even if the snapshot is gone.
 	if oldest := len(l.files) - 1 - maxUnsyncedSegments; oldest > 0 {
 		synced = max(synced, l.files[oldest].base)
 	}
-	replay := func(b []byte) {
-		l.producers.Record(b, nowMs)
-		l.epochs.Begin(batch.Batch(b).LeaderEpoch(), batch.Batch(b).BaseOffset())
-	}
+	l.producers.Limit = l.options.MaxProducers
 	for _, f := range l.filesFrom(replayFrom) {
+		if err := l.rewindAborts(f, replayFrom); err != nil {
+			return err
+		}
+		replay := func(b []byte) {
+			l.record(f, b)
+			l.epochs.Begin(batch.Batch(b).LeaderEpoch(), batch.Batch(b).BaseOffset())
+		}
 		recovery := segment.Recovery{Synced: min(synced, f.end), Replay: replay, ReplayFrom: replayFrom}
 		if err := l.recoverFile(f, recovery); err != nil {
 			return err
@@ -162,13 +178,13 @@ func (l *Log) eraseAfter(last *logFile) error {
 	for f := l.active(); f != last; f = l.active() {
 		l.options.Logger.Warn("erasing an unsynced segment that does not continue the log",
 			"file", segment.Path(l.options.Dir, f.base, logSuffix), "log_end", l.end)
-		if err := segment.Remove(l.options.Dir, f.base); err != nil {
+		if err := removeSegment(l.options.Dir, f.base); err != nil {
 			return err
 		}
 		l.files = l.files[:len(l.files)-1]
 	}
 	last.end = unsealed
-	return durable.Sync(l.options.Dir)
+	return nil
 }
 
 // reopenSegment opens a segment that was synced up to its end. It is slow, and may run on any goroutine.

@@ -8,7 +8,7 @@ import (
 	"millrace/segment"
 )
 
-// Slice serves a read of an offset from Start up to End, out of one segment.
+// Slice serves a read of an offset from First up to End, out of one segment.
 // It also reports whether a later segment has more. After segment.ErrCold, call Warm.
 func (l *Log) Slice(read segment.Read) (slice segment.Slice, moreLater bool, err error) {
 	f := l.active()
@@ -73,7 +73,7 @@ func (l *Log) open(f *logFile, done func(error)) {
 		opened, err = l.reopenSegment(f.base, end, writable)
 	}, func() {
 		if f.segment = opened; err == nil {
-			l.cache.add(f)
+			l.adopt(f)
 		} else {
 			l.readFailed(f, err)
 		}
@@ -88,6 +88,14 @@ func (l *Log) open(f *logFile, done func(error)) {
 	})
 }
 
+// adopt takes in a segment that a job has opened, perhaps before gaps were allowed.
+func (l *Log) adopt(f *logFile) {
+	if l.cleaning.gaps {
+		f.segment.AllowGaps()
+	}
+	l.cache.add(f)
+}
+
 // LargestTimestamp finds the largest timestamp in the log, or -1. done is called on the handler.
 func (l *Log) LargestTimestamp(done func(int64, error)) {
 	largest := int64(-1)
@@ -97,10 +105,14 @@ func (l *Log) LargestTimestamp(done func(int64, error)) {
 	}, func(_ *logFile, err error) { done(largest, err) })
 }
 
-// ViewFrom finds the first segment that has a timestamp at or after the given one. done is called
-// on the handler, with a view to release or with nil.
-func (l *Log) ViewFrom(timestamp int64, done func(*segment.View, error)) {
-	l.findByTimestamp(l.Start(), func(largest int64) bool { return largest >= timestamp }, func(f *logFile, err error) {
+// ViewFrom finds the first segment, from the one that holds an offset, that has a timestamp at or after
+// the given one. done is called on the handler, with a view to release or with nil.
+func (l *Log) ViewFrom(offset, timestamp int64, done func(*segment.View, error)) {
+	if offset >= l.end {
+		done(nil, nil)
+		return
+	}
+	l.findByTimestamp(offset, func(largest int64) bool { return largest >= timestamp }, func(f *logFile, err error) {
 		if f == nil {
 			done(nil, err)
 			return
@@ -116,12 +128,18 @@ func (l *Log) ViewFrom(timestamp int64, done func(*segment.View, error)) {
 	})
 }
 
+// knowsLargestTimestamp brings both timestamps up to date, or reports that the file must be opened first.
+func (f *logFile) knowsLargestTimestamp() bool {
+	if f.segment != nil {
+		f.firstTimestamp, f.largestTimestamp = f.segment.Timestamps()
+	}
+	return f.segment != nil || f.wasOpen
+}
+
 // findByTimestamp offers each file's largest timestamp to match, opening a file if it must.
 func (l *Log) findByTimestamp(from int64, match func(int64) bool, done func(*logFile, error)) {
 	for _, f := range l.filesFrom(from) {
-		if f.segment != nil {
-			_, f.largestTimestamp = f.segment.Timestamps()
-		} else if !f.wasOpen {
+		if !f.knowsLargestTimestamp() {
 			l.open(f, func(err error) {
 				if err != nil {
 					done(nil, err)

@@ -56,18 +56,18 @@ func (r *rig) verifySearch(timestamp int64) {
 	wantLargest, largest := int64(-1), int64(-2)
 	for _, b := range r.model {
 		if b.MaxTimestamp() >= timestamp && wantLargest < timestamp {
-			var err error
-			want.Offset, want.Timestamp, err = b.FirstAtOrAfter(timestamp)
+			first, _, err := b.FirstAtOrAfter(timestamp, 0)
+			want.Offset, want.Timestamp = first.Offset, first.Timestamp
 			want.LeaderEpoch = b.LeaderEpoch()
 			r.must(err)
 		}
 		wantLargest = max(wantLargest, b.MaxTimestamp())
 	}
 	found := false
-	r.log.ViewFrom(timestamp, func(view *segment.View, err error) {
+	r.log.ViewFrom(0, timestamp, func(view *segment.View, err error) {
 		if view != nil {
 			defer view.Release()
-			got, found, err = view.Search(timestamp)
+			got, found, err = view.Search(timestamp, 0)
 		}
 		r.must(err)
 	})

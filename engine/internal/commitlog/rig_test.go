@@ -20,6 +20,7 @@ import (
 	"millrace/internal/epochs"
 	"millrace/internal/kafkatest"
 	"millrace/internal/metadata"
+	"millrace/internal/producers"
 	"millrace/segment"
 )
 
@@ -72,13 +73,15 @@ type stored struct {
 type rig struct {
 	rapid.TB
 	*host
-	root    string
-	options Options
-	cache   *Cache
-	clock   Clock
-	logged  bytes.Buffer
-	log     *Log
-	model   []stored
+	root     string
+	options  Options
+	cache    *Cache
+	clock    Clock
+	logged   bytes.Buffer
+	log      *Log
+	model    []stored
+	claim    producers.Claim
+	gapsUpTo int64
 }
 
 func newRig(t *testing.T, adjust ...func(*rig)) *rig {
@@ -180,7 +183,7 @@ func (r *rig) checkpoint() {
 func (r *rig) try(b batch.Batch) (Appended, error) {
 	for {
 		end := r.log.End()
-		appended, err := r.log.Append(b)
+		appended, err := r.log.Append(b, r.claim)
 		if r.log.End() > end {
 			r.remember(b)
 		}
@@ -223,7 +226,7 @@ func placed(offset int64, epoch int32, batches ...kafkatest.Batch) (run []byte) 
 // tryCopy is try for a follower.
 func (r *rig) tryCopy(run []byte, leaderEpoch int32) (total int, err error) {
 	for {
-		used, err := r.log.Copy(run[total:], leaderEpoch)
+		used, err := r.log.Copy(run[total:], leaderEpoch, r.gapsUpTo)
 		r.remember(run[total : total+used])
 		if total += used; !errors.Is(err, ErrNotYet) {
 			return total, err

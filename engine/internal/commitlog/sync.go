@@ -34,7 +34,10 @@ func (l *Log) Synced() int64 { return l.disk.synced }
 
 // SetCommitted notes the high watermark. Truncations seldom go below it, so checkpoints keep the
 // newest snapshot that is not above it, for them to replay from.
-func (l *Log) SetCommitted(offset int64) { l.disk.committed = offset }
+func (l *Log) SetCommitted(offset int64) {
+	l.disk.committed = offset
+	l.producers.Commit(offset)
+}
 
 // snapshotsToKeep chooses, in rising order, what remains after a snapshot at newest: the last at or
 // below the high watermark, and the first above it. Without that one, a watermark that always lags by
@@ -93,6 +96,7 @@ func (l *Log) resumeSync() {
 		l.applySync(job)
 		l.cache.shed(job.files)
 		l.resumeSync()
+		l.resumeRemoval()
 	})
 }
 
@@ -103,6 +107,7 @@ type syncJob struct {
 	files                       []*logFile // for the handler only
 	segments                    []*segment.Segment
 	trim                        []bool
+	aborts                      []abortsWrite
 	folderIsNew, namesChanged   bool
 	snapshot, epochs            []byte // nil where none is to be written
 	oldSnapshots, keptSnapshots []int64
@@ -119,13 +124,16 @@ func (l *Log) planSync(checkpoint bool) *syncJob {
 	from := d.synced
 	if checkpoint {
 		from = d.checkpointed - 1 // a segment that ends just there may still be untrimmed
-		l.producers.Expire(l.clock.WallMs - l.options.ProducerExpiration.Milliseconds())
+		l.expireProducers()
 		job.snapshot, job.oldSnapshots, job.keptSnapshots = l.producers.Snapshot(), d.snapshots, d.snapshotsToKeep(l.end)
 		if d.epochsChanged {
 			job.epochs, d.epochsChanged = l.epochs.Format(), false
 		}
 	}
 	for _, f := range l.filesFrom(from) {
+		if write, due := f.unsavedAborts(); due && checkpoint {
+			job.aborts = append(job.aborts, write)
+		}
 		if f.segment != nil && (f.end > d.checkpointed || f.untrimmed) {
 			f.segment.Retain()
 			job.files, job.segments = append(job.files, f), append(job.segments, f.segment)
@@ -133,6 +141,10 @@ func (l *Log) planSync(checkpoint bool) *syncJob {
 		}
 	}
 	return job
+}
+
+func (l *Log) expireProducers() {
+	l.producers.Expire(l.clock.WallMs - l.options.ProducerExpiration.Milliseconds())
 }
 
 func (j *syncJob) run() {
@@ -168,6 +180,9 @@ func (j *syncJob) note(err error) {
 func (j *syncJob) checkpoint() {
 	for _, s := range j.segments {
 		j.note(s.SyncIndexes())
+	}
+	for _, write := range j.aborts {
+		j.note(write.run(j.dir))
 	}
 	if j.fatal != nil || j.passing != nil {
 		return
@@ -207,6 +222,9 @@ func (l *Log) applySync(job *syncJob) {
 		d.epochsChanged = d.epochsChanged || job.epochs != nil
 	case job.snapshot != nil:
 		d.checkpointed, d.snapshots = job.offset, job.keptSnapshots
+		for _, write := range job.aborts {
+			write.file.aborts.saved = write.position + len(write.entries)
+		}
 		for i, f := range job.files {
 			f.untrimmed = f.untrimmed && !job.trim[i]
 		}

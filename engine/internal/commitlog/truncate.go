@@ -3,11 +3,13 @@ package commitlog
 import (
 	"errors"
 	"os"
+	"path/filepath"
 	"slices"
 
-	"millrace/engine/internal/producers"
 	"millrace/internal/batch"
 	"millrace/internal/durable"
+	"millrace/internal/epochs"
+	"millrace/internal/producers"
 	"millrace/segment"
 )
 
@@ -17,7 +19,7 @@ import (
 //
 // A crash at any point leaves a sound log that ends between the cut and the old end.
 func Truncate(detached *Log, offset int64) (*Log, error) {
-	if err := detached.closeAt(max(offset, detached.Start())); err != nil {
+	if err := detached.closeAt(max(offset, detached.First())); err != nil {
 		return nil, err
 	}
 	l, err := Open(detached.options)
@@ -43,7 +45,7 @@ func (l *Log) closeAt(offset int64) error {
 	return nil
 }
 
-// truncation cuts a log at or below an offset from its Start up to its End.
+// truncation cuts a log at or below an offset from its First up to its End.
 type truncation struct {
 	log    *Log
 	offset int64
@@ -62,15 +64,29 @@ func (t *truncation) steps() []func() error {
 func (t *truncation) rewind() error {
 	l := t.log
 	// The folder may hold a snapshot that a failed checkpoint left, and none above the cut may stay.
-	found, err := claimFolder(l.options.Dir, l.options.TopicID)
+	found, err := listFolder(l.options.Dir)
 	if err != nil {
 		return err
 	}
 	l.disk.snapshots = found.snapshots
-	from, err := t.restoreNearestSnapshot()
-	if err != nil {
-		return err
+	for ceiling := t.offset; ; {
+		from, err := t.restoreNearestSnapshot(ceiling)
+		if err != nil {
+			return err
+		}
+		cut, err := t.replay(from)
+		// A snapshot is no place to cut if compaction has since removed the batch before it.
+		if err != nil || cut > from || !l.cleaning.gaps || from == l.filesFrom(from)[0].base {
+			l.end = cut
+			return err
+		}
+		ceiling = from - 1
 	}
+}
+
+// replay takes the producers from one offset to the cut, and returns where that is.
+func (t *truncation) replay(from int64) (_ int64, err error) {
+	l := t.log
 	cut := from
 	record := func(b []byte) {
 		l.producers.Record(b, l.clock.WallMs)
@@ -83,25 +99,24 @@ func (t *truncation) rewind() error {
 		wasClosed := f.segment == nil
 		if wasClosed {
 			if f.segment, err = l.reopenSegment(f.base, min(f.end, l.end), !f.sealed()); err != nil {
-				return err
+				return 0, err
 			}
 		}
 		if err := f.segment.Replay(max(from, f.base), t.offset, record); err != nil {
-			return err
+			return 0, err
 		}
 		if wasClosed && f.end <= t.offset { // the one to be cut stays open
 			f.close()
 		}
 	}
-	l.end = cut
-	return nil
+	return cut, nil
 }
 
 // restoreNearestSnapshot returns the offset that the producers are then at.
-func (t *truncation) restoreNearestSnapshot() (int64, error) {
+func (t *truncation) restoreNearestSnapshot(ceiling int64) (int64, error) {
 	l := t.log
 	for _, offset := range slices.Backward(l.disk.snapshots) {
-		if offset > t.offset || offset < l.Start() {
+		if offset > ceiling || offset < l.First() {
 			continue
 		}
 		err := l.restoreProducers(offset)
@@ -111,7 +126,7 @@ func (t *truncation) restoreNearestSnapshot() (int64, error) {
 		l.options.Logger.Warn("reading more of the log to rebuild its producers", "reason", err.Error())
 	}
 	l.producers = producers.Table{}
-	return l.Start(), nil
+	return l.First(), nil
 }
 
 // checkpoint writes a snapshot at the cut, so that the synced point falls no further than that. The
@@ -141,10 +156,7 @@ func (t *truncation) removeLastSegment() error {
 	f := l.active()
 	f.close()
 	l.files = l.files[:len(l.files)-1]
-	if err := segment.Remove(l.options.Dir, f.base); err != nil {
-		return err
-	}
-	return durable.Sync(l.options.Dir)
+	return removeSegment(l.options.Dir, f.base)
 }
 
 func (t *truncation) cutLastSegment() error {
@@ -166,4 +178,51 @@ func (t *truncation) sealLastSegment() error {
 // may still be on their way out of the old one, and must fail rather than carry other records.
 func (t *truncation) startSegment() error {
 	return durable.WriteFile(segment.Path(t.log.options.Dir, t.log.end, logSuffix), nil)
+}
+
+// Reset empties a detached log and has it begin at an offset, as Truncate cuts one. A crash at any
+// point leaves a sound log: a beginning of the old one, an empty one or the new.
+func Reset(detached *Log, offset int64) (*Log, error) {
+	detached.Discard()
+	if detached.failure != nil {
+		return nil, detached.failure
+	}
+	for _, step := range resetSteps(detached.options.Dir, offset) {
+		if err := step(); err != nil {
+			return nil, err
+		}
+	}
+	return Open(detached.options)
+}
+
+func resetSteps(dir string, offset int64) []func() error {
+	var found contents
+	return []func() error{
+		func() (err error) {
+			found, err = listFolder(dir)
+			return err
+		},
+		func() (err error) {
+			for _, snapshot := range found.snapshots {
+				err = errors.Join(err, removeFile(segment.Path(dir, snapshot, snapshotSuffix)))
+			}
+			return errors.Join(err, durable.Sync(dir))
+		},
+		func() error {
+			for _, listed := range slices.Backward(found.segments) {
+				if err := removeSegment(dir, listed.base); err != nil {
+					return err
+				}
+			}
+			return nil
+		},
+		func() error { return durable.WriteFile(filepath.Join(dir, epochsFile), new(epochs.History).Format()) },
+		func() error {
+			return errors.Join(removeFile(filepath.Join(dir, startFile)), removeFile(filepath.Join(dir, cleanedFile)))
+		},
+		func() error { return durable.WriteFile(segment.Path(dir, offset, logSuffix), nil) },
+		func() error {
+			return durable.WriteFile(segment.Path(dir, offset, snapshotSuffix), new(producers.Table).Snapshot())
+		},
+	}
 }

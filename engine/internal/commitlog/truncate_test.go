@@ -182,7 +182,7 @@ func TestSlicesAndViewsThatOutliveATruncationNeverShowLaterRecords(t *testing.T)
 		if copied, err := copyOut(slice); err == nil && bytes.Contains(copied, r.model[offset].Batch) {
 			t.Errorf("cut at %d: the mapping shows later records", offset)
 		}
-		if found, ok, _ := view.Search(later.Records[0].Timestamp); ok {
+		if found, ok, _ := view.Search(later.Records[0].Timestamp, 0); ok {
 			t.Errorf("cut at %d: the view found %+v", offset, found)
 		}
 		if view.Prefetch(segment.Read{Offset: 199}) == nil {

@@ -22,9 +22,9 @@ type Entry struct {
 	Topic Topic
 	wire.FetchPartition
 
-	highWatermark, logStartOffset int64
-	served                        bool // had records in the last response
-	forgotten                     bool
+	highWatermark, lastStableOffset, logStartOffset int64
+	served                                          bool // had records in the last response
+	forgotten                                       bool
 }
 
 type key struct {
@@ -58,7 +58,7 @@ func (s *Session) Entries() []*Entry { return s.entries }
 func (s *Session) Want(topic Topic, wanted wire.FetchPartition) {
 	entry := s.byKey[key{topic, wanted.Index}]
 	if entry == nil {
-		entry = &Entry{Topic: topic, highWatermark: -1, logStartOffset: -1}
+		entry = &Entry{Topic: topic, highWatermark: -1, lastStableOffset: -1, logStartOffset: -1}
 		s.byKey[key{topic, wanted.Index}] = entry
 		s.entries = append(s.entries, entry)
 	}
@@ -83,13 +83,17 @@ func (s *Session) dropForgotten() {
 	}
 }
 
-// KnownWatermark returns the high watermark that the client was last told, or -1.
-func (e *Entry) KnownWatermark() int64 { return e.highWatermark }
+// Known returns what the client was last told, or -1.
+func (e *Entry) Known() (highWatermark, logStartOffset int64) {
+	return e.highWatermark, e.logStartOffset
+}
 
 // Report notes a partition's result, and returns whether it is news to the client.
 func (e *Entry) Report(result *wire.FetchResult) bool {
 	news := result.RecordBytes > 0 || result.Code != 0 || result.DivergingEpoch != -1 || result.PreferredReplica != -1 ||
-		result.HighWatermark != e.highWatermark || result.LogStartOffset != e.logStartOffset
+		result.HighWatermark != e.highWatermark || result.LastStableOffset != e.lastStableOffset ||
+		result.LogStartOffset != e.logStartOffset || 0 <= e.LogStartOffset && e.LogStartOffset < result.LogStartOffset
+	e.lastStableOffset = result.LastStableOffset
 	e.highWatermark, e.logStartOffset, e.served = result.HighWatermark, result.LogStartOffset, result.RecordBytes > 0
 	return news
 }

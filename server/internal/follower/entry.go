@@ -15,6 +15,7 @@ type entry struct {
 	fetcher *fetcher
 
 	asked               replica.Position
+	toldStart           int64
 	inSession, included bool
 	retryAtMs           int64
 	backoff             backoff
@@ -31,7 +32,8 @@ func newEntry(f *fetcher) *entry {
 
 func (e *entry) store(result *wire.LeaderResult) {
 	f := e.fetcher
-	if result.Code != errcode.None {
+	e.answer.OutOfRange = result.Code == errcode.OffsetOutOfRange && result.LogStartOffset >= 0
+	if result.Code != errcode.None && !e.answer.OutOfRange {
 		e.fail(fmt.Errorf("the leader answers with error code %d", result.Code))
 		return
 	}
@@ -41,6 +43,7 @@ func (e *entry) store(result *wire.LeaderResult) {
 	f.unstored++
 	e.storing = true
 	e.answer.Asked, e.answer.Batches, e.answer.HighWatermark = e.asked, result.Records, result.HighWatermark
+	e.answer.LogStartOffset = result.LogStartOffset
 	e.answer.Divergence = replica.Divergence{Epoch: result.DivergingEpoch, End: result.DivergingOffset}
 	e.Partition.Copy(&e.answer)
 }

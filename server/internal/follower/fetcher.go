@@ -155,13 +155,14 @@ func (f *fetcher) ask() {
 			}
 			continue
 		}
-		if ready = true; full || !e.inSession || position != e.asked {
+		start := e.Partition.SavedStart()
+		if ready = true; full || !e.inSession || position != e.asked || start != e.toldStart {
 			request.Want(e.Topic, wire.FetchPartition{
 				Index: e.Index, CurrentLeaderEpoch: position.LeaderEpoch, Offset: position.Offset,
-				LastFetchedEpoch: position.LastFetchedEpoch, MaxBytes: settings.ReplicaFetchMaxBytes,
+				LastFetchedEpoch: position.LastFetchedEpoch, LogStartOffset: start, MaxBytes: settings.ReplicaFetchMaxBytes,
 			})
 		}
-		e.asked, e.included = position, true
+		e.asked, e.toldStart, e.included = position, start, true
 	}
 	if !ready {
 		f.enter(idle, nowMs+max(waitMs, 1))

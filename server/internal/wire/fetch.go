@@ -4,6 +4,7 @@ import (
 	"math"
 
 	"millrace/internal/errcode"
+	"millrace/internal/producers"
 )
 
 // The versions of Fetch at which something changes.
@@ -49,6 +50,7 @@ type FetchPartition struct {
 	Index                                int32
 	CurrentLeaderEpoch, LastFetchedEpoch int32
 	Offset                               int64
+	LogStartOffset                       int64 // a follower's own, or -1
 	MaxBytes                             int32
 }
 
@@ -99,7 +101,7 @@ func (m *FetchRequest) Decode(data []byte, version int16) error {
 }
 
 func (r *reader) fetchPartition(version int16) FetchPartition {
-	p := FetchPartition{Index: r.int32(), CurrentLeaderEpoch: -1, LastFetchedEpoch: -1}
+	p := FetchPartition{Index: r.int32(), CurrentLeaderEpoch: -1, LastFetchedEpoch: -1, LogStartOffset: -1}
 	if version >= fetchLeaderEpoch {
 		p.CurrentLeaderEpoch = r.int32()
 	}
@@ -108,7 +110,7 @@ func (r *reader) fetchPartition(version int16) FetchPartition {
 		p.LastFetchedEpoch = r.int32()
 	}
 	if version >= fetchLogStart {
-		r.int64() // a follower's log start
+		p.LogStartOffset = r.int64()
 	}
 	p.MaxBytes = r.int32()
 	r.skipTags()
@@ -137,15 +139,16 @@ type FetchResponse struct {
 
 // FetchResult is the answer for one partition.
 type FetchResult struct {
-	Index                         int32
-	Code                          errcode.Code
-	HighWatermark, LogStartOffset int64
-	DivergingEpoch                int32 // -1 for none
-	DivergingOffset               int64
-	PreferredReplica              int32  // -1 for none
-	Leader                        Leader // unknown below FetchLeaderHint
-	// ListsAborted sends the aborted transactions as an empty list rather than as null.
+	Index                                           int32
+	Code                                            errcode.Code
+	HighWatermark, LastStableOffset, LogStartOffset int64
+	DivergingEpoch                                  int32 // -1 for none
+	DivergingOffset                                 int64
+	PreferredReplica                                int32  // -1 for none
+	Leader                                          Leader // unknown below FetchLeaderHint
+	// ListsAborted sends Aborted, rather than null.
 	ListsAborted bool
+	Aborted      []producers.Aborted
 	RecordBytes  int
 	// RecordsAt is set by Encode to the position in the frame where the records belong.
 	RecordsAt int
@@ -194,12 +197,17 @@ func (w *writer) fetchResult(result *FetchResult, version int16) {
 		result.RecordsAt = len(w.data)
 		return
 	}
-	w.int64(result.HighWatermark) // without transactions, the last stable offset is the same
+	w.int64(result.LastStableOffset)
 	if version >= fetchLogStart {
 		w.int64(result.LogStartOffset)
 	}
 	if result.ListsAborted {
-		w.length(0)
+		w.length(len(result.Aborted))
+		for i := range result.Aborted {
+			w.int64(result.Aborted[i].ProducerID)
+			w.int64(result.Aborted[i].FirstOffset)
+			w.noTags()
+		}
 	} else {
 		w.length(-1)
 	}

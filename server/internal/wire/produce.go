@@ -7,25 +7,27 @@ import (
 
 // The versions of Produce at which something changes.
 const (
-	produceThrottle     = 1
-	produceAppendTime   = 2
-	ProduceBatches      = 3 // in place of message sets, and with a transactional id
-	ProduceStorageError = 4
-	produceLogStart     = 5
-	ProduceZstd         = 7
-	produceRecordErrors = 8
-	produceFlexible     = 9
-	ProduceLeaderHint   = 10
-	ProduceTopicIDs     = 13
+	produceThrottle            = 1
+	produceAppendTime          = 2
+	ProduceBatches             = 3 // in place of message sets, and with a transactional id
+	ProduceStorageError        = 4
+	produceLogStart            = 5
+	ProduceZstd                = 7
+	produceRecordErrors        = 8
+	produceFlexible            = 9
+	ProduceLeaderHint          = 10
+	ProduceAbortable           = 11 // TRANSACTION_ABORTABLE
+	ProduceEpochPerTransaction = 12
+	ProduceTopicIDs            = 13
 )
 
 // ProduceRequest is a Produce request of version 0 to 13.
 type ProduceRequest struct {
-	HasTransactionalID bool
-	Acks               int16
-	TimeoutMs          int32
-	Topics             []RequestTopic
-	Partitions         []ProducePartition
+	TransactionalID []byte // nil for none
+	Acks            int16
+	TimeoutMs       int32
+	Topics          []RequestTopic
+	Partitions      []ProducePartition
 }
 
 // ProducePartition is the records sent to one partition.
@@ -38,7 +40,9 @@ type ProducePartition struct {
 func (m *ProduceRequest) Decode(data []byte, version int16) error {
 	r := reader{data: data, flexible: version >= produceFlexible}
 	r.skipTags()
-	m.HasTransactionalID = version >= ProduceBatches && r.nullableString() != nil
+	if m.TransactionalID = nil; version >= ProduceBatches {
+		m.TransactionalID = r.nullableString()
+	}
 	m.Acks = r.int16()
 	m.TimeoutMs = r.int32()
 	m.Topics, m.Partitions = m.Topics[:0], m.Partitions[:0]

@@ -159,12 +159,12 @@ type Header struct {
 	CorrelationID int32
 }
 
-// ReadHeader returns the header's fixed part and what follows the client id.
-func ReadHeader(frame []byte) (Header, []byte, error) {
+// ReadHeader returns the header's fixed part, the client id and what follows it.
+func ReadHeader(frame []byte) (_ Header, clientID, rest []byte, _ error) {
 	r := reader{data: frame}
 	header := Header{Key: r.int16(), Version: r.int16(), CorrelationID: r.int32()}
-	r.nullableString()
-	return header, r.data, r.err
+	clientID = r.nullableString()
+	return header, clientID, r.data, r.err
 }
 
 // SkipTags passes over the tagged fields that end the header of a flexible request.

@@ -58,7 +58,7 @@ func (m *FetchRequest) EncodeAsFollower(buffer []byte, correlationID int32) []by
 		w.int32(p.CurrentLeaderEpoch)
 		w.int64(p.Offset)
 		w.int32(p.LastFetchedEpoch)
-		w.int64(-1) // our log start
+		w.int64(p.LogStartOffset)
 		w.int32(p.MaxBytes)
 		w.noTags()
 	})
@@ -93,13 +93,13 @@ type LeaderResponse struct {
 
 // LeaderResult is the leader's answer for one partition.
 type LeaderResult struct {
-	Topic           [16]byte
-	Index           int32
-	Code            errcode.Code
-	HighWatermark   int64
-	DivergingEpoch  int32 // -1 for none
-	DivergingOffset int64
-	Records         []byte
+	Topic                         [16]byte
+	Index                         int32
+	Code                          errcode.Code
+	HighWatermark, LogStartOffset int64
+	DivergingEpoch                int32 // -1 for none
+	DivergingOffset               int64
+	Records                       []byte
 }
 
 // Decode reads a whole frame, which must answer the given request.
@@ -124,7 +124,8 @@ func (m *LeaderResponse) Decode(frame []byte, correlationID int32) error {
 
 func (r *reader) leaderResult(topic [16]byte) LeaderResult {
 	result := LeaderResult{Topic: topic, Index: r.int32(), Code: errcode.Code(r.int16()), HighWatermark: r.int64(), DivergingEpoch: -1, DivergingOffset: -1}
-	r.fixed(8 + 8) // last stable offset, log start
+	r.int64() // last stable offset
+	result.LogStartOffset = r.int64()
 	for aborted := r.length(); aborted > 0 && r.err == nil; aborted-- {
 		r.fixed(8 + 8)
 		r.skipTags()

@@ -17,7 +17,7 @@ func TestAFollowersRequest(t *testing.T) {
 	theirs.ReplicaState.ID, theirs.ReplicaState.Epoch = 3, 44
 	theirs.Topics = []kmsg.FetchRequestTopic{{TopicID: firstID}}
 	for index := range int32(2) {
-		ours.Want(firstID, FetchPartition{Index: index, CurrentLeaderEpoch: 7, LastFetchedEpoch: 8, Offset: 9, MaxBytes: 10})
+		ours.Want(firstID, FetchPartition{Index: index, CurrentLeaderEpoch: 7, LastFetchedEpoch: 8, Offset: 9, LogStartOffset: -1, MaxBytes: 10})
 		p := kmsg.NewFetchRequestTopicPartition()
 		p.Partition, p.CurrentLeaderEpoch, p.LastFetchedEpoch, p.FetchOffset, p.PartitionMaxBytes = index, 7, 8, 9, 10
 		theirs.Topics[0].Partitions = append(theirs.Topics[0].Partitions, p)
@@ -32,7 +32,7 @@ func TestAFollowersRequest(t *testing.T) {
 
 func sampleLeaderResponse() []byte {
 	full, diverged := kmsg.NewFetchResponseTopicPartition(), kmsg.NewFetchResponseTopicPartition()
-	full.Partition, full.HighWatermark, full.RecordBatches = 1, 2, []byte("records")
+	full.Partition, full.HighWatermark, full.LogStartOffset, full.RecordBatches = 1, 2, 1, []byte("records")
 	full.AbortedTransactions = []kmsg.FetchResponseTopicPartitionAbortedTransaction{{ProducerID: 1}}
 	diverged.Partition, diverged.ErrorCode, diverged.CurrentLeader.LeaderID = 3, 6, 9
 	diverged.DivergingEpoch.Epoch, diverged.DivergingEpoch.EndOffset = 4, 5
@@ -44,8 +44,8 @@ func sampleLeaderResponse() []byte {
 
 func TestALeadersResponse(t *testing.T) {
 	want := LeaderResponse{SessionID: 8, Partitions: []LeaderResult{
-		{Topic: firstID, Index: 1, HighWatermark: 2, DivergingEpoch: -1, DivergingOffset: -1, Records: []byte("records")},
-		{Topic: firstID, Index: 3, Code: errcode.NotLeaderOrFollower, DivergingEpoch: 4, DivergingOffset: 5},
+		{Topic: firstID, Index: 1, HighWatermark: 2, LogStartOffset: 1, DivergingEpoch: -1, DivergingOffset: -1, Records: []byte("records")},
+		{Topic: firstID, Index: 3, Code: errcode.NotLeaderOrFollower, LogStartOffset: -1, DivergingEpoch: 4, DivergingOffset: 5},
 	}}
 	var got LeaderResponse
 	if err := got.Decode(sampleLeaderResponse(), 77); err != nil || !reflect.DeepEqual(got, want) {

@@ -21,7 +21,7 @@ var firstID, secondID = [16]byte{1, 2, 3}, [16]byte{15: 9}
 // afterClientID returns a request as Decode is given it.
 func afterClientID(t testing.TB, request kmsg.Request) []byte {
 	frame := kmsg.NewRequestFormatter(kmsg.FormatterClientID("test")).AppendRequest(nil, request, 77)
-	header, rest, err := ReadHeader(frame[4:])
+	header, _, rest, err := ReadHeader(frame[4:])
 	if want := (Header{request.Key(), request.GetVersion(), 77}); err != nil || header != want {
 		t.Fatalf("the header reads as %+v, %v", header, err)
 	}
@@ -70,9 +70,12 @@ func TestProduceRequest(t *testing.T) {
 	for version := range int16(14) {
 		data := afterClientID(t, sampleProduce(version))
 		want := ProduceRequest{
-			HasTransactionalID: version >= 3, Acks: -1, TimeoutMs: 30,
+			Acks: -1, TimeoutMs: 30,
 			Topics:     []RequestTopic{named(version == 13, "first", firstID, 2), named(version == 13, "second", secondID, 0)},
 			Partitions: []ProducePartition{{4, make([]byte, 300)}, {1, nil}},
+		}
+		if version >= 3 {
+			want.TransactionalID = []byte("t")
 		}
 		if err := got.Decode(data, version); err != nil || !reflect.DeepEqual(got, want) {
 			t.Errorf("v%d: got %+v, %v", version, got, err)
@@ -87,13 +90,16 @@ func TestFetchRequest(t *testing.T) {
 		want := FetchRequest{
 			ReplicaID: 3, ReplicaEpoch: -1, MaxWaitMs: 500, MinBytes: 1, MaxBytes: 999, IsolationLevel: 1, SessionEpoch: -1,
 			Topics:     []RequestTopic{named(version >= 13, "first", firstID, 1)},
-			Partitions: []FetchPartition{{Index: 2, CurrentLeaderEpoch: -1, LastFetchedEpoch: -1, Offset: 1 << 40, MaxBytes: 100}},
+			Partitions: []FetchPartition{{Index: 2, CurrentLeaderEpoch: -1, LastFetchedEpoch: -1, Offset: 1 << 40, LogStartOffset: -1, MaxBytes: 100}},
 		}
 		if version < 3 {
 			want.MaxBytes = math.MaxInt32
 		}
 		if version < 4 {
 			want.IsolationLevel = 0
+		}
+		if version >= 5 {
+			want.Partitions[0].LogStartOffset = 9
 		}
 		if version >= 7 {
 			want.SessionID, want.SessionEpoch = 5, 6
@@ -160,7 +166,7 @@ func TestProduceResponse(t *testing.T) {
 func TestFetchResponse(t *testing.T) {
 	records := bytes.Repeat([]byte{0xAB}, 200)
 	ours := FetchResponse{SessionID: 9}
-	ours.Add("first", firstID, FetchResult{Index: 1, HighWatermark: 2, LogStartOffset: 3, DivergingEpoch: -1, PreferredReplica: -1, ListsAborted: true, RecordBytes: len(records)})
+	ours.Add("first", firstID, FetchResult{Index: 1, HighWatermark: 2, LastStableOffset: 2, LogStartOffset: 3, DivergingEpoch: -1, PreferredReplica: -1, ListsAborted: true, RecordBytes: len(records)})
 	ours.Add("first", firstID, FetchResult{Index: 4, Code: errcode.OffsetOutOfRange, DivergingEpoch: 5, DivergingOffset: 6, PreferredReplica: 7})
 	full, empty := kmsg.NewFetchResponseTopicPartition(), kmsg.NewFetchResponseTopicPartition()
 	full.Partition, full.HighWatermark, full.LastStableOffset, full.LogStartOffset, full.RecordBatches = 1, 2, 2, 3, records
@@ -200,7 +206,7 @@ func FuzzRequests(f *testing.F) {
 		f.Add(afterClientID(f, sampleFetch(version)), version)
 	}
 	f.Fuzz(func(t *testing.T, data []byte, version int16) {
-		if _, rest, err := ReadHeader(data); err == nil && len(rest) > len(data)-10 {
+		if _, _, rest, err := ReadHeader(data); err == nil && len(rest) > len(data)-10 {
 			t.Fatal("a header took fewer than ten bytes")
 		}
 		var produce ProduceRequest

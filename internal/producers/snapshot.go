@@ -1,9 +1,12 @@
 package producers
 
 import (
+	"cmp"
 	"encoding/binary"
 	"errors"
 	"hash/crc32"
+	"maps"
+	"slices"
 )
 
 // A snapshot has Kafka's format: int16 version, uint32 CRC-32C of the rest, int32 count, entries.
@@ -24,18 +27,21 @@ var (
 
 // Snapshot returns the table in the format of a .snapshot file.
 func (t *Table) Snapshot() []byte {
-	const none = ^uint64(0)
 	out := make([]byte, atEntries, atEntries+len(t.byID)*entryBytes)
-	for id, p := range t.byID {
-		for _, stored := range p.window[:p.count] {
-			out = bigEndian.AppendUint64(out, uint64(id))
+	for p := range t.all {
+		window := p.window[:p.count]
+		if p.count == 0 { // only a marker has been seen of this epoch
+			window = []Stored{{none, none, p.timestamp, none}}
+		}
+		for _, stored := range window {
+			out = bigEndian.AppendUint64(out, uint64(p.id))
 			out = bigEndian.AppendUint16(out, uint16(p.epoch))
 			out = bigEndian.AppendUint32(out, uint32(stored.lastSequence))
 			out = bigEndian.AppendUint64(out, uint64(stored.LastOffset))
 			out = bigEndian.AppendUint32(out, uint32(stored.LastOffset-stored.BaseOffset))
 			out = bigEndian.AppendUint64(out, uint64(stored.MaxTimestamp))
-			out = bigEndian.AppendUint32(out, uint32(none>>32)) // the transaction coordinator's epoch
-			out = bigEndian.AppendUint64(out, none)             // the open transaction's first offset
+			out = bigEndian.AppendUint32(out, uint32(p.coordinatorEpoch))
+			out = bigEndian.AppendUint64(out, uint64(p.openedAt))
 		}
 	}
 	bigEndian.PutUint16(out, snapshotVersion)
@@ -56,6 +62,7 @@ func Restore(snapshot []byte, earliestMs, latestMs int64) (Table, error) {
 		return Table{}, errors.New("its length does not match its count")
 	}
 	var table Table
+	openedAt := make(map[*producer]int64)
 	for entry := snapshot[atEntries:]; len(entry) > 0; entry = entry[entryBytes:] {
 		stored := Stored{
 			lastSequence: int32(bigEndian.Uint32(entry[10:])),
@@ -63,7 +70,17 @@ func Restore(snapshot []byte, earliestMs, latestMs int64) (Table, error) {
 			MaxTimestamp: int64(bigEndian.Uint64(entry[26:])),
 		}
 		stored.BaseOffset = stored.LastOffset - int64(bigEndian.Uint32(entry[22:]))
-		table.add(int64(bigEndian.Uint64(entry)), int16(bigEndian.Uint16(entry[8:])), stored, min(max(stored.MaxTimestamp, earliestMs), latestMs))
+		id, epoch := int64(bigEndian.Uint64(entry)), int16(bigEndian.Uint16(entry[8:]))
+		p := table.touch(id, epoch, stored.MaxTimestamp, min(max(stored.MaxTimestamp, earliestMs), latestMs))
+		if p.coordinatorEpoch = int32(bigEndian.Uint32(entry[34:])); stored.LastOffset >= 0 {
+			p.remember(stored)
+		}
+		if offset := int64(bigEndian.Uint64(entry[38:])); offset >= 0 {
+			openedAt[p] = offset
+		}
+	}
+	for _, p := range slices.SortedFunc(maps.Keys(openedAt), func(a, b *producer) int { return cmp.Compare(openedAt[a], openedAt[b]) }) {
+		table.begin(p, openedAt[p])
 	}
 	return table, nil
 }

@@ -1,8 +1,8 @@
 package producers
 
 import (
+	"bytes"
 	"hash/crc32"
-	"reflect"
 	"slices"
 	"testing"
 
@@ -50,7 +50,7 @@ func FuzzRestore(f *testing.F) {
 			bigEndian.PutUint32(snapshot[atChecksum:], crc32.Checksum(snapshot[atCount:], castagnoli))
 		}
 		if table, err := Restore(snapshot, 0, 0); err == nil {
-			if again, err := Restore(table.Snapshot(), 0, 0); err != nil || !reflect.DeepEqual(again, table) {
+			if again, err := Restore(table.Snapshot(), 0, 0); err != nil || !bytes.Equal(again.Snapshot(), table.Snapshot()) {
 				t.Fatalf("the table changed in a round trip: %v", err)
 			}
 		}

@@ -1,0 +1,92 @@
+package engine
+
+import (
+	"context"
+	"math"
+
+	"millrace/internal/batch"
+	"millrace/internal/errcode"
+	"millrace/internal/producers"
+	"millrace/segment"
+)
+
+// Led is a partition while this broker leads it under one epoch, as a coordinator uses it.
+// Its methods are for any goroutine but a handler's.
+type Led struct {
+	Partition   *Partition
+	LeaderEpoch int32
+}
+
+// Scan lends visit every batch, committed or not, and returns the offset that follows them.
+func (l Led) Scan(ctx context.Context, visit func(batch.Batch) error) (end int64, err error) {
+	p := l.Partition
+	for {
+		var view *segment.View
+		if code := p.consult(l.LeaderEpoch, func(done func(error)) {
+			end = max(end, p.log.Start())
+			p.log.ViewFrom(end, math.MinInt64, func(found *segment.View, err error) {
+				view = found
+				done(err)
+			})
+		}); code != errcode.None {
+			return 0, errcode.Errorf(code, "the log cannot be read: error code %d", code)
+		}
+		if view == nil {
+			return end, nil
+		}
+		err := view.Replay(end, math.MaxInt64, func(b []byte) error {
+			if err := ctx.Err(); err != nil {
+				return err
+			}
+			return visit(b)
+		})
+		end = view.NextOffset()
+		if view.Release(); err != nil {
+			return 0, err
+		}
+	}
+}
+
+// Store appends a batch, however small the ISR, and returns when it has. Unless it refuses, committed is
+// called once on the handler's thread, when the batch is committed or never will be. An empty batch
+// stores nothing, and waits for those before it.
+func (l Led) Store(b batch.Batch, claim producers.Claim, committed func(errcode.Code)) errcode.Code {
+	claim.Unsequenced = true
+	request := &Append{AcksAll: true, TimeoutMs: math.MaxInt64, led: &l, Parts: []AppendPart{{Partition: l.Partition, Batch: b, Claim: claim}}}
+	stored, part, taken := make(chan errcode.Code, 1), &request.Parts[0], false
+	request.Stored = func() {
+		taken = part.Code == errcode.None
+		stored <- part.Code
+	}
+	request.Done = func() {
+		if taken {
+			committed(part.Code)
+		}
+	}
+	l.Partition.handler.Post(func() { l.Partition.handler.Append(request) })
+	return <-stored
+}
+
+// Submit runs a request for a goroutine that is no handler, and returns when it is done.
+func (e *Engine) Submit(request *Append) {
+	h, done := e.handlers[0], make(chan struct{})
+	for i := range request.Parts {
+		if p := request.Parts[i].Partition; p != nil {
+			h = p.handler
+		}
+	}
+	request.Stored, request.Done = func() {}, func() { close(done) }
+	h.Post(func() { h.Append(request) })
+	<-done
+}
+
+// Producers returns the state of those who write to the partition. It is for any goroutine but a handler's.
+func (p *Partition) Producers() (states []producers.State, code errcode.Code) {
+	p.await(func(done func()) {
+		if code = p.unavailable(); code == errcode.None {
+			states = p.log.Producers()
+		}
+		done()
+	})
+	return states, code
+}

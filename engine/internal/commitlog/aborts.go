@@ -1,0 +1,206 @@
+package commitlog
+
+import (
+	"cmp"
+	"encoding/binary"
+	"errors"
+	"os"
+	"slices"
+	"sort"
+
+	"millrace/internal/batch"
+	"millrace/internal/durable"
+	"millrace/internal/producers"
+	"millrace/segment"
+)
+
+// An entry of a .txnindex has Kafka's format: an int16 version, 0, and the fields of an Aborted as int64s.
+const abortBytes = 34
+
+// aborts are the aborted transactions whose markers lie in one file. Checkpoints write them, and
+// recovery finds again those that came later.
+type aborts struct {
+	entries []producers.Aborted // by marker
+	saved   int                 // how many of them are on disk
+	unread  bool                // they are on disk only
+	used    bool                // since the last sweep
+
+	// Once the entries have been dropped from memory, none of them begins below this offset.
+	earliest int64
+}
+
+// record notes the producer of a batch that has been stored in f.
+func (l *Log) record(f *logFile, b batch.Batch) {
+	if aborted, ok := l.producers.Record(b, l.clock.WallMs); ok {
+		f.aborts.entries, l.hasAborts = append(f.aborts.entries, aborted), true
+	}
+}
+
+// StableEnd returns the last stable offset.
+func (l *Log) StableEnd(highWatermark int64) int64 {
+	return max(l.producers.StableEnd(highWatermark), l.start)
+}
+
+// Aborted returns the aborted transactions that reach into a span of offsets below StableEnd.
+// After segment.ErrCold, call WarmAborted.
+func (l *Log) Aborted(from, to int64) ([]producers.Aborted, error) {
+	found, missing := l.findAborted(from, to)
+	if missing != nil {
+		return nil, segment.ErrCold
+	}
+	return found, nil
+}
+
+func (l *Log) findAborted(from, to int64) (found []producers.Aborted, missing *logFile) {
+	if !l.hasAborts {
+		return nil, nil
+	}
+	for _, f := range l.filesFrom(from) {
+		a := &f.aborts
+		if a.unread && a.earliest < to {
+			return nil, f
+		}
+		for _, entry := range a.entries[a.below(from):] {
+			if entry.FirstOffset < to {
+				found, a.used = append(found, entry), true
+			}
+			if entry.StableEnd >= to {
+				return found, nil
+			}
+		}
+	}
+	return found, nil
+}
+
+// below returns how many entries have their marker below an offset.
+func (a *aborts) below(offset int64) int {
+	return sort.Search(len(a.entries), func(i int) bool { return a.entries[i].LastOffset >= offset })
+}
+
+// WarmAborted reads what Aborted needs. done is called on the handler, at once or later.
+func (l *Log) WarmAborted(from, to int64, done func(error)) {
+	_, f := l.findAborted(from, to)
+	if f == nil {
+		done(nil)
+		return
+	}
+	l.readAborts(f, func(err error) {
+		if err != nil {
+			done(err)
+		} else {
+			l.WarmAborted(from, to, done)
+		}
+	})
+}
+
+func (l *Log) readAborts(f *logFile, done func(error)) {
+	if !f.aborts.unread {
+		done(nil)
+		return
+	}
+	var entries []producers.Aborted
+	var err error
+	end := f.end
+	l.offload(LaneRead, func() { entries, err = readAborts(l.options.Dir, f.base, end, false) }, func() {
+		switch {
+		case !f.aborts.unread || !l.holds(f): // then the file may have changed under the read
+			err = nil
+		case err != nil:
+			l.readFailed(f, err)
+		default:
+			f.aborts = aborts{entries: entries, saved: len(entries), used: true}
+		}
+		done(err)
+	})
+}
+
+func (l *Log) holds(f *logFile) bool {
+	files := l.filesFrom(f.base)
+	return len(files) > 0 && files[0] == f
+}
+
+// sweepAborts drops from memory the entries of old files that nobody has needed since the last sweep.
+func (l *Log) sweepAborts() {
+	for _, f := range l.files {
+		if a := &f.aborts; len(a.entries) > 0 && !a.used && l.settled(f) && !f.pinned {
+			first := slices.MinFunc(a.entries, func(a, b producers.Aborted) int { return cmp.Compare(a.FirstOffset, b.FirstOffset) })
+			*a = aborts{unread: true, earliest: first.FirstOffset}
+		}
+		f.aborts.used = false
+	}
+}
+
+// readAborts returns a file's entries below an offset. Others may follow, from before a truncation.
+// If the file may have been in the middle of a write, they may be garbage too.
+func readAborts(dir string, base, below int64, mayBeTorn bool) (entries []producers.Aborted, err error) {
+	path := segment.Path(dir, base, abortsSuffix)
+	content, err := os.ReadFile(path)
+	if err != nil {
+		return nil, err
+	}
+	for position, previous := 0, base-1; position < len(content); position += abortBytes {
+		raw := content[position:]
+		var entry producers.Aborted
+		_, err := binary.Decode(raw[min(2, len(raw)):], binary.BigEndian, &entry)
+		sound := err == nil && binary.BigEndian.Uint16(raw) == 0 && entry.LastOffset > max(previous, entry.FirstOffset) && entry.StableEnd > 0
+		if !sound && !mayBeTorn {
+			return nil, &segment.DamageError{Path: path, Position: position, Problem: "no aborted transaction is stored here"}
+		}
+		if !sound || entry.LastOffset >= below {
+			break
+		}
+		entries, previous = append(entries, entry), entry.LastOffset
+	}
+	return entries, nil
+}
+
+// rewindAborts prepares a file for recovery, which finds again the entries from an offset on.
+func (l *Log) rewindAborts(f *logFile, offset int64) error {
+	if !f.aborts.unread {
+		return nil
+	}
+	entries, err := readAborts(l.options.Dir, f.base, offset, true)
+	if err != nil {
+		return err
+	}
+	f.aborts = aborts{entries: entries, saved: len(entries)}
+	if info, err := os.Stat(segment.Path(l.options.Dir, f.base, abortsSuffix)); err != nil || info.Size() == int64(len(entries)*abortBytes) {
+		return err
+	}
+	return abortsWrite{file: f, position: len(entries)}.run(l.options.Dir)
+}
+
+// abortsWrite makes a .txnindex end with some entries.
+type abortsWrite struct {
+	file     *logFile // only its base is for the job
+	position int      // in entries
+	entries  []producers.Aborted
+}
+
+func (f *logFile) unsavedAborts() (abortsWrite, bool) {
+	a := &f.aborts
+	count := a.below(f.log.end) // a truncation may have lowered that
+	if count <= a.saved {
+		return abortsWrite{}, false
+	}
+	return abortsWrite{f, a.saved, a.entries[a.saved:count]}, true
+}
+
+func (w abortsWrite) run(dir string) error {
+	content := make([]byte, 0, len(w.entries)*abortBytes)
+	for _, entry := range w.entries {
+		content = append(content, 0, 0)
+		for _, field := range [...]int64{entry.ProducerID, entry.FirstOffset, entry.LastOffset, entry.StableEnd} {
+			content = binary.BigEndian.AppendUint64(content, uint64(field))
+		}
+	}
+	file, err := os.OpenFile(segment.Path(dir, w.file.base, abortsSuffix), os.O_WRONLY|os.O_CREATE, 0o644)
+	if err != nil {
+		return err
+	}
+	_, err = file.WriteAt(content, int64(w.position*abortBytes))
+	if err = errors.Join(err, file.Truncate(int64(w.position*abortBytes+len(content))), file.Sync(), file.Close()); err != nil || w.position > 0 {
+		return err
+	}
+	return durable.Sync(dir)
+}

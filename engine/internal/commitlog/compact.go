@@ -1,3 +1,0 @@
-package commitlog
-
-type cleaningState struct{}

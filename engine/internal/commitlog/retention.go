@@ -1,0 +1,179 @@
+package commitlog
+
+import (
+	"errors"
+	"os"
+	"slices"
+
+	"millrace/internal/durable"
+	"millrace/segment"
+)
+
+// startFile holds the log's start, which may lie inside the first segment.
+const startFile = "log-start-offset"
+
+// removalState is the way from a higher start to fewer files.
+type removalState struct {
+	savedStart int64
+	working    bool
+	failed     bool // wait for the next sweep before another try
+	deleted    []deletedFile
+}
+
+// deletedFile is a segment that has left the log, and waits out file.delete.delay.ms.
+type deletedFile struct{ base, sinceMs int64 }
+
+// restoreStart lowers a start whose records a power cut has taken, or it would hide those that follow.
+func (l *Log) restoreStart() error {
+	saved, _, err := readOffset(l.options.Dir, startFile)
+	if err == nil && saved > l.end {
+		saved, err = l.end, writeOffset(l.options.Dir, startFile, l.end)
+	}
+	l.start = max(saved, l.First())
+	l.removal.savedStart = l.start
+	return err
+}
+
+// RaiseStart deletes the records below a committed offset.
+func (l *Log) RaiseStart(offset int64) {
+	if offset > l.start {
+		l.start = offset
+		l.resumeRemoval()
+	}
+}
+
+// SavedStart returns a start that no restart will lower.
+func (l *Log) SavedStart() int64 { return l.removal.savedStart }
+
+// Sweep applies retention and forgets what has expired. done is called on the handler, at once or later.
+func (l *Log) Sweep(done func()) {
+	l.expireProducers()
+	l.sweepAborts()
+	l.removal.failed = false
+	l.retain(done)
+}
+
+func (l *Log) retain(done func()) {
+	settings, start := &l.options.Config, l.start
+	excess := l.Size() - settings.RetentionBytes
+	for _, f := range l.files {
+		end := min(f.end, l.end)
+		if !settings.Deletes || end > l.disk.committed || end == f.base || l.failure != nil {
+			break
+		}
+		if excess -= f.bytes(); end > start && excess < 0 {
+			if settings.RetentionMs == unlimited || f.broken != nil {
+				break
+			}
+			if !f.knowsLargestTimestamp() {
+				l.RaiseStart(start)
+				l.open(f, func(err error) {
+					if err != nil {
+						done()
+					} else {
+						l.retain(done)
+					}
+				})
+				return
+			}
+			if l.clock.WallMs-f.newestMs() <= settings.RetentionMs {
+				break
+			}
+		}
+		start = max(start, end)
+	}
+	l.RaiseStart(start)
+	l.resumeRemoval()
+	done()
+}
+
+// newestMs returns the time of a file's newest record. Where none has one, it is when the file was last written.
+func (f *logFile) newestMs() int64 {
+	if f.largestTimestamp >= 0 {
+		return f.largestTimestamp
+	}
+	return f.modifiedMs
+}
+
+// resumeRemoval saves the start, and takes the files below it out of the log. One that is not settled
+// waits for a checkpoint, so that the producers outlive their batches.
+func (l *Log) resumeRemoval() {
+	r := &l.removal
+	if r.working || r.failed || l.failure != nil {
+		return
+	}
+	if l.start == l.end {
+		l.seal()
+	}
+	var bases []int64
+	for _, f := range l.files {
+		if f.end > l.start || !l.settled(f) || f.pinned || len(f.waiters) > 0 {
+			break
+		}
+		l.cache.remove(f)
+		f.close()
+		bases = append(bases, f.base)
+	}
+	if len(bases) == 0 && r.savedStart == l.start {
+		return
+	}
+	l.files = slices.Delete(l.files, 0, len(bases))
+	l.disk.epochsChanged = l.epochs.DropBefore(l.First()) || l.disk.epochsChanged
+	start, dir := l.start, l.options.Dir
+	var saveErr, moveErr error
+	r.working = true
+	l.offload(LaneCheckpoint, func() { saveErr, moveErr = writeOffset(dir, startFile, start), setAside(dir, bases) }, func() {
+		if r.working, r.failed = false, saveErr != nil; r.failed {
+			l.options.Logger.Warn("cannot save the log's start; trying again later", "error", saveErr.Error())
+		} else {
+			r.savedStart = start
+		}
+		if moveErr != nil {
+			l.fail(moveErr) // removing later files would leave a hole
+		}
+		for _, base := range bases {
+			r.deleted = append(r.deleted, deletedFile{base, l.clock.SteadyMs})
+		}
+		l.resumeRemoval()
+	})
+}
+
+// setAside takes segments out of a folder's log, the oldest first, so that a crash leaves no hole.
+func setAside(dir string, bases []int64) error {
+	for _, base := range bases {
+		if err := os.Rename(segment.Path(dir, base, logSuffix), segment.Path(dir, base, deletedSuffix)); err != nil {
+			return err
+		}
+		if err := durable.Sync(dir); err != nil {
+			return err
+		}
+		if err := errors.Join(segment.Remove(dir, base), removeFile(segment.Path(dir, base, abortsSuffix))); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// Purge removes the deleted segments whose delay is over. It returns how long the next has to wait, if there is one.
+func (l *Log) Purge() (delayMs int64, more bool) {
+	r := &l.removal
+	remaining := func(d deletedFile) int64 { return l.options.Config.FileDeleteDelayMs - (l.clock.SteadyMs - d.sinceMs) }
+	count := 0
+	for count < len(r.deleted) && remaining(r.deleted[count]) <= 0 {
+		count++
+	}
+	if due := r.deleted[:count]; count > 0 {
+		r.deleted = r.deleted[count:]
+		l.offload(LaneCheckpoint, func() {
+			for _, d := range due {
+				if err := removeFile(segment.Path(l.options.Dir, d.base, deletedSuffix)); err != nil {
+					l.options.Logger.Warn("cannot remove a deleted segment; the next start tries again", "error", err.Error())
+				}
+			}
+		}, func() {})
+	}
+	if len(r.deleted) == 0 {
+		return 0, false
+	}
+	return remaining(r.deleted[0]), true
+}

@@ -1,0 +1,241 @@
+package commitlog
+
+import (
+	"errors"
+	"fmt"
+	"math"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+
+	"millrace/internal/durable"
+	"millrace/internal/producers"
+	"millrace/segment"
+)
+
+// A compacted segment is written in a folder of its own inside the partition's. Renaming that folder
+// from a draft to <base>-<end>.swap decides that it replaces the segments of those offsets. After a
+// crash, a draft is removed and a swap is finished.
+const (
+	draftPrefix = "compacting-"
+	swapSuffix  = ".swap"
+
+	draftBufferBytes = 1 << 20
+)
+
+// ErrOvertaken says that a file has been deleted while it was being compacted.
+var ErrOvertaken = errors.New("the log has changed under the compaction")
+
+// Draft is a segment that is to replace a run of files. One goroutine writes it, away from the handler.
+type Draft struct {
+	// Aborted are the transactions that its markers abort, in order.
+	Aborted []producers.Aborted
+
+	files   []Extent
+	folder  string
+	segment *segment.Segment
+	pending []byte
+}
+
+// NewDraft is slow, and may run on any goroutine. Discard must follow.
+func (l *Log) NewDraft(files []Extent) (_ *Draft, err error) {
+	d := &Draft{files: files}
+	if d.folder, err = os.MkdirTemp(l.options.Dir, draftPrefix); err != nil {
+		return nil, err
+	}
+	// A batch can grow when it is compressed again, and no limit may then stop the draft.
+	options := l.segmentOptions(true)
+	options.MaxBytes, options.Gaps, options.Synced = math.MaxInt32, true, true
+	options.MaxIndexBytes = math.MaxInt32 / 4
+	if d.segment, err = segment.Create(d.folder, files[0].Base, options, 0); err != nil {
+		return nil, errors.Join(err, d.Discard())
+	}
+	return d, nil
+}
+
+// Append copies a batch.
+func (d *Draft) Append(b []byte) error {
+	if d.pending = append(d.pending, b...); len(d.pending) < draftBufferBytes {
+		return nil
+	}
+	return d.flush()
+}
+
+func (d *Draft) flush() error {
+	length := d.segment.Size() + len(d.pending)
+	if length > math.MaxInt32 {
+		return errors.New("the compacted segment would be longer than a segment can be")
+	}
+	if err := d.segment.Reserve(length); err != nil {
+		return err
+	}
+	defer func() { d.pending = d.pending[:0] }()
+	return d.segment.Append(d.pending, 0)
+}
+
+// Finish puts the draft on disk. Its last batch must end where its last file does.
+func (d *Draft) Finish() error {
+	if err := d.flush(); err != nil {
+		return err
+	}
+	base, end := d.span()
+	if d.segment.NextOffset() != end {
+		return fmt.Errorf("the compacted segment ends at offset %d, and must end at %d", d.segment.NextOffset(), end)
+	}
+	if err := seal(d.segment); err != nil {
+		return err
+	}
+	// Even an empty list is written, so that moving it replaces the old one. This syncs the folder too.
+	return abortsWrite{file: &logFile{base: base}, entries: d.Aborted}.run(d.folder)
+}
+
+func (d *Draft) span() (base, end int64) { return d.files[0].Base, d.files[len(d.files)-1].End }
+
+// Discard closes the draft, and removes it unless it has been swapped in.
+func (d *Draft) Discard() error {
+	if d.segment != nil {
+		d.segment.Release()
+	}
+	return os.RemoveAll(d.folder)
+}
+
+// Swap replaces files with a finished draft. done is called on the handler, at once or later.
+func (l *Log) Swap(d *Draft, done func(error)) {
+	base, end := d.span()
+	files := l.filesFrom(base)
+	if l.failure != nil || len(files) <= len(d.files) || files[0].base != base || files[len(d.files)].base != end {
+		done(ErrOvertaken)
+		return
+	}
+	files = slices.Clone(files[:len(d.files)])
+	pin := func(pinned bool) {
+		for _, f := range files {
+			f.pinned = pinned
+		}
+	}
+	finish := func(err error) {
+		pin(false)
+		l.resumeRemoval()
+		done(err)
+	}
+	// While names change, readers are served from what is already open.
+	pin(true)
+	l.load(files, func(err error) {
+		if err != nil {
+			finish(err)
+			return
+		}
+		var decided bool
+		l.offload(LaneCheckpoint, func() { decided, err = commitDraft(l.options.Dir, d) }, func() {
+			if err == nil {
+				l.replace(files, d)
+			} else if decided {
+				l.fail(err)
+			}
+			finish(err)
+		})
+	})
+}
+
+// load opens pinned files, and reads their aborted transactions.
+func (l *Log) load(files []*logFile, done func(error)) {
+	if len(files) == 0 {
+		done(nil)
+		return
+	}
+	next := func(err error) {
+		if err != nil {
+			done(err)
+		} else {
+			l.load(files, done)
+		}
+	}
+	switch f := files[0]; {
+	case f.segment == nil:
+		l.open(f, next)
+	case f.aborts.unread:
+		l.readAborts(f, next)
+	default:
+		l.load(files[1:], done)
+	}
+}
+
+func (l *Log) replace(old []*logFile, d *Draft) {
+	first, last := old[0], old[len(old)-1]
+	merged := &logFile{
+		log: l, base: first.base, end: last.end, size: d.segment.Size(), wasOpen: true,
+		startedMs: first.startedMs, modifiedMs: last.modifiedMs, aborts: aborts{entries: d.Aborted, saved: len(d.Aborted)},
+	}
+	merged.firstTimestamp, merged.largestTimestamp = d.segment.Timestamps()
+	for _, f := range old {
+		l.cache.remove(f)
+		f.close()
+	}
+	at := slices.Index(l.files, first)
+	l.files = slices.Replace(l.files, at, at+len(old), merged)
+}
+
+func commitDraft(dir string, d *Draft) (decided bool, err error) {
+	base, end := d.span()
+	name := fmt.Sprintf("%020d-%020d%s", base, end, swapSuffix)
+	if err := os.Rename(d.folder, filepath.Join(dir, name)); err != nil {
+		return false, err
+	}
+	return true, finishSwap(dir, name)
+}
+
+func finishSwaps(dir string) error {
+	entries, err := os.ReadDir(dir)
+	for _, entry := range entries {
+		if err == nil && entry.IsDir() && strings.HasSuffix(entry.Name(), swapSuffix) {
+			err = finishSwap(dir, entry.Name())
+		}
+	}
+	return err
+}
+
+func finishSwap(dir, name string) error {
+	for _, step := range swapSteps(dir, name) {
+		if err := step(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// swapSteps may be begun again after any of them.
+func swapSteps(dir, name string) []func() error {
+	folder := filepath.Join(dir, name)
+	from, to, _ := strings.Cut(name, "-")
+	base, baseOK := parseOffset(from, "")
+	end, endOK := parseOffset(to, swapSuffix)
+	if !baseOK || !endOK {
+		return nil
+	}
+	sync := func() error { return durable.Sync(dir) }
+	steps := []func() error{sync, func() error {
+		entries, err := os.ReadDir(dir)
+		for _, entry := range entries {
+			digits, _, _ := strings.Cut(entry.Name(), ".")
+			if offset, ok := parseOffset(digits, ""); ok && offset > base && offset < end && !strings.Contains(entry.Name(), snapshotSuffix) {
+				err = errors.Join(err, removeFile(filepath.Join(dir, entry.Name())))
+			}
+		}
+		return err
+	}}
+	for _, suffix := range []string{".index", ".timeindex", abortsSuffix, logSuffix} {
+		steps = append(steps, func() error {
+			if err := os.Rename(segment.Path(folder, base, suffix), segment.Path(dir, base, suffix)); !errors.Is(err, os.ErrNotExist) {
+				return err
+			}
+			return nil
+		})
+	}
+	return append(steps, sync, func() error {
+		if info, err := os.Stat(segment.Path(dir, base, abortsSuffix)); err == nil && info.Size() == 0 {
+			return os.Remove(segment.Path(dir, base, abortsSuffix))
+		}
+		return nil
+	}, func() error { return os.Remove(folder) }, sync)
+}

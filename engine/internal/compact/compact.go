@@ -1,0 +1,117 @@
+// Package compact removes from a log the records that a later one of their key overrides.
+//
+// A round reads the part that is not yet compacted into a map of keys, as far as the map has room.
+// It then copies the log up to there, a run of files at a time, and swaps each copy in. Going from
+// the oldest to the newest, it never removes a tombstone or a marker before what that hides. So it
+// can be cut off anywhere. Records keep their offsets, and batches their producers and sequences.
+package compact
+
+import (
+	"cmp"
+	"errors"
+
+	"millrace/engine/internal/commitlog"
+	"millrace/internal/batch"
+	"millrace/internal/config"
+	"millrace/internal/producers"
+)
+
+// Round is one compaction of a log.
+type Round struct {
+	Log       *commitlog.Log
+	Backlog   *commitlog.Backlog
+	Settings  config.Topic
+	Producers []producers.State
+	NowMs     int64
+	// MapBytes bounds the memory for keys.
+	MapBytes int64
+	// OnHandler runs a function on the log's thread, and returns what that gives to done. If the log is
+	// no longer attached, it returns commitlog.ErrOvertaken instead.
+	OnHandler func(run func(done func(error))) error
+	// Pace is told of the bytes that have been read or written. It may wait, and its error ends the round.
+	Pace func(bytes int) error
+}
+
+// Run is slow, and for a goroutine of its own.
+func (r *Round) Run() (err error) {
+	files := r.Backlog.Files
+	keys, err := newKeyMap(files[len(files)-1].End-r.Backlog.Cleaned, r.MapBytes)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, keys.close()) }()
+	s := newSieve(keys, r)
+	if err := r.mapKeys(s); err != nil {
+		return err
+	}
+	if err := r.setCleaned(0); err != nil {
+		return err
+	}
+	for _, group := range r.Backlog.Groups(s.mapped, r.Settings.SegmentBytes) {
+		if err := r.rewrite(s, group); err != nil {
+			return err
+		}
+	}
+	return r.setCleaned(s.mapped)
+}
+
+func (r *Round) setCleaned(offset int64) error {
+	return r.OnHandler(func(done func(error)) { r.Log.SetCleaned(offset, done) })
+}
+
+// read lends visit a file's batches, from the one that holds an offset.
+func (r *Round) read(s *sieve, file commitlog.Extent, from int64, visit func(batch.Batch) error) error {
+	var input *commitlog.Input
+	if err := r.OnHandler(func(done func(error)) {
+		r.Log.Input(file, func(opened *commitlog.Input, err error) {
+			input = opened
+			done(err)
+		})
+	}); err != nil {
+		return err
+	}
+	defer input.View.Release()
+	s.setAborted(input.Aborted)
+	return input.View.Replay(max(from, file.Base), file.End, func(b []byte) error { return cmp.Or(r.Pace(len(b)), visit(b)) })
+}
+
+func (r *Round) mapKeys(s *sieve) error {
+	for _, file := range r.Backlog.Files {
+		if file.End <= s.mapped {
+			continue
+		}
+		if err := r.read(s, file, s.mapped, s.learn); errors.Is(err, errMapFull) {
+			return nil
+		} else if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (r *Round) rewrite(s *sieve, group []commitlog.Extent) (err error) {
+	draft, err := r.Log.NewDraft(group)
+	if err != nil {
+		return err
+	}
+	defer func() { err = errors.Join(err, draft.Discard()) }()
+	end := group[len(group)-1].End
+	for _, file := range group {
+		if err := r.read(s, file, file.Base, func(b batch.Batch) error {
+			kept, err := s.sift(b, &draft.Aborted)
+			if kept == nil && b.LastOffset() == end-1 {
+				kept = s.placeholder(b)
+			}
+			if err != nil || kept == nil {
+				return err
+			}
+			return cmp.Or(r.Pace(len(kept)), draft.Append(kept))
+		}); err != nil {
+			return err
+		}
+	}
+	if err := draft.Finish(); err != nil {
+		return err
+	}
+	return r.OnHandler(func(done func(error)) { r.Log.Swap(draft, done) })
+}

@@ -1,0 +1,97 @@
+package producers
+
+import (
+	"math"
+
+	"millrace/internal/batch"
+	"millrace/internal/errcode"
+)
+
+// Claim is what comes with a batch, besides its bytes. The zero value is a producer's, unverified.
+type Claim struct {
+	// Unsequenced is for a batch that a coordinator writes in a producer's name.
+	Unsequenced bool
+	// EpochPerTransaction says that the producer's epoch rises with each transaction (KIP-890).
+	EpochPerTransaction bool
+	// Verified says that the transaction's coordinator has confirmed the partition to be part of it,
+	// at some time since the log ended at VerifiedSince.
+	Verified      bool
+	VerifiedSince int64
+}
+
+// ErrUnverified refuses a batch that would open a transaction, until its coordinator has been asked.
+var ErrUnverified = errcode.Errorf(errcode.InvalidTxnState, "the partition is not part of an open transaction")
+
+// Check returns the stored batch that b repeats, or a refusal, or neither if b may be appended.
+func (t *Table) Check(b batch.Batch, claim Claim) (*Stored, *errcode.Error) {
+	if b.ProducerID() < 0 {
+		return nil, nil
+	}
+	p, epoch := t.byID[b.ProducerID()], b.ProducerEpoch()
+	switch {
+	case p != nil && epoch < p.epoch:
+		return nil, errcode.Errorf(errcode.InvalidProducerEpoch, "producer %d sent epoch %d, and has since moved on to %d", p.id, epoch, p.epoch)
+	case b.Control():
+		return nil, p.checkMarker(b, claim)
+	case p != nil && epoch == p.epoch && !claim.Unsequenced:
+		for i := range p.count {
+			if s := &p.window[i]; s.firstSequence() == b.BaseSequence() && s.lastSequence == lastSequenceOf(b) {
+				return s, nil
+			}
+		}
+	}
+	open := p != nil && p.openedAt != none
+	if b.Transactional() && (!open || epoch != p.epoch) {
+		if refusal := t.checkOpening(p, claim); refusal != nil {
+			return nil, refusal
+		}
+	}
+	if refusal := p.checkSequence(b, claim); refusal != nil {
+		return nil, refusal
+	}
+	if open && !b.Transactional() {
+		return nil, errcode.Errorf(errcode.InvalidTxnState, "producer %d has an open transaction, and the batch is not part of it", p.id)
+	}
+	return nil, nil
+}
+
+// checkOpening keeps a late batch from opening a transaction that no marker would ever end.
+func (t *Table) checkOpening(p *producer, claim Claim) *errcode.Error {
+	switch {
+	case !claim.Verified,
+		t.forgottenBelow > claim.VerifiedSince,
+		// With an epoch for each transaction, the marker that ends this one would have fenced it.
+		p != nil && p.markedAt >= claim.VerifiedSince && !claim.EpochPerTransaction:
+		return ErrUnverified
+	case t.Limit > 0 && t.open.length >= t.Limit:
+		return errcode.Errorf(errcode.PolicyViolation, "the partition has %d open transactions, which is max.producers.per.partition", t.Limit)
+	}
+	return nil
+}
+
+func (p *producer) checkSequence(b batch.Batch, claim Claim) *errcode.Error {
+	var due int32
+	switch {
+	case claim.Unsequenced:
+		return nil
+	case p == nil && (!b.Transactional() || !claim.EpochPerTransaction):
+		return nil // its state may have expired, so it can begin at any sequence
+	case p != nil && b.ProducerEpoch() == p.epoch:
+		due = p.dueSequence()
+	}
+	if b.BaseSequence() != due {
+		return errcode.Errorf(errcode.OutOfOrderSequenceNumber, "producer %d sent sequence %d, where %d is due", b.ProducerID(), b.BaseSequence(), due)
+	}
+	return nil
+}
+
+func (p *producer) checkMarker(b batch.Batch, claim Claim) *errcode.Error {
+	switch marker, _ := b.Marker(); {
+	case p == nil:
+	case claim.EpochPerTransaction && marker.ProducerEpoch == p.epoch && p.openedAt != none && p.epoch != math.MaxInt16:
+		return errcode.Errorf(errcode.InvalidProducerEpoch, "the marker is for the transaction before the one that producer %d has open", p.id)
+	case marker.CoordinatorEpoch < p.coordinatorEpoch:
+		return errcode.Errorf(errcode.TransactionCoordinatorFenced, "the marker has coordinator epoch %d, after one of %d", marker.CoordinatorEpoch, p.coordinatorEpoch)
+	}
+	return nil
+}

@@ -1,0 +1,134 @@
+package server
+
+import (
+	"context"
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/engine"
+	"millrace/internal/batch"
+	"millrace/internal/errcode"
+	"millrace/internal/txn"
+	"millrace/server/internal/wire"
+)
+
+// maxVerifications bounds the tries of a batch that markers keep overtaking.
+const maxVerifications = 3
+
+// transactionalProduce is a Produce request with a transactional id.
+//
+// A batch that continues an open transaction is stored at once. One that would open a transaction
+// on its partition comes back from the engine, and goes there again once the transaction's
+// coordinator has agreed. Until then the connection is held up, so that batches keep their order.
+type transactionalProduce struct {
+	*produceExchange
+	id       string
+	attempts int
+	running  int // attempts that are not done
+}
+
+// attempt is one of the request's ways to the engine.
+type attempt struct {
+	request *transactionalProduce
+	work    engine.Append
+	places  []int // of each part in the request; -1 once a later attempt has taken it over
+}
+
+// submit hands a validated request to the engine.
+func (x *produceExchange) submit() {
+	c := x.conn
+	if x.request.TransactionalID == nil {
+		c.processor.handler.Append(&x.work)
+		return
+	}
+	c.exclusive = &x.exchange
+	first := (&transactionalProduce{produceExchange: x, id: string(x.request.TransactionalID)}).newAttempt()
+	bumps := x.header.Version >= wire.ProduceEpochPerTransaction
+	for i, part := range x.work.Parts {
+		if part.Claim.EpochPerTransaction = bumps; !bumps && !c.processor.broker.settings.Transactions.VerifyPartitions {
+			part.Claim.Verified, part.Claim.VerifiedSince, part.ClaimEpoch = true, math.MaxInt64, -1
+		}
+		first.add(part, i)
+	}
+	c.processor.handler.Append(&first.work)
+}
+
+func (x *transactionalProduce) newAttempt() *attempt {
+	a := &attempt{request: x, work: engine.Append{AcksAll: x.work.AcksAll, TimeoutMs: x.work.TimeoutMs}}
+	a.work.Stored, a.work.Done = a.stored, a.done
+	x.attempts++
+	x.running++
+	return a
+}
+
+func (a *attempt) add(part engine.AppendPart, place int) {
+	a.work.Parts, a.places = append(a.work.Parts, part), append(a.places, place)
+}
+
+func (a *attempt) stored() {
+	x := a.request
+	var next *attempt
+	for i := range a.work.Parts {
+		// The engine is done with an unverified part, but still has the others.
+		if part := &a.work.Parts[i]; part.Unverified && (next != nil || x.attempts <= maxVerifications) {
+			if next == nil {
+				next = x.newAttempt()
+			}
+			next.add(engine.AppendPart{Partition: part.Partition, Batch: part.Batch, Claim: part.Claim, ClaimEpoch: part.ClaimEpoch}, a.places[i])
+			a.places[i] = -1
+		}
+	}
+	c := x.conn
+	handler, b := c.processor.handler, c.processor.broker
+	if next == nil {
+		x.releaseFrame()
+		c.exclusive = nil
+		c.regulate()
+	} else if !b.tasks.start(kmsg.Produce.Name(), func(ctx context.Context) {
+		next.verify(ctx, b)
+		handler.Post(func() { handler.Append(&next.work) })
+	}) {
+		for i := range next.work.Parts {
+			next.work.Parts[i] = refusedPart(refusedByStop.Code, refusedByStop.Message)
+		}
+		handler.Append(&next.work)
+	}
+}
+
+// verify asks the coordinator about the parts, and refuses those that it does not confirm.
+func (a *attempt) verify(ctx context.Context, b *Broker) {
+	x, parts := a.request, a.work.Parts
+	producerOf := func(b batch.Batch) txn.Producer { return txn.Producer{ID: b.ProducerID(), Epoch: b.ProducerEpoch()} }
+	producer := producerOf(parts[0].Batch)
+	partitions := make([]txn.Partition, len(parts))
+	for i, place := range a.places {
+		partitions[i] = txn.Partition{Topic: x.topics[place].Name, Index: x.response.Partitions[place].Index}
+	}
+	for i, code := range b.verifyPartitions(ctx, x.id, producer, partitions, parts[0].Claim.EpochPerTransaction) {
+		switch code = clientsCode(code, x.header.Version >= wire.ProduceAbortable); {
+		case producerOf(parts[i].Batch) != producer:
+			parts[i] = refusedPart(errcode.InvalidProducerIDMapping, "the request's batches are from more than one producer")
+		case code == errcode.None:
+			parts[i].Claim.Verified = true
+		case code == errcode.InvalidTxnState || code == errcode.TransactionAbortable:
+			parts[i] = refusedPart(code, "the partition has not been added to the transaction")
+		case coordinatorIsAway(code), code == errcode.ConcurrentTransactions && !parts[i].Claim.EpochPerTransaction:
+			parts[i] = refusedPart(errcode.NotEnoughReplicas, "the transaction's coordinator cannot confirm the partition now")
+		default:
+			parts[i] = refusedPart(code, "")
+		}
+	}
+}
+
+func (a *attempt) done() {
+	x := a.request
+	for i, place := range a.places {
+		if place >= 0 {
+			x.work.Parts[place] = a.work.Parts[i]
+		}
+	}
+	if x.running--; x.running == 0 {
+		x.finish()
+	}
+}
