@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"os"
 	"slices"
 
 	"golang.org/x/sys/unix"

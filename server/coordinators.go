@@ -9,6 +9,7 @@ import (
 	"millrace/internal/errcode"
 	"millrace/internal/metadata"
 	"millrace/internal/producers"
+	"millrace/internal/txn"
 )
 
 // coordinatorBatchBytes is how large a change may be in any case: a large group's state is one record.
@@ -16,15 +17,27 @@ const coordinatorBatchBytes = 16 << 20
 
 // coordinators are the state machines on the internal topics' partitions that this broker leads.
 type coordinators struct {
+	transactions  transactions
 	tooFewBrokers internalTopicWarning
 }
 
 func (b *Broker) startCoordinators() (stop func() error) {
-	return func() error { return nil }
+	b.transactions.start(b)
+	return func() error {
+		b.transactions.close()
+		return nil
+	}
 }
 
 // updateCoordinators is called with each new snapshot, and does not wait.
-func (b *Broker) updateCoordinators(*snapshot) {}
+func (b *Broker) updateCoordinators(catalog *snapshot) {
+	b.transactions.Update(leaderships(catalog, transactionsTopic))
+}
+
+// markOffsets ends a transaction on a partition of the group coordinator: `b.groups.Mark(ctx, index, marking.Marker, marking.EpochPerTransaction)`.
+func (b *Broker) markOffsets(context.Context, int32, txn.Marking) errcode.Code {
+	return errcode.NotCoordinator
+}
 
 // leaderships returns the partitions of a topic that this broker leads.
 func leaderships(catalog *snapshot, name string) (led []coordinator.Leadership) {

@@ -5,6 +5,8 @@ import (
 	"math"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
 	"millrace/internal/coordinator"
 	"millrace/internal/errcode"
 	"millrace/internal/txn"
@@ -16,9 +18,70 @@ const (
 	offsetCommitEpochPerTransaction = 5
 )
 
-// verifyPartitions asks the coordinator whether partitions are in a transaction, or adds them.
-func (b *Broker) verifyPartitions(_ context.Context, _ string, _ txn.Producer, partitions []txn.Partition, _ bool) []errcode.Code {
-	return slices.Repeat([]errcode.Code{errcode.CoordinatorNotAvailable}, len(partitions))
+func repeatCode(code errcode.Code, count int) []errcode.Code {
+	return slices.Repeat([]errcode.Code{code}, count)
+}
+
+func appendPartitions(partitions []txn.Partition, topic string, indexes []int32) []txn.Partition {
+	for _, index := range indexes {
+		partitions = append(partitions, txn.Partition{Topic: topic, Index: index})
+	}
+	return partitions
+}
+
+// verifyPartitions asks a transaction's coordinator, wherever it is, whether partitions are part of it, or to add them.
+func (b *Broker) verifyPartitions(ctx context.Context, id string, producer txn.Producer, partitions []txn.Partition, add bool) []errcode.Code {
+	leader := coordinatorOf(b.catalog.current.Load().image, transactionsTopic, id)
+	if leader == b.settings.NodeID {
+		return b.joinHere(ctx, id, producer, partitions, add)
+	}
+	asked := kmsg.AddPartitionsToTxnRequestTransaction{TransactionalID: id, ProducerID: producer.ID, ProducerEpoch: producer.Epoch, VerifyOnly: !add}
+	for topic, indexes := range txn.ByTopic(partitions) {
+		asked.Topics = append(asked.Topics, addedTopic{Topic: topic, Partitions: indexes})
+	}
+	request := &kmsg.AddPartitionsToTxnRequest{Version: 5, Transactions: []kmsg.AddPartitionsToTxnRequestTransaction{asked}}
+	var codes []errcode.Code
+	if response, ok := b.askPeer(ctx, &b.transactions.verifyingPeers, leader, request).(*kmsg.AddPartitionsToTxnResponse); ok && len(response.Transactions) == 1 {
+		for _, topic := range response.Transactions[0].Topics {
+			for _, p := range topic.Partitions {
+				codes = append(codes, errcode.Code(p.ErrorCode))
+			}
+		}
+	}
+	// The coordinator may not have heard of a new topic yet.
+	if len(codes) != len(partitions) || slices.Contains(codes, errcode.UnknownTopicOrPartition) {
+		return repeatCode(errcode.CoordinatorNotAvailable, len(partitions))
+	}
+	return codes
+}
+
+// joinHere is verifyPartitions for an id that this broker coordinates.
+func (b *Broker) joinHere(ctx context.Context, id string, producer txn.Producer, partitions []txn.Partition, add bool) []errcode.Code {
+	catalog, codes := b.catalog.current.Load(), repeatCode(errcode.OperationNotAttempted, len(partitions))
+	for i, p := range partitions {
+		switch t := catalog.byName[p.Topic]; {
+		case t == nil || p.Index < 0 || int(p.Index) >= len(t.Partitions):
+			codes[i] = errcode.UnknownTopicOrPartition
+		case t.internal && t.Name != offsetsTopic: // it would take no marker
+			codes[i] = errcode.InvalidTopic
+		default:
+			partitions[i].Topic = t.Name // so that all transactions share one copy
+		}
+	}
+	if slices.ContainsFunc(codes, func(code errcode.Code) bool { return code != errcode.OperationNotAttempted }) {
+		return codes
+	}
+	codes, code := askTransaction(ctx, b, id, func(m *txn.Machine, reply func([]errcode.Code)) {
+		if add {
+			m.Add(id, producer, partitions, func(code errcode.Code) { reply(repeatCode(code, len(partitions))) })
+		} else {
+			reply(m.Verify(id, producer, partitions))
+		}
+	})
+	if code != errcode.None {
+		return repeatCode(code, len(partitions))
+	}
+	return codes
 }
 
 // clientsCode turns a coordinator's answer to verifyPartitions into one that the producer knows.

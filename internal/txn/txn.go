@@ -1,5 +1,25 @@
-// Package txn is the transaction coordinator.
+// Package txn is the transaction coordinator: a machine of package coordinator on __transaction_state.
+//
+//	Empty ─add→ Ongoing ─end→ PrepareCommit ─markers→ CompleteCommit
+//	               └─end, timeout or fence→ PrepareAbort ─markers→ CompleteAbort
+//
+// A Prepare record is the decision. Markers go out once it is committed, and whoever leads the
+// partition next sends them again. A complete transaction's id begins the next as an empty one does.
 package txn
+
+import (
+	"cmp"
+	"container/list"
+	"context"
+	"math"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/batch"
+	"millrace/internal/config"
+	"millrace/internal/coordinator"
+)
 
 // Producer is one incarnation of a transactional id.
 type Producer struct {
@@ -7,8 +27,173 @@ type Producer struct {
 	Epoch int16
 }
 
+// NoID stands for no producer id.
+const NoID = -1
+
+// Nobody is the producer of a refusal, and of a request that names none.
+var Nobody = Producer{NoID, -1}
+
+// maxStatusBytes leaves the later states of a transaction room in the smallest segment.
+const maxStatusBytes = 900 << 10
+
+// fencingEpoch is never given to a producer, so that the one before it can still be fenced.
+const fencingEpoch = math.MaxInt16
+
 // Partition is one that a transaction writes to.
 type Partition struct {
 	Topic string
 	Index int32
+}
+
+// Compare orders partitions by topic and index.
+func (p Partition) Compare(other Partition) int {
+	return cmp.Or(cmp.Compare(p.Topic, other.Topic), cmp.Compare(p.Index, other.Index))
+}
+
+// Marking is a marker and the partitions that it is for.
+type Marking struct {
+	batch.Marker
+	// EpochPerTransaction says that the marker's epoch is above that of the transaction's batches.
+	EpochPerTransaction bool
+	Partitions          []Partition
+}
+
+// Options configure a Machine.
+type Options struct {
+	config.Transactions
+	// Mark must not wait. It calls done, on any goroutine, once every partition has the marker, and
+	// tries until then or until the context ends.
+	Mark func(ctx context.Context, marking Marking, done func())
+}
+
+// State is where a transaction stands.
+type State = kmsg.TransactionState
+
+const (
+	empty          = kmsg.TransactionStateEmpty
+	ongoing        = kmsg.TransactionStateOngoing
+	prepareCommit  = kmsg.TransactionStatePrepareCommit
+	prepareAbort   = kmsg.TransactionStatePrepareAbort
+	completeCommit = kmsg.TransactionStateCompleteCommit
+	completeAbort  = kmsg.TransactionStateCompleteAbort
+)
+
+// Status is what is stored of a transactional id.
+type Status struct {
+	ID string
+	Producer
+	State      State
+	Partitions []Partition // sorted; replaced, never written to
+	TimeoutMs  int32
+	StartedMs  int64 // -1 before the first transaction
+	UpdatedMs  int64
+
+	previous            Producer // whose repeated request gets the same answer again
+	nextID              int64    // the producer id that follows the markers, if the epochs have run out
+	epochPerTransaction bool
+}
+
+func (s *Status) preparing() bool { return s.State == prepareCommit || s.State == prepareAbort }
+func (s *Status) idle() bool      { return s.State != ongoing && !s.preparing() }
+
+type transaction struct {
+	Status
+	idleAt  *list.Element
+	timeout *coordinator.Timer
+	waiters map[*waiter]struct{}
+}
+
+// Machine coordinates the transactional ids of one partition. Its methods are for its shard's goroutine.
+type Machine struct {
+	shard   *coordinator.Shard
+	options Options
+	byID    map[string]*transaction
+	idle    list.List // of *transaction, the longest unused first
+	weight  int
+}
+
+// New returns a machine that is yet to be loaded.
+func New(shard *coordinator.Shard, options Options) *Machine {
+	return &Machine{shard: shard, options: options, byID: make(map[string]*transaction)}
+}
+
+// Replay implements coordinator.Machine.
+func (m *Machine) Replay(entry coordinator.Entry) error {
+	if entry.Marker != nil {
+		return nil
+	}
+	status, deleted, err := decode(entry.Record)
+	if err == nil && deleted {
+		m.drop(status.ID)
+	} else if err == nil {
+		m.apply(status)
+	}
+	return err
+}
+
+// Loaded takes up the transactions that an earlier leader left unfinished.
+func (m *Machine) Loaded() {
+	for _, t := range m.byID {
+		m.drive(t)
+	}
+	var sweep *coordinator.Timer
+	sweep = m.shard.After(m.options.ExpirationInterval, func() {
+		m.expire()
+		sweep.Reset(m.options.ExpirationInterval)
+	})
+}
+
+// trySave stores a new status and acts on it, unless there is no room for it.
+func (m *Machine) trySave(next Status) bool {
+	next.UpdatedMs = m.shard.NowMs()
+	record := encode(&next)
+	if len(record.Value) > maxStatusBytes || !m.makeRoom(&next) || m.shard.Write(record) != nil {
+		return false
+	}
+	m.drive(m.apply(next))
+	return true
+}
+
+// save is for a status with no more partitions than the one it replaces.
+func (m *Machine) save(next Status) {
+	next.UpdatedMs = m.shard.NowMs()
+	if err := m.shard.Write(encode(&next)); err != nil {
+		panic(err)
+	}
+	m.drive(m.apply(next))
+}
+
+func (m *Machine) apply(status Status) *transaction {
+	t := m.byID[status.ID]
+	if t == nil {
+		t = new(transaction)
+		m.byID[status.ID] = t
+	} else {
+		m.uncount(t)
+	}
+	t.Status = status
+	if m.weight += status.weight(); status.idle() {
+		t.idleAt = m.idle.PushBack(t)
+	}
+	return t
+}
+
+// drive starts what a state waits for.
+func (m *Machine) drive(t *transaction) {
+	if t.State != ongoing {
+		t.timeout.Stop()
+		t.timeout = nil
+	} else if t.timeout == nil {
+		remainingMs := min(t.StartedMs-m.shard.NowMs(), 0) + int64(t.TimeoutMs)
+		t.timeout = m.shard.After(time.Duration(remainingMs)*time.Millisecond, func() { m.fence(t) })
+	}
+	if !t.preparing() {
+		return
+	}
+	marker := batch.Marker{ProducerID: t.Producer.ID, ProducerEpoch: t.Epoch, Commit: t.State == prepareCommit, CoordinatorEpoch: m.shard.Epoch()}
+	m.shard.WhenCommitted(func() {
+		m.options.Mark(m.shard.Context(), Marking{marker, t.epochPerTransaction, t.Partitions}, func() {
+			m.shard.Post(func() { m.complete(t) })
+		})
+	})
 }

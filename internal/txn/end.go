@@ -1,0 +1,97 @@
+package txn
+
+import "millrace/internal/errcode"
+
+// End is an EndTxn request.
+type End struct {
+	ID string
+	Producer
+	Commit bool
+	// EpochPerTransaction has the end raise the producer's epoch, so that no late request of this
+	// transaction can be taken for one of the next (KIP-890).
+	EpochPerTransaction bool
+	SpareID             int64
+}
+
+// End decides a transaction. The reply does not wait for the markers.
+func (m *Machine) End(request End, reply func(Result)) {
+	t, code := m.find(request.ID, request.Producer)
+	repeat := false
+	if known := m.byID[request.ID]; request.EpochPerTransaction && known != nil && known.previous == request.Producer && known.State != ongoing && known.State != empty {
+		t, code, repeat = known, errcode.None, true
+	}
+	switch {
+	case code != errcode.None:
+		reply(refuse(code))
+	case t.preparing() && (repeat || !request.EpochPerTransaction) && request.Commit != (t.State == prepareCommit):
+		reply(refuse(errcode.InvalidTxnState))
+	case t.preparing():
+		m.wait(t, func() { m.End(request, reply) }, func() { reply(refuse(errcode.ConcurrentTransactions)) })
+	case t.State == ongoing, request.EpochPerTransaction && !repeat && !request.Commit:
+		// A producer that cannot know whether its first batch arrived aborts all the same.
+		reply(m.decide(t, request))
+	case t.State == empty, request.EpochPerTransaction && !repeat, request.Commit != (t.State == completeCommit):
+		reply(refuse(errcode.InvalidTxnState))
+	case t.Epoch != fencingEpoch:
+		reply(Result{Producer: t.Producer})
+	case request.SpareID == NoID:
+		reply(Result{NeedsID: true})
+	default: // it timed out in its last epoch
+		next := t.Status
+		next.Producer = Producer{request.SpareID, 0}
+		m.save(next)
+		reply(Result{Producer: next.Producer})
+	}
+}
+
+func (m *Machine) decide(t *transaction, request End) Result {
+	if !m.shard.Writable() {
+		return refuse(errcode.CoordinatorNotAvailable)
+	}
+	next := t.Status
+	if next.State, next.epochPerTransaction = prepareAbort, request.EpochPerTransaction; request.Commit {
+		next.State = prepareCommit
+	}
+	if t.State != ongoing {
+		next.StartedMs = m.shard.NowMs()
+	}
+	if request.EpochPerTransaction {
+		next.previous = t.Producer
+		next.Epoch++
+	}
+	following := next.Producer
+	if next.Epoch == fencingEpoch {
+		if request.SpareID == NoID {
+			return Result{NeedsID: true}
+		}
+		next.nextID, following = request.SpareID, Producer{request.SpareID, 0}
+	}
+	m.save(next)
+	return Result{Producer: following}
+}
+
+// fence aborts an ongoing transaction against its producer's will.
+func (m *Machine) fence(t *transaction) {
+	next := t.Status
+	next.State, next.previous, next.epochPerTransaction = prepareAbort, t.Producer, true
+	next.Epoch++
+	m.save(next)
+}
+
+// complete follows the markers.
+func (m *Machine) complete(t *transaction) {
+	next := t.Status
+	if next.State, next.Partitions = completeAbort, nil; t.State == prepareCommit {
+		next.State = completeCommit
+	}
+	if t.nextID != NoID {
+		next.Producer, next.nextID = Producer{t.nextID, 0}, NoID
+	}
+	m.save(next)
+	waiters := t.waiters
+	t.waiters = nil
+	for w := range waiters {
+		w.giveUp.Stop()
+		w.retry()
+	}
+}

@@ -1,0 +1,49 @@
+package server
+
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/errcode"
+	"millrace/internal/producers"
+	"millrace/internal/txn"
+)
+
+// Any replica answers.
+var describeProducersAPI = api{key: kmsg.DescribeProducers, minVersion: 0, maxVersion: 0, start: control(answerDescribeProducers)}
+
+func answerDescribeProducers(c *call, request *kmsg.DescribeProducersRequest) kmsg.Response {
+	catalog, response := c.broker.catalog.current.Load(), request.ResponseKind().(*kmsg.DescribeProducersResponse)
+	seen := make(map[txn.Partition]bool) // or a small request could earn a huge response
+	for _, asked := range request.Topics {
+		answered := kmsg.DescribeProducersResponseTopic{Topic: asked.Topic}
+		for _, index := range asked.Partitions {
+			if key := (txn.Partition{Topic: asked.Topic, Index: index}); !seen[key] {
+				seen[key] = true
+				answered.Partitions = append(answered.Partitions, describeProducers(catalog, key))
+			}
+		}
+		response.Topics = append(response.Topics, answered)
+	}
+	return response
+}
+
+func describeProducers(catalog *snapshot, asked txn.Partition) kmsg.DescribeProducersResponseTopicPartition {
+	var states []producers.State
+	partition, code := catalog.byName[asked.Topic].partition(asked.Index, false)
+	if partition != nil {
+		states, code = partition.Producers()
+	} else if catalog.byName[asked.Topic] == nil {
+		code = whyMissing(asked.Topic)
+	}
+	described := kmsg.DescribeProducersResponseTopicPartition{Partition: asked.Index, ErrorCode: int16(code)}
+	if code != errcode.None {
+		return described
+	}
+	for _, s := range states {
+		described.ActiveProducers = append(described.ActiveProducers, kmsg.DescribeProducersResponseTopicPartitionActiveProducer{
+			ProducerID: s.ID, ProducerEpoch: int32(s.Epoch), LastSequence: s.LastSequence, LastTimestamp: s.LastTimestamp,
+			CoordinatorEpoch: s.CoordinatorEpoch, CurrentTxnStartOffset: s.TransactionStart,
+		})
+	}
+	return described
+}

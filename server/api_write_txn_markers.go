@@ -1,0 +1,46 @@
+package server
+
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/batch"
+	"millrace/internal/errcode"
+	"millrace/internal/metadata"
+	"millrace/internal/txn"
+)
+
+// Coordinators send it, and so does an operator who aborts a hanging transaction. Version 2 names the transaction.version.
+var writeTxnMarkersAPI = api{key: kmsg.WriteTxnMarkers, minVersion: 0, maxVersion: 2, start: waiting(answerWriteTxnMarkers)}
+
+func answerWriteTxnMarkers(c *call, request *kmsg.WriteTxnMarkersRequest) kmsg.Response {
+	response := request.ResponseKind().(*kmsg.WriteTxnMarkersResponse)
+	for _, asked := range request.Markers {
+		marking := txn.Marking{
+			Marker:              batch.Marker{ProducerID: asked.ProducerID, ProducerEpoch: asked.ProducerEpoch, Commit: asked.Committed, CoordinatorEpoch: asked.CoordinatorEpoch},
+			EpochPerTransaction: asked.TransactionVersion >= transactionVersion,
+		}
+		for _, topic := range asked.Topics {
+			marking.Partitions = appendPartitions(marking.Partitions, topic.Topic, topic.Partitions)
+		}
+		var codes []errcode.Code
+		switch {
+		case asked.ProducerID < 0 || asked.ProducerEpoch < 0 || len(marking.Partitions) > metadata.MaxPartitions:
+			codes = repeatCode(errcode.InvalidRequest, len(marking.Partitions))
+		case c.ctx.Err() != nil:
+			codes = repeatCode(errcode.RequestTimedOut, len(marking.Partitions))
+		default:
+			codes = c.broker.writeMarkers(c.ctx, marking)
+		}
+		answered := kmsg.WriteTxnMarkersResponseMarker{ProducerID: asked.ProducerID}
+		for _, topic := range asked.Topics {
+			result := kmsg.WriteTxnMarkersResponseMarkerTopic{Topic: topic.Topic}
+			for _, index := range topic.Partitions {
+				result.Partitions = append(result.Partitions, kmsg.WriteTxnMarkersResponseMarkerTopicPartition{Partition: index, ErrorCode: int16(codes[0])})
+				codes = codes[1:]
+			}
+			answered.Topics = append(answered.Topics, result)
+		}
+		response.Markers = append(response.Markers, answered)
+	}
+	return response
+}
