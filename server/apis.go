@@ -49,7 +49,7 @@ func init() {
 		&describeTopicPartitionsAPI, &addRaftVoterAPI, &removeRaftVoterAPI,
 		&describeConfigsAPI, &alterConfigsAPI, &listConfigResourcesAPI,
 	}
-	apis = slices.Concat(apis, groupAPIs, consumerGroupAPIs, transactionAPIs)
+	apis = slices.Concat(apis, groupAPIs, transactionAPIs)
 	slices.SortFunc(apis, func(a, b *api) int { return cmp.Compare(a.key, b.key) })
 	for _, a := range apis {
 		apisByKey[a.key] = a

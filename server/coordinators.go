@@ -17,26 +17,30 @@ const coordinatorBatchBytes = 16 << 20
 
 // coordinators are the state machines on the internal topics' partitions that this broker leads.
 type coordinators struct {
+	groups        groupCoordinator
 	transactions  transactions
 	tooFewBrokers internalTopicWarning
 }
 
 func (b *Broker) startCoordinators() (stop func() error) {
+	b.groups = b.newGroupCoordinator()
 	b.transactions.start(b)
 	return func() error {
 		b.transactions.close()
+		b.groups.Close()
 		return nil
 	}
 }
 
 // updateCoordinators is called with each new snapshot, and does not wait.
 func (b *Broker) updateCoordinators(catalog *snapshot) {
+	b.groups.update(catalog)
 	b.transactions.Update(leaderships(catalog, transactionsTopic))
 }
 
-// markOffsets ends a transaction on a partition of the group coordinator: `b.groups.Mark(ctx, index, marking.Marker, marking.EpochPerTransaction)`.
-func (b *Broker) markOffsets(context.Context, int32, txn.Marking) errcode.Code {
-	return errcode.NotCoordinator
+// markOffsets ends a transaction on a partition of the group coordinator.
+func (b *Broker) markOffsets(ctx context.Context, index int32, marking txn.Marking) errcode.Code {
+	return b.groups.Mark(ctx, index, marking.Marker, marking.EpochPerTransaction)
 }
 
 // leaderships returns the partitions of a topic that this broker leads.

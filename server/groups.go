@@ -1,3 +1,117 @@
 package server
 
-var groupAPIs []*api
+import (
+	"math"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/coordinator"
+	"millrace/internal/errcode"
+	"millrace/internal/group"
+)
+
+var groupAPIs = []*api{
+	&joinGroupAPI, &syncGroupAPI, &heartbeatAPI, &leaveGroupAPI, &consumerGroupHeartbeatAPI,
+	&offsetCommitAPI, &txnOffsetCommitAPI, &offsetFetchAPI, &offsetDeleteAPI,
+	&listGroupsAPI, &describeGroupsAPI, &consumerGroupDescribeAPI, &deleteGroupsAPI,
+}
+
+// groupCoordinator holds the groups of the partitions of __consumer_offsets that this broker leads.
+type groupCoordinator struct {
+	*coordinator.Service[*group.Machine]
+	*group.Commons
+}
+
+func (b *Broker) newGroupCoordinator() groupCoordinator {
+	logger := b.logger.With("topic", offsetsTopic)
+	commons := group.NewCommons(b.settings.Groups, logger)
+	options := coordinator.Options{CommitTimeout: b.settings.Groups.CommitTimeout, Logger: logger}
+	return groupCoordinator{coordinator.New(options, commons.NewMachine), commons}
+}
+
+func (g groupCoordinator) update(catalog *snapshot) {
+	g.SetImage(catalog.image)
+	g.Update(leaderships(catalog, offsetsTopic))
+	g.Each((*group.Machine).Refresh)
+}
+
+func (c *call) groups() groupCoordinator { return c.broker.groups }
+
+func (c *call) groupClient() group.Client { return group.Client{ID: c.clientID, Host: c.clientHost} }
+
+// askGroup is coordinator.Ask for the APIs that take no empty group id. Only offsets may be kept under that.
+func askGroup[R any](c *call, id string, handle func(*group.Machine, func(R))) (none R, code errcode.Code) {
+	if id == "" {
+		return none, errcode.InvalidGroupID
+	}
+	return coordinator.Ask(c.ctx, c.groups().Service, id, handle)
+}
+
+// callGroup is askGroup for a request that is answered at once.
+func callGroup[R any](c *call, id string, handle func(*group.Machine) R) (R, errcode.Code) {
+	return askGroup(c, id, func(m *group.Machine, reply func(R)) { reply(handle(m)) })
+}
+
+// outcome is a machine's answer about one group.
+type outcome[R any] struct {
+	id     string
+	result R
+	err    error
+}
+
+// callEachGroup runs handle for each distinct id, with one visit to each machine. The outcomes are in the
+// order of the ids. Answering repeats would let a small request ask for a huge response.
+func callEachGroup[R any](c *call, ids []string, handle func(*group.Machine, string) (R, error)) []outcome[R] {
+	partitions := 1
+	if t := c.groups().Image().Topic(offsetsTopic); t != nil {
+		partitions = len(t.Partitions)
+	}
+	var outcomes []outcome[R]
+	places, byPartition := make(map[string]int), make(map[int32][]string)
+	for _, id := range ids {
+		if _, seen := places[id]; !seen {
+			index := coordinator.PartitionFor(id, partitions)
+			places[id], outcomes, byPartition[index] = len(outcomes), append(outcomes, outcome[R]{id: id}), append(byPartition[index], id)
+		}
+	}
+	for _, ids := range byPartition {
+		answers, code := coordinator.Call(c.ctx, c.groups().Service, ids[0], func(m *group.Machine) []outcome[R] {
+			answers := make([]outcome[R], len(ids))
+			for i, id := range ids {
+				answers[i] = outcome[R]{id: id, err: groupRefusal(errcode.NotCoordinator)}
+				if m.Holds(id) { // the topic may have just been created
+					answers[i].result, answers[i].err = handle(m, id)
+				}
+			}
+			return answers
+		})
+		for i, id := range ids {
+			if code == errcode.None {
+				outcomes[places[id]] = answers[i]
+			} else {
+				outcomes[places[id]].err = groupRefusal(code)
+			}
+		}
+	}
+	return outcomes
+}
+
+var groupRefusals = map[errcode.Code]string{
+	errcode.InvalidGroupID:            "the group id is empty",
+	errcode.NotCoordinator:            "this broker does not coordinate the group",
+	errcode.CoordinatorLoadInProgress: "the coordinator is still reading the group's partition of " + offsetsTopic,
+	errcode.CoordinatorNotAvailable:   "the replicas of the group's partition of " + offsetsTopic + " have not answered in time",
+}
+
+// groupRefusal explains a code of askGroup.
+func groupRefusal(code errcode.Code) error {
+	return &errcode.Error{Code: code, Message: groupRefusals[code]}
+}
+
+// groupOperations is the field of a description that says what the client may do.
+func groupOperations(asked bool) int32 {
+	if !asked {
+		return math.MinInt32
+	}
+	return operations(kmsg.ACLOperationRead, kmsg.ACLOperationDelete, kmsg.ACLOperationDescribe, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs)
+}

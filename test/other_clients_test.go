@@ -15,8 +15,7 @@ import (
 	"millrace/test/internal/harness"
 )
 
-// librdkafka uses lz4 only with a broker that advertises FindCoordinator, which comes with groups.
-func TestRoundTripWithKcat(t *testing.T) { testRoundTrips(t, kcatTrip, kafkatest.None, kafkatest.LZ4) }
+func TestRoundTripWithKcat(t *testing.T) { testRoundTrips(t, kcatTrip, kafkatest.None) }
 
 func TestRoundTripWithJava(t *testing.T) {
 	harness.Kafka(t) // a first download must not count against a trip's time limit

@@ -3,7 +3,6 @@ package test
 import (
 	"context"
 	"fmt"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -39,8 +38,7 @@ type trip struct {
 type client func(ctx context.Context, t *testing.T, task trip) []delivery
 
 // testRoundTrips sends a client on a trip with its default codec and with each other one, on each back end.
-// The client may give up on the codecs listed last, and send those batches plain.
-func testRoundTrips(t *testing.T, run client, defaultCodec kafkatest.Codec, mayGiveUp ...kafkatest.Codec) {
+func testRoundTrips(t *testing.T, run client, defaultCodec kafkatest.Codec) {
 	harness.OnEachBackend(t, func(t *testing.T, backend harness.Backend) {
 		broker := harness.Standalone(t, backend.Setting()).Start(t)
 		for _, codec := range []kafkatest.Codec{clientsDefault, kafkatest.Gzip, kafkatest.Snappy, kafkatest.LZ4, kafkatest.Zstd} {
@@ -55,9 +53,7 @@ func testRoundTrips(t *testing.T, run client, defaultCodec kafkatest.Codec, mayG
 				topic := conn.CreateTopic(name, roundTripPartitions)
 				task := trip{addr: broker.Addr, topic: topic.Name, codec: codec, messages: compressibleMessages()}
 				checkDeliveries(t, task.messages, run(ctx, t, task))
-				if !slices.Contains(mayGiveUp, codec) {
-					checkStoredCodec(t, conn, topic, stored)
-				}
+				checkStoredCodec(t, conn, topic, stored)
 			})
 		}
 	})

@@ -1,0 +1,36 @@
+package server
+
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/errcode"
+	"millrace/internal/group"
+)
+
+// In version 1 members choose their own ids, and may subscribe by regular expression.
+var consumerGroupHeartbeatAPI = api{key: kmsg.ConsumerGroupHeartbeat, minVersion: 0, maxVersion: 1, start: waiting(answerConsumerGroupHeartbeat)}
+
+func answerConsumerGroupHeartbeat(c *call, request *kmsg.ConsumerGroupHeartbeatRequest) kmsg.Response {
+	response, err := c.consumerHeartbeat(request)
+	if err != nil {
+		response = &kmsg.ConsumerGroupHeartbeatResponse{}
+		response.ErrorCode, response.ErrorMessage = describe(err)
+	}
+	response.Version = request.Version
+	return response
+}
+
+func (c *call) consumerHeartbeat(request *kmsg.ConsumerGroupHeartbeatRequest) (*kmsg.ConsumerGroupHeartbeatResponse, error) {
+	heartbeat, err := c.groups().ReadHeartbeat(c.groupClient(), request)
+	if err != nil {
+		return nil, err
+	}
+	answer, code := callGroup(c, request.Group, func(m *group.Machine) (o outcome[*kmsg.ConsumerGroupHeartbeatResponse]) {
+		o.result, o.err = m.ConsumerHeartbeat(heartbeat)
+		return o
+	})
+	if code != errcode.None {
+		return nil, groupRefusal(code)
+	}
+	return answer.result, answer.err
+}

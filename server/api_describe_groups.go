@@ -1,0 +1,27 @@
+package server
+
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/errcode"
+	"millrace/internal/group"
+)
+
+// Before version 6, a group that is missing or not classic is shown as dead, with no error.
+var describeGroupsAPI = api{key: kmsg.DescribeGroups, minVersion: 0, maxVersion: 6, start: waiting(answerDescribeGroups)}
+
+func answerDescribeGroups(c *call, request *kmsg.DescribeGroupsRequest) kmsg.Response {
+	response := &kmsg.DescribeGroupsResponse{Version: request.Version}
+	for _, o := range callEachGroup(c, request.Groups, (*group.Machine).DescribeClassic) {
+		described := o.result
+		if errcode.Of(o.err) == errcode.GroupIDNotFound {
+			if described.State = "Dead"; request.Version < 6 {
+				o.err = nil
+			}
+		}
+		described.Group, described.AuthorizedOperations = o.id, groupOperations(request.IncludeAuthorizedOperations && o.err == nil)
+		described.ErrorCode, described.ErrorMessage = describe(o.err)
+		response.Groups = append(response.Groups, described)
+	}
+	return response
+}

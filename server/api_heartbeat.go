@@ -1,0 +1,19 @@
+package server
+
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/errcode"
+	"millrace/internal/group"
+)
+
+// Version 3 brings static members.
+var heartbeatAPI = api{key: kmsg.Heartbeat, minVersion: 0, maxVersion: 4, start: waiting(answerHeartbeat)}
+
+func answerHeartbeat(c *call, request *kmsg.HeartbeatRequest) kmsg.Response {
+	refusal, code := callGroup(c, request.Group, func(m *group.Machine) errcode.Code { return m.Heartbeat(request) })
+	if code == errcode.CoordinatorLoadInProgress { // the member carries on, and its session starts anew after the load
+		code = errcode.None
+	}
+	return &kmsg.HeartbeatResponse{Version: request.Version, ErrorCode: int16(max(refusal, code))}
+}

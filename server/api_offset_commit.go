@@ -1,0 +1,75 @@
+package server
+
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/coordinator"
+	"millrace/internal/errcode"
+	"millrace/internal/group"
+	"millrace/internal/metadata"
+)
+
+// Version 0 once went to ZooKeeper, and here to the same place as the others. 1 has a timestamp, 2 to 4 a
+// retention time, 6 leader epochs, 9 the errors of the consumer protocol, and 10 topic ids.
+var offsetCommitAPI = api{key: kmsg.OffsetCommit, minVersion: 0, maxVersion: 10, start: waiting(answerOffsetCommit)}
+
+func answerOffsetCommit(c *call, request *kmsg.OffsetCommitRequest) kmsg.Response {
+	plan := c.planCommit(&group.Commit{
+		Group: request.Group, MemberID: request.MemberID, InstanceID: request.InstanceID, Generation: request.Generation,
+		KnowsEpochs: request.Version >= 9, RetentionMs: request.RetentionTimeMillis,
+	}, request.Version >= 10)
+	response := &kmsg.OffsetCommitResponse{Version: request.Version}
+	for _, t := range request.Topics {
+		results := make([]kmsg.OffsetCommitResponseTopicPartition, len(t.Partitions))
+		for i, p := range t.Partitions {
+			results[i].Partition = p.Partition
+			plan.add(t.Topic, t.TopicID, &results[i].ErrorCode, group.CommitOffset{
+				Partition: p.Partition, Offset: p.Offset, LeaderEpoch: p.LeaderEpoch, Metadata: valueOr(p.Metadata, ""), TimestampMs: p.Timestamp,
+			})
+		}
+		response.Topics = append(response.Topics, kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: results})
+	}
+	plan.finish(c.commit)
+	return response
+}
+
+// commitPlan gathers the partitions of a request that can be committed, and answers the others.
+type commitPlan struct {
+	*group.Commit
+	commons *group.Commons
+	byID    bool
+	codes   []*int16 // in the response, for each of the commit's offsets
+}
+
+func (c *call) planCommit(commit *group.Commit, byID bool) *commitPlan {
+	return &commitPlan{Commit: commit, commons: c.groups().Commons, byID: byID}
+}
+
+func (p *commitPlan) add(name string, id metadata.TopicID, code *int16, offset group.CommitOffset) {
+	if image := p.commons.Image(); p.byID {
+		offset.Topic = image.TopicByID(id)
+	} else {
+		offset.Topic = image.Topic(name)
+	}
+	if offset.Topic == nil && p.byID {
+		*code = int16(errcode.UnknownTopicID)
+	} else if *code = int16(p.commons.CheckOffset(offset)); *code == 0 {
+		p.Offsets, p.codes = append(p.Offsets, offset), append(p.codes, code)
+	}
+}
+
+// finish stores the partitions that were gathered, if there are any, and answers them.
+func (p *commitPlan) finish(store func(*group.Commit) errcode.Code) {
+	if len(p.Offsets) == 0 {
+		return
+	}
+	result := store(p.Commit)
+	for _, code := range p.codes {
+		*code = int16(result)
+	}
+}
+
+func (c *call) commit(commit *group.Commit) errcode.Code {
+	refusal, code := coordinator.Call(c.ctx, c.groups().Service, commit.Group, func(m *group.Machine) errcode.Code { return m.Commit(commit) })
+	return max(refusal, code)
+}

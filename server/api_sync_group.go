@@ -1,0 +1,23 @@
+package server
+
+import (
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/errcode"
+	"millrace/internal/group"
+)
+
+// Version 3 brings static members, and 5 names the protocol.
+var syncGroupAPI = api{key: kmsg.SyncGroup, minVersion: 0, maxVersion: 5, start: waiting(answerSyncGroup)}
+
+func answerSyncGroup(c *call, request *kmsg.SyncGroupRequest) kmsg.Response {
+	response, code := askGroup(c, request.Group, func(m *group.Machine, reply func(*kmsg.SyncGroupResponse)) { m.Sync(request, reply) })
+	if code == errcode.CoordinatorLoadInProgress { // clients do not expect it here
+		code = errcode.RebalanceInProgress
+	}
+	if code != errcode.None {
+		response = group.RefusedSync(code)
+	}
+	response.Version = request.Version
+	return response
+}
