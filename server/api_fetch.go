@@ -16,7 +16,7 @@ import (
 	"millrace/server/internal/wire"
 )
 
-// Version 4 brings batches, 7 sessions, 9 the leader epoch, 10 zstd, 12 the last fetched epoch and 13 topic ids.
+// Version 4 brings batches, 7 sessions, 9 the leader epoch, 12 the last fetched epoch and 13 topic ids.
 var fetchAPI = api{key: kmsg.Fetch, minVersion: 0, maxVersion: 18, start: startFetch}
 
 // Session epochs with a meaning of their own. Both ask for a full response.

@@ -115,22 +115,22 @@ func TestAnOldFetchKeepsToItsLimits(t *testing.T) {
 	})
 }
 
-func TestZstdIsWithheldBelowFetchVersion10(t *testing.T) {
+func TestZstdIsWithheldFromMessageSets(t *testing.T) {
 	conn := kafkatest.Dial(t, start(t).Addr())
 	for _, size := range []int{100, 500_000} {
 		topic := conn.CreateTopic(fmt.Sprint("t", size), 1)
 		conn.Append(topic, 0, kafkatest.Sized(size))
 		at := conn.Append(topic, 0, kafkatest.Values("new").Compressed(kafkatest.Zstd))
-		for version := range int16(11) {
+		for version := range int16(5) {
 			want := errcode.UnsupportedCompressionType
-			if version == 10 {
+			if version == 4 {
 				want = errcode.None
 			}
 			if got := fetched(conn.Do(kafkatest.FetchRequest(version, topic, 0, at))); got.ErrorCode != int16(want) {
 				t.Errorf("v%d at the batch: got code %d", version, got.ErrorCode)
 			}
 			got := fetched(conn.Do(kafkatest.FetchRequest(version, topic, 0, 0)))
-			if length := len(got.RecordBatches); got.ErrorCode != 0 || length == 0 || (length > size) != (version == 10) {
+			if length := len(got.RecordBatches); got.ErrorCode != 0 || length == 0 || (length > size) != (version == 4) {
 				t.Errorf("v%d before the batch: got code %d and %d bytes", version, got.ErrorCode, length)
 			}
 		}

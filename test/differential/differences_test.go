@@ -209,13 +209,6 @@ var intendedDifferences = []intendedDifference{
 		consequences: "*.AbortedTransactions",
 	},
 
-	// What an old client cannot read.
-	{
-		reason:   "Below version 10 a client need not know zstd, so it gets the error in place of such a batch.",
-		scenario: "Fetch/zstd", path: "first v*.ErrorCode", kafka: "0", ours: "UNSUPPORTED_COMPRESSION_TYPE",
-		consequences: "* v4: *|* v5: *|* v6: *|* v7: *|* v8: *|* v9: *",
-	},
-
 	// Only whole batches are sent.
 	{
 		reason:   "The bytes that Kafka spends on a cut batch go to the next partition.",

@@ -142,7 +142,7 @@ func readAborts(dir string, base, below int64, mayBeTorn bool) (entries []produc
 		raw := content[position:]
 		var entry producers.Aborted
 		_, err := binary.Decode(raw[min(2, len(raw)):], binary.BigEndian, &entry)
-		sound := err == nil && binary.BigEndian.Uint16(raw) == 0 && entry.LastOffset > max(previous, entry.FirstOffset) && entry.StableEnd > 0
+		sound := err == nil && binary.BigEndian.Uint16(raw) == 0 && entry.LastOffset > max(previous, entry.FirstOffset) && entry.StableEnd >= 0
 		if !sound && !mayBeTorn {
 			return nil, &segment.DamageError{Path: path, Position: position, Problem: "no aborted transaction is stored here"}
 		}

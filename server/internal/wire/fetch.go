@@ -17,7 +17,6 @@ const (
 	FetchStorageError = 6
 	fetchSessions     = 7
 	fetchLeaderEpoch  = 9
-	FetchZstd         = 10
 	fetchRack         = 11
 	fetchFlexible     = 12
 	FetchTopicIDs     = 13
