@@ -20,6 +20,11 @@ func (s *Shard) After(delay time.Duration, expire func()) *Timer {
 	return t
 }
 
+// Later is After for a machine that knows its shard through an interface, and needs only to stop the timer.
+func (s *Shard) Later(delay time.Duration, expire func()) (stop func()) {
+	return s.After(delay, expire).Stop
+}
+
 // Reset starts the timer again, whether or not it has expired or been stopped.
 func (t *Timer) Reset(delay time.Duration) {
 	if t.due.IsZero() {

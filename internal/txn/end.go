@@ -88,10 +88,10 @@ func (m *Machine) complete(t *transaction) {
 		next.Producer, next.nextID = Producer{t.nextID, 0}, NoID
 	}
 	m.save(next)
-	waiters := t.waiters
-	t.waiters = nil
-	for w := range waiters {
-		w.giveUp.Stop()
+	// In order, or a repeated EndTxn could end the transaction that a later request begins.
+	for range t.waiters.Len() {
+		w := t.waiters.Remove(t.waiters.Front()).(*waiter)
+		w.stopTimer()
 		w.retry()
 	}
 }

@@ -3,7 +3,6 @@ package txn
 import (
 	"slices"
 
-	"millrace/internal/coordinator"
 	"millrace/internal/errcode"
 )
 
@@ -18,22 +17,16 @@ type Result struct {
 func refuse(code errcode.Code) Result { return Result{Producer: Nobody, Code: code} }
 
 // waiter is a request that has come while markers are being written.
-type waiter struct {
-	retry  func()
-	giveUp *coordinator.Timer
-}
+type waiter struct{ retry, stopTimer func() }
 
 // wait spares the client a round of backing off, if the markers take no longer than usual.
 func (m *Machine) wait(t *transaction, retry, giveUp func()) {
 	w := &waiter{retry: retry}
-	w.giveUp = m.shard.After(m.options.MarkerWait, func() {
-		delete(t.waiters, w)
+	place := t.waiters.PushBack(w)
+	w.stopTimer = m.shard.Later(m.options.MarkerWait, func() {
+		t.waiters.Remove(place)
 		giveUp()
 	})
-	if t.waiters == nil {
-		t.waiters = make(map[*waiter]struct{})
-	}
-	t.waiters[w] = struct{}{}
 }
 
 // Init is an InitProducerId request. Current is Nobody unless a running producer wants a new epoch.
@@ -154,7 +147,7 @@ func (m *Machine) Describe(id string) *Status {
 	return nil
 }
 
-// List returns the status of every id.
+// List returns the status of every id, in no order.
 func (m *Machine) List() []Status {
 	all := make([]Status, 0, len(m.byID))
 	for _, t := range m.byID {

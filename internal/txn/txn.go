@@ -12,6 +12,7 @@ import (
 	"container/list"
 	"context"
 	"math"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -58,6 +59,19 @@ type Marking struct {
 	Partitions          []Partition
 }
 
+// Shard is what a Machine needs of a *coordinator.Shard. The simulation has one of its own.
+type Shard interface {
+	Partitions() int
+	Epoch() int32
+	Context() context.Context
+	Writable() bool
+	Write(...coordinator.Record) error
+	WhenCommitted(func())
+	Post(func())
+	NowMs() int64
+	Later(time.Duration, func()) (stop func())
+}
+
 // Options configure a Machine.
 type Options struct {
 	config.Transactions
@@ -98,14 +112,14 @@ func (s *Status) idle() bool      { return s.State != ongoing && !s.preparing() 
 
 type transaction struct {
 	Status
-	idleAt  *list.Element
-	timeout *coordinator.Timer
-	waiters map[*waiter]struct{}
+	idleAt      *list.Element
+	stopTimeout func()    // nil unless it is ongoing
+	waiters     list.List // of *waiter, in the order in which they came
 }
 
 // Machine coordinates the transactional ids of one partition. Its methods are for its shard's goroutine.
 type Machine struct {
-	shard   *coordinator.Shard
+	shard   Shard
 	options Options
 	byID    map[string]*transaction
 	idle    list.List // of *transaction, the longest unused first
@@ -113,7 +127,7 @@ type Machine struct {
 }
 
 // New returns a machine that is yet to be loaded.
-func New(shard *coordinator.Shard, options Options) *Machine {
+func New(shard Shard, options Options) *Machine {
 	return &Machine{shard: shard, options: options, byID: make(map[string]*transaction)}
 }
 
@@ -133,13 +147,23 @@ func (m *Machine) Replay(entry coordinator.Entry) error {
 
 // Loaded takes up the transactions that an earlier leader left unfinished.
 func (m *Machine) Loaded() {
-	for _, t := range m.byID {
-		m.drive(t)
+	var unfinished []string
+	for id, t := range m.byID {
+		if !t.idle() {
+			unfinished = append(unfinished, id)
+		}
 	}
-	var sweep *coordinator.Timer
-	sweep = m.shard.After(m.options.ExpirationInterval, func() {
+	slices.Sort(unfinished)
+	for _, id := range unfinished {
+		m.drive(m.byID[id])
+	}
+	m.sweepLater()
+}
+
+func (m *Machine) sweepLater() {
+	m.shard.Later(m.options.ExpirationInterval, func() {
 		m.expire()
-		sweep.Reset(m.options.ExpirationInterval)
+		m.sweepLater()
 	})
 }
 
@@ -180,12 +204,12 @@ func (m *Machine) apply(status Status) *transaction {
 
 // drive starts what a state waits for.
 func (m *Machine) drive(t *transaction) {
-	if t.State != ongoing {
-		t.timeout.Stop()
-		t.timeout = nil
-	} else if t.timeout == nil {
+	if t.State != ongoing && t.stopTimeout != nil {
+		t.stopTimeout()
+		t.stopTimeout = nil
+	} else if t.State == ongoing && t.stopTimeout == nil {
 		remainingMs := min(t.StartedMs-m.shard.NowMs(), 0) + int64(t.TimeoutMs)
-		t.timeout = m.shard.After(time.Duration(remainingMs)*time.Millisecond, func() { m.fence(t) })
+		t.stopTimeout = m.shard.Later(time.Duration(remainingMs)*time.Millisecond, func() { m.fence(t) })
 	}
 	if !t.preparing() {
 		return
