@@ -126,3 +126,13 @@ func TestListConfigResources(t *testing.T) {
 		}
 	}
 }
+
+func TestANewDefaultForRetentionReachesAnOpenLog(t *testing.T) {
+	conn := kafkatest.Dial(t, start(t, "log.retention.check.interval.ms=10", "log.retention.ms=-1").Addr())
+	topic := conn.CreateTopic("t", 1)
+	conn.Append(topic, 0, kafkatest.Values("old"))
+	conn.Configure(ofBroker, "", "log.retention.ms=1")
+	kafkatest.Eventually(t, "the record is deleted", func() bool {
+		return errcode.Code(fetched(conn.Do(kafkatest.FetchRequest(12, topic, 0, 0))).ErrorCode) == errcode.OffsetOutOfRange
+	})
+}

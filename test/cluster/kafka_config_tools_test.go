@@ -57,4 +57,5 @@ func configureWithKafkasTool(_ *testing.T, c *cluster) {
 	c.awaitSetting(ofGroup, "billing", "consumer.session.timeout.ms", "50000 from GROUP_CONFIG")
 	configs("--describe --entity-type groups --entity-name billing --all").
 		requireMatches("^  consumer.session.timeout.ms=50000 ", "^  consumer.heartbeat.interval.ms=5000 ")
+	configs("--describe --entity-type groups").requireMatches("group billing are:\n  consumer.session.timeout.ms=50000 ")
 }
