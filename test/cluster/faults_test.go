@@ -1,11 +1,14 @@
 package cluster
 
 import (
+	"cmp"
 	"flag"
 	"math/rand/v2"
+	"slices"
 	"testing"
 	"time"
 
+	"millrace/internal/kafkatest"
 	"millrace/test/internal/harness"
 )
 
@@ -14,8 +17,34 @@ var seed = flag.Uint64("seed", 0, "the seed of the fault test; 0 picks one")
 // A trial is a cluster under load, with the source of its chances.
 type trial struct {
 	*cluster
-	load   *load
+	topic  kafkatest.Topic
+	load   interface{ awaitProgress() }
 	random *rand.Rand
+}
+
+// trialSettings make a cluster quick to notice a fault and to get over it.
+var trialSettings = []string{
+	"replica.lag.time.max.ms=2000", "leader.imbalance.check.interval.seconds=1",
+	// Frequent checkpoints and small segments make recovery and truncation cross both.
+	"log.flush.offset.checkpoint.interval.ms=500",
+	"transaction.state.log.num.partitions=3", "offsets.topic.num.partitions=3",
+}
+
+// startTrial starts three nodes and a topic, and leaves the load to the caller.
+func startTrial(t *testing.T, partitions int32, settings ...string) *trial {
+	chosen := cmp.Or(*seed, rand.Uint64())
+	t.Logf("-seed %d", chosen)
+	c := startCluster(t, threeCombined, slices.Concat(trialSettings, settings)...)
+	topic := c.spreadTopic("ledger", partitions, 3, "min.insync.replicas=2", "segment.bytes=1048576")
+	return &trial{cluster: c, topic: topic, random: rand.New(rand.NewPCG(chosen, 0))}
+}
+
+// rounds is how often a trial goes through its faults.
+func rounds() int {
+	if *harness.Long {
+		return 8
+	}
+	return 1
 }
 
 // A fault harms a sound cluster, and returns once the harm has had its effect. The trial repairs it.
@@ -54,7 +83,7 @@ var otherFaults = []fault{
 	}},
 	{"cut replication links", func(tr *trial, victim *node) {
 		tr.cut(victim, replicationListener)
-		tr.await(tr.load.topic, func(p partitionState) error {
+		tr.await(tr.topic, func(p partitionState) error {
 			if p.LeaderID == victim.id {
 				return inSync(victim.id)(p)
 			}
@@ -82,35 +111,37 @@ var otherFaults = []fault{
 			n.stop()
 			tr.load.awaitProgress()
 			tr.start(n)
-			tr.await(tr.load.topic, allInSync)
+			tr.await(tr.topic, allInSync)
 		}
 	}},
 }
 
 func TestFaultsLoseNoAcknowledgedRecord(t *testing.T) {
-	rounds, chosen := 1, *seed
-	if *harness.Long {
-		rounds = 8
-	}
-	if chosen == 0 {
-		chosen = rand.Uint64()
-	}
-	t.Logf("-seed %d", chosen)
-	c := startCluster(t, threeCombined,
-		"replica.lag.time.max.ms=2000", "leader.imbalance.check.interval.seconds=1",
-		// Frequent checkpoints and small segments make recovery and truncation cross both.
-		"log.flush.offset.checkpoint.interval.ms=500")
-	topic := c.spreadTopic("ledger", 3, 3, "min.insync.replicas=2", "segment.bytes=1048576")
-	tr := &trial{cluster: c, load: c.startLoad(topic), random: rand.New(rand.NewPCG(chosen, 0))}
-	for range rounds {
+	tr := startTrial(t, 3)
+	load := tr.startLoad(tr.topic)
+	tr.load = load
+	for range rounds() {
 		tr.round()
 	}
 	tr.awaitSound()
-	tr.load.finish()
-	c.await(topic, allInSync)
-	c.stopTogether(c.nodes...)
-	tr.load.requireSound(c.nodes...)
-	t.Logf("checked %v records", collect(tr.load.partitions, traffic.written))
+	load.finish()
+	tr.await(tr.topic, allInSync)
+	tr.stopTogether(tr.nodes...)
+	load.requireSound(tr.nodes...)
+	t.Logf("checked %v records", collect(load.partitions, traffic.written))
+}
+
+// strikeInTurn inflicts the named faults, each on any node.
+func (tr *trial) strikeInTurn(names ...string) {
+	tr.t.Helper()
+	all := slices.Concat(singleFaults, otherFaults)
+	for _, name := range names {
+		tr.awaitSound()
+		victim := tr.pick(tr.nodes)
+		tr.t.Logf("%s %s: %v", time.Now().Format(time.TimeOnly+".000"), name, victim)
+		all[slices.IndexFunc(all, func(f fault) bool { return f.name == name })].inflict(tr, victim)
+		tr.repair()
+	}
 }
 
 func (tr *trial) round() {
@@ -141,7 +172,7 @@ func (tr *trial) round() {
 // awaitSound waits until the cluster has got over the last fault, and returns the Raft leader.
 func (tr *trial) awaitSound() *node {
 	tr.t.Helper()
-	tr.await(tr.load.topic, allInSync, ledByPreferred)
+	tr.await(tr.topic, allInSync, ledByPreferred)
 	tr.load.awaitProgress()
 	return tr.awaitVoters(idsOf(tr.nodes)...)
 }
@@ -149,7 +180,7 @@ func (tr *trial) awaitSound() *node {
 // awaitServiceWithout waits until the other nodes have taken over, and clients write and read through them.
 func (tr *trial) awaitServiceWithout(victim *node) {
 	tr.t.Helper()
-	tr.await(tr.load.topic, ledByOtherThan(victim.id))
+	tr.await(tr.topic, ledByOtherThan(victim.id))
 	tr.load.awaitProgress()
 }
 

@@ -86,17 +86,22 @@ func (c *cluster) startLoad(topic kafkatest.Topic) *load {
 // newClient returns a client that is quick to give up on a silent broker and to look for a new leader.
 func (c *cluster) newClient(options ...kgo.Opt) *kgo.Client {
 	c.t.Helper()
-	client, err := kgo.NewClient(append(options,
+	client, err := kgo.NewClient(append(options, c.clientOptions()...)...)
+	must(c.t, err)
+	c.t.Cleanup(client.Close)
+	return client
+}
+
+// clientOptions are those of newClient, for goroutines that open clients of their own.
+func (c *cluster) clientOptions() []kgo.Opt {
+	return []kgo.Opt{
 		kgo.SeedBrokers(collect(c.witnesses(), (*node).addr)...),
 		kgo.Dialer(dialUnlessPaused(c.witnesses())),
 		kgo.RequestTimeoutOverhead(time.Second),
 		kgo.RetryBackoffFn(func(int) time.Duration { return 20 * time.Millisecond }),
-		kgo.MetadataMinAge(50*time.Millisecond),
-		kgo.MetadataMaxAge(500*time.Millisecond),
-	)...)
-	must(c.t, err)
-	c.t.Cleanup(client.Close)
-	return client
+		kgo.MetadataMinAge(50 * time.Millisecond),
+		kgo.MetadataMaxAge(500 * time.Millisecond),
+	}
 }
 
 // dialUnlessPaused spares the client a handshake that times out for each request that it has queued for a paused
