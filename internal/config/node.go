@@ -135,6 +135,7 @@ func (l *loader) checkTimeouts() error {
 		{"broker.heartbeat.interval.ms", "broker.session.timeout.ms"},
 		{"replica.fetch.wait.max.ms", "replica.lag.time.max.ms"},
 		{"replica.fetch.wait.max.ms", "replica.socket.timeout.ms"},
+		{"group.consumer.heartbeat.interval.ms", "group.consumer.session.timeout.ms"},
 	} {
 		wait, limit := l.value(pair[0]), l.value(pair[1])
 		switch {

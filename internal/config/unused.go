@@ -49,6 +49,10 @@ var shortfalls = []shortfall{
 		choice{"2147483647"}, "connections are limited only by the limit on open files",
 	},
 	{[]string{"max.decompressed.message.bytes"}, choice{"2147483639"}, "the limit cannot be set"},
+	{
+		[]string{"group.coordinator.rebalance.protocols"},
+		choice{"classic,consumer", "consumer,classic"}, "the classic and consumer protocols are always served, and no other",
+	},
 }
 
 func (k choice) has(text string) bool {

@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 	"pgregory.net/rapid"
 
+	"millrace/internal/coordinator"
 	"millrace/internal/errcode"
 )
 
@@ -167,8 +168,52 @@ func TestEachPartitionHasOneReaderThroughChurn(t *testing.T) {
 		before := r.used()
 		r.reload()
 		expect(r, "the memory after a failover", r.used()[memberBytes] <= before[memberBytes], true)
-		pass(time.Hour)
-		expect(r, "the memory at the end", r.used(), amounts{})
-		expect(r, "the number of records at the end", r.liveRecords(), 0)
+		r.expectNothingStays()
 	})
+}
+
+func (r *rig) expectNothingStays() {
+	r.Helper()
+	pass(time.Hour)
+	expect(r, "the memory at the end", r.used(), amounts{})
+	expect(r, "the number of records at the end", r.liveRecords(), 0)
+}
+
+// A change may fill several batches, so a failover can keep any part of it.
+func TestEveryPrefixOfTheLogLoads(t *testing.T) {
+	var records []coordinator.Record
+	run(t, func(r *rig) {
+		actors := []actor{&classicActor{}, &classicActor{}, &consumerActor{id: "1"}, &consumerActor{id: "2"}}
+		for _, count := range []int{1, 2, 3, 4, 3, 2} {
+			for _, leaver := range actors[count:] {
+				if leaver.reading() != nil {
+					leaver.leave(r)
+				}
+			}
+			for _, a := range slices.Repeat(actors[:count], 15) {
+				a.step(r)
+			}
+		}
+		expect(r, "the state", r.state(), "classic Stable")
+		records = r.Records()
+	})
+	for end := range records {
+		run(t, func(r *rig) {
+			r.Each(func(m *Machine) { m.write(records[:end]...) })
+			r.reload()
+			targets := call(r, func(m *Machine) (count int) {
+				g, err := m.consumerGroup(testGroup)
+				if err != nil || g.isEmpty() {
+					return 6
+				}
+				g.updateTarget()
+				for _, member := range g.members {
+					count += len(member.target)
+				}
+				return count
+			})
+			expect(r, fmt.Sprint("the number of partitions in the targets after ", end, " records"), targets, 6)
+			r.expectNothingStays()
+		})
+	}
 }

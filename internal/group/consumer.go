@@ -56,8 +56,13 @@ func (p *profile) equal(o *profile) bool {
 		p.sessionMs == o.sessionMs && p.rebalanceMs == o.rebalanceMs && p.protocols.equal(o.protocols) && p.interest.equal(o.interest)
 }
 
+// weight counts the interest too: though members share it, their records and descriptions each have a copy.
 func (p *profile) weight(memberID string) int {
-	return p.terms.weight(identity{memberID, p.instanceID}) + len(p.rack)
+	weight := p.terms.weight(identity{memberID, p.instanceID}) + len(p.rack) + len(p.expression)
+	for _, name := range p.names {
+		weight += 1 + len(name)
+	}
+	return weight
 }
 
 func (member *consumerMember) identity() identity {
@@ -210,9 +215,13 @@ func (g *consumerGroup) expel(members ...*consumerMember) {
 		g.remove(member)
 		g.eraseMember(member.memberID)
 	}
-	if !g.downgrade() {
-		g.countTopics()
-		g.raiseEpoch()
+	if g.downgrade() {
+		return
+	}
+	g.countTopics()
+	g.raiseEpoch()
+	if g.isEmpty() { // no heartbeat will
+		g.updateTarget()
 	}
 }
 

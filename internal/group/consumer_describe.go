@@ -2,6 +2,8 @@ package group
 
 import (
 	"iter"
+	"maps"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -31,10 +33,12 @@ func (g *consumerGroup) listing() kmsg.ListGroupsResponseGroup {
 func (g *consumerGroup) describe() kmsg.ConsumerGroupDescribeResponseGroup {
 	described := kmsg.ConsumerGroupDescribeResponseGroup{State: g.stateName(), Epoch: g.epoch, AssignmentEpoch: g.targetEpoch, AssignorName: g.assignorName()}
 	for _, member := range sortedValues(g.members) {
+		held := slices.AppendSeq(member.assigned.sorted(), maps.Keys(member.revoked))
+		slices.SortFunc(held, assignor.Compare)
 		shown := kmsg.ConsumerGroupDescribeResponseGroupMember{
 			MemberID: member.memberID, InstanceID: nullIfEmpty(member.instanceID), RackID: nullIfEmpty(member.rack), MemberEpoch: member.epoch,
 			ClientID: member.client.ID, ClientHost: member.client.Host, SubscribedTopics: member.names, SubscribedTopicRegex: new(member.expression),
-			Assignment:       kmsg.Assignment{TopicPartitions: g.m.named(member.assigned.sorted())},
+			Assignment:       kmsg.Assignment{TopicPartitions: g.m.named(held)},
 			TargetAssignment: kmsg.Assignment{TopicPartitions: g.m.named(member.target)},
 		}
 		if !member.isClassic() {

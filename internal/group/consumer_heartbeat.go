@@ -151,8 +151,13 @@ func (m *Machine) joinConsumers(h *ConsumerHeartbeat) (*kmsg.ConsumerGroupHeartb
 	return g.answer(e.member, h)
 }
 
+// formerSelf returns the member whose place a joiner takes, or nil.
+func (g *consumerGroup) formerSelf(who identity) *consumerMember {
+	return cmp.Or(g.instance(who.instanceID), g.members[who.memberID])
+}
+
 func (g *consumerGroup) prepareJoin(h *ConsumerHeartbeat) (enrolment, error) {
-	former := cmp.Or(g.instance(h.who.instanceID), g.members[h.who.memberID])
+	former := g.formerSelf(h.who)
 	if former != nil && former.memberID != h.who.memberID && former.epoch != leftForNow && !former.isClassic() {
 		return enrolment{}, errcode.Errorf(errcode.UnreleasedInstanceID, "member %.100q still has this instance id", former.memberID)
 	}

@@ -163,7 +163,7 @@ func TestMigrationPolicy(t *testing.T) {
 				r.tryBeat(consumerJoin("1", "a"))
 				r.reload()
 				expect(r, "the state after a consumer has come", r.state(), want[0])
-				pass(sessionTimeout)
+				pass(2 * sessionTimeout) // a downgrade starts the sessions anew
 
 				r.beat(consumerJoin("1", "a"), 6) // an empty group can always change
 				r.settleAlone(joinRequest(""))

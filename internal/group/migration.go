@@ -46,7 +46,8 @@ func (m *Machine) convertFor(h *ConsumerHeartbeat) (*consumerGroup, error) {
 	}
 	g.group = m.ensureGroup(id)
 	g.group.members = g
-	if len(members) > 0 { // a static joiner raises no epoch, yet the assignor has changed, and a rebalance may have been cut short
+	// Taking a member's place raises no epoch, yet a rebalance may have been cut short.
+	if g.formerSelf(h.who) != nil {
 		g.raiseEpoch()
 	}
 	return g, nil

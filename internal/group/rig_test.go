@@ -193,7 +193,7 @@ func (r *rig) commit(c *Commit, want errcode.Code) {
 
 func (r *rig) endTransaction(producerID int64, commit bool) {
 	r.Helper()
-	expect(r, "the marker's code", r.Mark(context.Background(), 0, batch.Marker{ProducerID: producerID, Commit: commit}), errcode.None)
+	expect(r, "the marker's code", r.Mark(context.Background(), 0, batch.Marker{ProducerID: producerID, Commit: commit}, false), errcode.None)
 }
 
 func (r *rig) fetch(topic string, partition int32, requireStable bool) kmsg.OffsetFetchResponseGroupTopicPartition {

@@ -34,6 +34,12 @@ var intendedDifferences = []intendedDifference{
 		consequences: "*.Nodes[1].Listeners",
 	},
 
+	// Groups.
+	{
+		reason:   "A refusal says why.",
+		scenario: "ClassicGroup/*", path: "*deletion*.ErrorMessage", kafka: "null", ours: "some text",
+	},
+
 	// Settings.
 	{
 		reason:   "There is no tiered storage to set, and socket.request.max.bytes bounds decompression for all topics.",

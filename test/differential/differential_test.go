@@ -54,19 +54,24 @@ var apis = []struct {
 	{"DescribeQuorum", describeQuorumScenarios},
 	{"AddRaftVoter", addVoterScenarios},
 	{"RemoveRaftVoter", removeVoterScenarios},
+	{"OffsetCommit", offsetCommitScenarios},
+	{"OffsetFetch", offsetFetchScenarios},
+	{"OffsetDelete", offsetDeleteScenarios},
+	{"ClassicGroup", classicGroupScenarios},
+	{"ConsumerGroup", consumerGroupScenarios},
 }
 
 func TestMain(m *testing.M) { harness.Main(m) }
 
 func TestRepliesMatchKafka(t *testing.T) {
-	kafka := &reference{addr: harness.StartKafka(t), transcripts: map[string]transcript{}}
+	kafka := &reference{addr: harness.StartKafka(t, noRebalanceDelay, noAssignmentDelay), transcripts: map[string]transcript{}}
 	if *againstKafka {
-		second := harness.StartKafka(t)
+		second := harness.StartKafka(t, noRebalanceDelay, noAssignmentDelay)
 		t.Run("kafka", func(t *testing.T) { kafka.compareAll(t, second, nil) })
 		return
 	}
 	harness.OnEachBackend(t, func(t *testing.T, backend harness.Backend) {
-		kafka.compareAll(t, harness.Standalone(t, backend.Setting()).Start(t).Addr, intendedDifferences)
+		kafka.compareAll(t, harness.Standalone(t, backend.Setting(), noRebalanceDelay).Start(t).Addr, intendedDifferences)
 	})
 }
 

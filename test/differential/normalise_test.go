@@ -45,6 +45,10 @@ var unorderedLists = map[reflect.Type]bool{
 
 	reflect.TypeFor[kmsg.ListConfigResourcesResponseConfigResource](): true,
 
+	reflect.TypeFor[kmsg.ConsumerGroupDescribeResponseGroupMember](): true,
+	reflect.TypeFor[kmsg.OffsetDeleteResponseTopic]():                true,
+	reflect.TypeFor[kmsg.OffsetDeleteResponseTopicPartition]():       true,
+
 	// These are sorted, but each broker has its own set, which is compared entry by entry.
 	reflect.TypeFor[kmsg.ApiVersionsResponseApiKey]():             true,
 	reflect.TypeFor[kmsg.CreateTopicsResponseTopicConfig]():       true,
@@ -52,7 +56,7 @@ var unorderedLists = map[reflect.Type]bool{
 }
 
 // identifyingFields tell the elements of a list apart; the first that an element has and sets is used.
-var identifyingFields = []string{"Topic", "TopicID", "Partition", "Name", "ApiKey", "NodeID", "ReplicaID", "ResourceName", "FirstOffset", "RelativeOffset"}
+var identifyingFields = []string{"Topic", "TopicID", "Partition", "Name", "ApiKey", "NodeID", "ReplicaID", "ResourceName", "FirstOffset", "RelativeOffset", "MemberID"}
 
 func (n *normaliser) add(path, value string) { n.fields = append(n.fields, field{path, value}) }
 
@@ -76,6 +80,8 @@ func (n *normaliser) addReply(path string, reply kmsg.Response) {
 		reply.ConfigResources = slices.DeleteFunc(reply.ConfigResources, func(r kmsg.ListConfigResourcesResponseConfigResource) bool {
 			return r.Name != "1" && isOthers(&r.Name)
 		})
+	case *kmsg.ListGroupsResponse:
+		reply.Groups = slices.DeleteFunc(reply.Groups, func(g kmsg.ListGroupsResponseGroup) bool { return isOthers(&g.Group) })
 	case *kmsg.DescribeQuorumResponse:
 		levelQuorum(reply)
 	}
@@ -203,11 +209,17 @@ func (n *normaliser) describeText(name, text string) string {
 	if text != "" && (name == "ErrorMessage" || name == "ClusterID" || name == "Documentation") {
 		return "some text"
 	}
+	if (name == "MemberID" || name == "LeaderID") && len(text) >= shortestGrantedMemberID {
+		return n.alias("member", text)
+	}
 	if name == "Dir" && filepath.IsAbs(text) {
 		return "an absolute path"
 	}
 	return strconv.Quote(n.shorten(text))
 }
+
+// Scenarios give their members shorter ids than this.
+const shortestGrantedMemberID = 22
 
 // A grantedID is a number that a broker chose.
 type grantedID struct {

@@ -6,6 +6,7 @@ import (
 	"context"
 	"flag"
 	"os"
+	"strings"
 	"sync"
 	"testing"
 
@@ -28,10 +29,15 @@ func Kafka(t *testing.T) *kafkadist.Dist {
 	return dist
 }
 
-// StartKafka runs one Apache Kafka node until the test ends, and returns its address.
-func StartKafka(t *testing.T) string {
+// StartKafka runs one Apache Kafka node until the test ends, and returns its address. Settings are written key=value.
+func StartKafka(t *testing.T, settings ...string) string {
 	t.Helper()
-	broker, err := Kafka(t).StartBroker(t.Context(), kafkadist.BrokerOptions{Dir: t.TempDir()})
+	options := kafkadist.BrokerOptions{Dir: t.TempDir(), Settings: map[string]string{}}
+	for _, setting := range settings {
+		key, value, _ := strings.Cut(setting, "=")
+		options.Settings[key] = value
+	}
+	broker, err := Kafka(t).StartBroker(t.Context(), options)
 	if err != nil {
 		t.Fatalf("start Apache Kafka: %v", err)
 	}
