@@ -34,6 +34,7 @@ type connection struct {
 	processor *processor
 	socket    *netpoll.Conn
 	listener  string
+	identity  *identity
 
 	first, last   *exchange
 	inFlight      int

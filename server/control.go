@@ -29,6 +29,7 @@ type call struct {
 	ctx      context.Context
 	broker   *Broker
 	listener string
+	identity *identity
 	// These are set for a request that waits.
 	clientID, clientHost string
 }
@@ -50,10 +51,10 @@ func startControl[Request kmsg.Request](c *connection, raw rawRequest, waits boo
 		return fmt.Errorf("the request has %d bytes, and the limit for this API is %d", len(raw.rest), maxControlBytes)
 	}
 	b, handler, received := c.processor.broker, c.processor.handler, raw
-	setting, cancel := &call{ctx: b.tasks.ctx, broker: b, listener: c.listener}, context.CancelFunc(func() {})
+	setting, cancel := &call{ctx: b.tasks.ctx, broker: b, listener: c.listener, identity: c.identity}, context.CancelFunc(func() {})
 	if waits {
 		raw.frame, raw.rest = nil, bytes.Clone(raw.rest)
-		setting.clientID, setting.clientHost = string(raw.clientID), "/"+c.socket.RemoteAddr().Addr().Unmap().String()
+		setting.clientID, setting.clientHost = string(raw.clientID), "/"+c.identity.host.String()
 		setting.ctx, cancel = context.WithCancel(setting.ctx)
 	}
 	var response []byte

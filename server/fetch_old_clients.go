@@ -49,4 +49,3 @@ func refuseRecords(part *engine.FetchPart, code errcode.Code) {
 	part.Records.Release()
 	part.Code, part.HighWatermark, part.LogStartOffset = code, -1, -1
 }
-

@@ -40,7 +40,9 @@ func (b *Broker) startBroker(ctx context.Context) error {
 	}
 	for _, l := range b.listeners {
 		b.network.Serve(l.socket, func(loop int, conn *netpoll.Conn) netpoll.Session {
-			return &connection{processor: b.processors[loop], socket: conn, listener: l.name}
+			c := &connection{processor: b.processors[loop], socket: conn, listener: l.name}
+			c.become(anonymous)
+			return c
 		})
 	}
 	return nil

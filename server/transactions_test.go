@@ -22,7 +22,9 @@ type transactor struct {
 
 func inEachGeneration(t *testing.T, test func(*testing.T, *transactor), settings ...string) {
 	for name, bumps := range map[string]bool{"verified": false, "epoch per transaction": true} {
-		t.Run(name, func(t *testing.T) { test(t, newTransactor(t, start(t, append(settings, "transaction.state.log.num.partitions=1")...), bumps)) })
+		t.Run(name, func(t *testing.T) {
+			test(t, newTransactor(t, start(t, append(settings, "transaction.state.log.num.partitions=1")...), bumps))
+		})
 	}
 }
 

@@ -1,0 +1,17 @@
+package server
+
+import "net/netip"
+
+// anonymous is the principal of a client that has not been asked to authenticate.
+const anonymous = "User:ANONYMOUS"
+
+// identity is who a connection speaks for. It never changes, so any thread may read it.
+type identity struct {
+	principal string
+	host      netip.Addr
+}
+
+// become gives the connection its principal.
+func (c *connection) become(principal string) {
+	c.identity = &identity{principal: principal, host: c.socket.RemoteAddr().Addr().Unmap()}
+}
