@@ -26,10 +26,10 @@ func briefOptions(addr string) RunOptions {
 }
 
 // runEachWorkload wants a table with a headline and a CPU figure from each.
-func runEachWorkload(t *testing.T, addr string) {
+func runEachWorkload(t *testing.T, addr, firstLeftOut string) {
 	t.Helper()
-	headline := regexp.MustCompile(`\| (requests/s|MiB/s|p99, µs) \| [\d.,]*[1-9]`)
-	for _, name := range Workloads()[:slices.Index(Workloads(), "replicated")] {
+	headline := regexp.MustCompile(`\| (requests/s|transactions/s|MiB/s|p99, µs) \| [\d.,]*[1-9]`)
+	for _, name := range Workloads()[:slices.Index(Workloads(), firstLeftOut)] {
 		t.Run(name, func(t *testing.T) {
 			options := briefOptions(addr)
 			options.Workloads = []string{name}
@@ -44,7 +44,7 @@ func runEachWorkload(t *testing.T, addr string) {
 
 func TestRunReportsEachWorkloadAndDeletesItsTopics(t *testing.T) {
 	broker := mockbroker.Start(t, 1, nil)
-	runEachWorkload(t, broker.Addr())
+	runEachWorkload(t, broker.Addr(), "transactions")
 	if broker.Topics() > 0 {
 		t.Errorf("%d topics are left", broker.Topics())
 	}
@@ -71,6 +71,7 @@ func TestRunRefusesWhatItCannotMeasure(t *testing.T) {
 	for want, spoil := range map[string]func(*RunOptions){
 		"only compare":           func(o *RunOptions) { o.Workloads = []string{"failover"} },
 		"every broker's process": func(o *RunOptions) { o.Workloads = []string{"replicated"} },
+		"transaction.version 2":  func(o *RunOptions) { o.Workloads = []string{"transactions"} },
 		"positive and differ":    func(o *RunOptions) { o.BrokerPIDs = []int{os.Getpid(), os.Getpid()} },
 	} {
 		options := briefOptions(broker.Addr())
@@ -150,7 +151,7 @@ func TestRunLoadsARealBroker(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	runEachWorkload(t, broker.Addr())
+	runEachWorkload(t, broker.Addr(), "replicated")
 	if err := broker.Close(); err != nil {
 		t.Error(err)
 	}

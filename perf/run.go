@@ -52,7 +52,7 @@ func (o RunOptions) check(plan bench.Plan) error {
 	case plan.Needs() == bench.OwnCluster:
 		return errors.New("the failover workload kills brokers, so only compare runs it, on a cluster of its own")
 	case plan.Needs() == bench.AnyCluster && len(o.BrokerPIDs) > 0 && len(o.BrokerPIDs) < load.Replicas:
-		return errors.New("the replicated workload counts the CPU time of the whole cluster; name every broker's process, or none")
+		return errors.New("the replicated workloads count the CPU time of the whole cluster; name every broker's process, or none")
 	}
 	for i, pid := range o.BrokerPIDs {
 		if pid < 1 || slices.Contains(o.BrokerPIDs[:i], pid) {

@@ -54,7 +54,7 @@ func newRunCommand() *cobra.Command {
 			"so it needs the disk for a minute of writes. The replicated workload needs three brokers or more.",
 		Args: cobra.NoArgs,
 	}
-	loadOptions := addLoadFlags(cmd, "all but replicated and failover", "any")
+	loadOptions := addLoadFlags(cmd, "those that need one broker", "any")
 	cmd.Flags().StringVar(&options.Bootstrap, "bootstrap", "", "`host:port` of a plaintext listener")
 	cmd.Flags().IntSliceVar(&options.BrokerPIDs, "broker-pid", nil, "also report the summed CPU time of these local processes, like 41,42,43")
 	cobra.CheckErr(cmd.MarkFlagRequired("bootstrap"))

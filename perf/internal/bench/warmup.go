@@ -73,7 +73,7 @@ func (t trend) caveats(measured load.Sample) (caveats []string) {
 
 func (t trend) total() (total load.Sample) {
 	for _, sample := range t {
-		sample.Latency, sample.SendLag = nil, nil // a merge would change the first round's
+		sample.Latency, sample.SendLag, sample.EndLatency = nil, nil, nil // a merge would change the first round's
 		total.Add(sample)
 	}
 	return total

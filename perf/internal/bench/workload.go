@@ -56,8 +56,10 @@ func workloads(rate int) []Workload {
 		bulkProduce(512),
 		bulkFetch(),
 		endToEnd(rate),
+		transactions("transactions", "Transactions", OneBroker),
 		replicatedSmall(),
 		replicatedBulk(),
+		transactions("replicated-transactions", "Three replicas, transactions", AnyCluster),
 		failover(), // last, as it leaves a node dead
 	}
 }

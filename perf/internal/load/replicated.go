@@ -71,11 +71,20 @@ func (l Replicated) Run(ctx context.Context, topic *Topic, window Window) (Sampl
 	if err := topic.checkReplicas(ctx); err != nil {
 		return Sample{}, err
 	}
+	var sample Sample
+	err := topic.whileReplicasHold(ctx, func() (err error) {
+		sample, err = l.Producers.Run(ctx, topic, window)
+		return err
+	})
+	return sample, err
+}
+
+func (t *Topic) whileReplicasHold(ctx context.Context, load func() error) error {
 	loadEnded, watched := make(chan struct{}), make(chan error)
-	go func() { watched <- topic.watchReplicas(ctx, loadEnded) }()
-	sample, err := l.Producers.Run(ctx, topic, window)
+	go func() { watched <- t.watchReplicas(ctx, loadEnded) }()
+	err := load()
 	close(loadEnded)
-	return sample, errors.Join(err, <-watched)
+	return errors.Join(err, <-watched)
 }
 
 // watchReplicas checks at intervals, and once more at the end.

@@ -22,6 +22,10 @@ type Sample struct {
 	// Only a paced load has these, in nanoseconds from the intended send.
 	Latency *hdrhistogram.Histogram // until the consumer has the record
 	SendLag *hdrhistogram.Histogram // until the generator got round to it
+
+	// Transactions have these, and a Latency from their first Produce to the reply to EndTxn.
+	EndLatency *hdrhistogram.Histogram // of EndTxn alone
+	Retries    int64                   // after CONCURRENT_TRANSACTIONS
 }
 
 // Add merges another window of the same load.
@@ -33,12 +37,16 @@ func (s *Sample) Add(other Sample) {
 	s.CompilerCPU += other.CompilerCPU
 	s.GeneratorCPU += other.GeneratorCPU
 	s.BrokerCores = other.BrokerCores
-	if s.Latency == nil {
-		s.Latency, s.SendLag = other.Latency, other.SendLag
-		return
+	s.Retries += other.Retries
+	s.Latency, s.SendLag, s.EndLatency = merge(s.Latency, other.Latency), merge(s.SendLag, other.SendLag), merge(s.EndLatency, other.EndLatency)
+}
+
+func merge(into, other *hdrhistogram.Histogram) *hdrhistogram.Histogram {
+	if into == nil {
+		return other
 	}
-	s.Latency.Merge(other.Latency)
-	s.SendLag.Merge(other.SendLag)
+	into.Merge(other)
+	return into
 }
 
 // Window bounds a measurement. Whichever limit comes first ends the sending; replies still due are waited for.
@@ -50,7 +58,7 @@ type Window struct {
 
 // measure times work, which is given the moment that it starts.
 func (w Window) measure(work func(start time.Time) error) (Sample, error) {
-	runtime.GC() // the loads do not allocate, so no collection falls into the window
+	runtime.GC() // only transactions allocate, so no collection falls into another load's window
 	compiledBefore := w.compilerTime()
 	before, err := w.cpuTimes()
 	if err != nil {

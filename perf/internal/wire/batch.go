@@ -72,7 +72,7 @@ func seal(records []byte, count int) Batch {
 		Records:              records,
 	}
 	encoded := batch.AppendTo(nil)
-	binary.BigEndian.PutUint32(encoded[crcAt:], crc32.Checksum(encoded[attributesAt:], crc32.MakeTable(crc32.Castagnoli)))
+	binary.BigEndian.PutUint32(encoded[crcAt:], crc32.Checksum(encoded[attributesAt:], castagnoli))
 	return Batch{Bytes: encoded, Records: int64(count)}
 }
 

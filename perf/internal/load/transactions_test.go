@@ -1,0 +1,63 @@
+package load
+
+import (
+	"context"
+	"log/slog"
+	"strings"
+	"testing"
+	"time"
+
+	"millrace/perf/internal/wire"
+	"millrace/server"
+)
+
+// startTransactor returns a producer on a real broker, as the mock has no transactions.
+func startTransactor(t *testing.T) *transactor {
+	t.Helper()
+	must := func(err error) {
+		t.Helper()
+		if err != nil {
+			t.Fatal(err)
+		}
+	}
+	broker, err := server.Start(server.Config{Logger: slog.New(slog.DiscardHandler), Settings: map[string]string{
+		"listeners": "PLAINTEXT://127.0.0.1:0", "log.dirs": t.TempDir(), "admin.listener": "", "transaction.state.log.num.partitions": "1",
+	}})
+	must(err)
+	t.Cleanup(func() { must(broker.Close()) })
+	cluster, err := Connect(t.Context(), broker.Addr())
+	must(err)
+	t.Cleanup(cluster.Close)
+	topic, err := cluster.CreateTopic(t.Context(), 2)
+	must(err)
+	producer := Transactions{Batch: wire.SingleRecord(10), Producers: 1, Width: 2}.deal(topic)[0]
+	must(producer.start(t.Context()))
+	must(producer.first(t.Context()))
+	return producer
+}
+
+func TestOnlyWhatWasCommittedPassesTheReadBack(t *testing.T) {
+	p := startTransactor(t)
+	expect := func(ctx context.Context, all []written, batch wire.Batch, want string) {
+		t.Helper()
+		if err := p.topic.verifyCommitted(ctx, all, batch); (err == nil) != (want == "") || err != nil && !strings.Contains(err.Error(), want) {
+			t.Errorf("got %v, want %q", err, want)
+		}
+	}
+	expect(t.Context(), p.written, p.batch, "")
+	expect(t.Context(), p.written, wire.SingleRecord(10), "not the next one committed")
+	moved := p.written[0]
+	moved.offset++
+	expect(t.Context(), []written{moved, p.written[1]}, p.batch, "not the next one committed")
+
+	if err := p.write(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	brief, cancel := context.WithTimeout(t.Context(), 200*time.Millisecond)
+	defer cancel()
+	expect(brief, p.written, p.batch, "of 4 committed records cannot be read")
+	if err := p.commit(t.Context()); err != nil {
+		t.Fatal(err)
+	}
+	expect(t.Context(), p.written, p.batch, "")
+}
