@@ -32,7 +32,7 @@ func acceptOutside(t *testing.T, listener net.Listener) net.Conn {
 // dialOut returns both ends of a connection that the loop has dialled.
 func (h *harness) dialOut(t *testing.T, receiveBufferBytes int) (net.Conn, *session) {
 	listener, s := listenOutside(t), &session{t: t}
-	h.loop.Dial(listener.Addr().String(), receiveBufferBytes, func(conn *Conn) Session {
+	h.loop.Dial(listener.Addr().String(), DialOptions{ReceiveBufferBytes: receiveBufferBytes}, func(conn *Conn) Session {
 		s.conn, h.sessions = conn, append(h.sessions, s)
 		return s
 	}, func(err error) { t.Fatal(err) })
@@ -96,7 +96,7 @@ func TestFailedDialIsReported(t *testing.T) {
 		t.Cleanup(func() { _ = unix.Close(fd) })
 		must(t, unix.Bind(fd, &unix.SockaddrInet4{Addr: [4]byte{127, 0, 0, 1}}))
 		failure := func(address string) (reason error) {
-			h.loop.Dial(address, 0, func(*Conn) Session {
+			h.loop.Dial(address, DialOptions{}, func(*Conn) Session {
 				t.Fatalf("connected to %s", address)
 				return nil
 			}, func(err error) { reason = err })
@@ -113,7 +113,7 @@ func TestDialThatOutlivesItsLoopIsDropped(t *testing.T) {
 	eachBackend(t, Options{}, func(t *testing.T, h *harness) {
 		h.settle()
 		listener := listenOutside(t)
-		h.loop.Dial(listener.Addr().String(), 0, func(conn *Conn) Session {
+		h.loop.Dial(listener.Addr().String(), DialOptions{}, func(conn *Conn) Session {
 			t.Error("opened by Close")
 			return &session{t: t, conn: conn}
 		}, func(err error) { t.Errorf("failed by Close: %v", err) })

@@ -103,5 +103,11 @@ func describedSetting(entry config.Entry, kind kmsg.ConfigResourceType, request 
 			})
 		}
 	}
+	if entry.Type == config.TypePassword {
+		described.IsSensitive, described.Value = true, nil
+		for i := range described.ConfigSynonyms {
+			described.ConfigSynonyms[i].Value = nil
+		}
+	}
 	return described
 }

@@ -8,6 +8,7 @@ import (
 	"strconv"
 	"syscall"
 
+	"millrace/internal/config"
 	"millrace/internal/metadata"
 	"millrace/netpoll"
 )
@@ -15,6 +16,7 @@ import (
 // listener is a port for Kafka clients.
 type listener struct {
 	name       string
+	settings   config.Listener
 	socket     *netpoll.Listener
 	advertised metadata.Endpoint
 }
@@ -33,7 +35,8 @@ func (b *Broker) listen() error {
 			return fmt.Errorf("cannot listen on %s://%s: %w; %s", wanted.Name, address, err, listenRemedy(err))
 		}
 		b.closers = append(b.closers, socket.Close)
-		l := &listener{wanted.Name, socket, metadata.Endpoint{Listener: wanted.Name, Host: wanted.AdvertisedHost, Port: int32(wanted.AdvertisedPort)}}
+		l := &listener{name: wanted.Name, settings: wanted, socket: socket}
+		l.advertised = metadata.Endpoint{Listener: wanted.Name, Host: wanted.AdvertisedHost, Port: int32(wanted.AdvertisedPort)}
 		if l.advertised.Port == 0 {
 			l.advertised.Port = int32(socket.Addr().Port())
 		}

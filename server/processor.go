@@ -37,7 +37,7 @@ type processor struct {
 }
 
 func newProcessor(b *Broker, loop *netpoll.Loop, handler *engine.Handler) *processor {
-	return &processor{Loop: loop, broker: b, handler: handler, fetchers: follower.NewSet(loop, handler, b.settings, &b.catalog.followerRate, b.logger)}
+	return &processor{Loop: loop, broker: b, handler: handler, fetchers: follower.NewSet(loop, b.toBrokers, handler, b.settings, &b.catalog.followerRate, b.logger)}
 }
 
 // Wait sleeps no longer than the fetchers allow.

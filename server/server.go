@@ -19,6 +19,7 @@ import (
 	"millrace/internal/config"
 	"millrace/internal/controller"
 	"millrace/internal/datadir"
+	"millrace/internal/transport"
 	"millrace/netpoll"
 	"millrace/server/internal/fetchsession"
 )
@@ -57,6 +58,9 @@ type Broker struct {
 	isrChanges     isrChanges
 	coordinators
 	partitionsOpen bool
+
+	toBrokers, toControllers transport.Dialer
+	controllerGate           transport.Gate
 
 	fetchSessions *fetchsession.Cache
 	codecs        *codecPool
@@ -162,7 +166,7 @@ func (b *Broker) startController(ctx context.Context) (err error) {
 		QuorumTimeout: s.QuorumTimeout, HeartbeatInterval: s.HeartbeatInterval, SessionTimeout: s.SessionTimeout,
 		InterBrokerListener: s.InterBrokerListener,
 		DefaultPartitions:   s.NumPartitions, DefaultReplicationFactor: s.DefaultReplicationFactor,
-		Settings: s,
+		Settings: s, Gate: b.controllerGate, Dialer: b.toControllers,
 	}
 	if s.AutoLeaderRebalance {
 		options.RebalanceInterval = s.LeaderRebalanceInterval

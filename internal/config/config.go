@@ -3,7 +3,7 @@
 //
 // Settings have Kafka's names and units. The table in settings.go declares each one that is honoured;
 // parsing, the answers to DescribeConfigs and the reference in docs/configuration.md all come from it.
-// No message holds the value of a setting outside that table, since it may be a secret.
+// No message holds the value of a secret, or of a setting outside that table, which may be one.
 package config
 
 import (
@@ -35,6 +35,8 @@ type Broker struct {
 
 	IsBroker, IsController bool
 	ControllerListener     *Listener // nil if this node opens none
+	// ToControllers has the name and the security, but no address, of the listener on which controllers are called.
+	ToControllers Listener
 	// Controllers are where the quorum is looked for. With none, this node is the quorum.
 	Controllers         []Controller
 	InterBrokerListener string // the name of one of Listeners
@@ -103,6 +105,7 @@ func Load(sources Sources) (*Broker, []Notice, error) {
 	for _, step := range []func() error{
 		l.refuseSafeguards,
 		l.parseTable,
+		l.parseOverrides,
 		l.resolveNode,
 		l.resolveFolders,
 		l.resolveNetwork,
@@ -201,10 +204,12 @@ func (l *loader) parseSetting(s setting) (value, error) {
 		if l.needsProvider(given) {
 			return value{}, given.refuse("config.providers is not supported; write the value itself")
 		}
-		if err := given.checkSpelling(); err != nil {
+		if isSecret(s.kind) {
+			given.text = "" // from here on, messages cannot quote it
+		} else if err := given.checkSpelling(); err != nil {
 			return value{}, err
 		}
-		v, err := s.kind.parse(given.text)
+		v, err := s.kind.parse(l.given[name.name].text)
 		if err != nil {
 			return value{}, given.refuse("%v", err)
 		}

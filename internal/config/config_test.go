@@ -43,6 +43,10 @@ func exported(b *Broker) Broker {
 	return plain
 }
 
+func plaintext(name, host string, port int, advertisedHost string, advertisedPort int) Listener {
+	return Listener{Name: name, Host: host, Port: port, AdvertisedHost: advertisedHost, AdvertisedPort: advertisedPort}
+}
+
 func messages(notices []Notice, level slog.Level) []string {
 	var texts []string
 	for _, notice := range notices {
@@ -56,7 +60,7 @@ func messages(notices []Notice, level slog.Level) []string {
 func TestDefaults(t *testing.T) {
 	b, notices := mustLoad(t, Sources{})
 	want := Broker{
-		NodeID: 1, Listeners: []Listener{{"PLAINTEXT", "127.0.0.1", 9092, "127.0.0.1", 9092}},
+		NodeID: 1, Listeners: []Listener{plaintext("PLAINTEXT", "127.0.0.1", 9092, "127.0.0.1", 9092)},
 		LogDirs: []string{"./millrace-data"}, MetadataDir: "./millrace-data",
 		NetworkBackend: "auto", AdminListener: "127.0.0.1:9644", AdminListenerIsDefault: true,
 		SocketRequestMaxBytes: 100 << 20, SocketSendBufferBytes: 100 << 10, SocketReceiveBufferBytes: 100 << 10, SocketListenBacklog: 50,
@@ -126,7 +130,7 @@ log.cleaner.io.max.bytes.per.second=41.5
 replica.selector.class=`+rackAwareSelector)
 	const ms = time.Millisecond
 	want := Broker{
-		NodeID: 7, Rack: "r1", Listeners: []Listener{{"PLAINTEXT", "::1", 0, "::1", 0}}, LogDirs: []string{"/a"}, MetadataDir: "/b",
+		NodeID: 7, Rack: "r1", Listeners: []Listener{plaintext("PLAINTEXT", "::1", 0, "::1", 0)}, LogDirs: []string{"/a"}, MetadataDir: "/b",
 		NetworkBackend: "epoll", EngineCPUs: []int{0, 2, 3, 5},
 		SocketRequestMaxBytes: 11, SocketSendBufferBytes: 12, SocketReceiveBufferBytes: -1, SocketListenBacklog: 14,
 		QueuedMaxRequestBytes: 15, FetchMaxBytes: 1600, FetchSessionSlots: 17,
@@ -147,13 +151,13 @@ replica.selector.class=`+rackAwareSelector)
 }
 
 func TestKafkasFilesLoadUnchanged(t *testing.T) {
-	loopback := Listener{"PLAINTEXT", "127.0.0.1", 9092, "127.0.0.1", 9092}
+	loopback := plaintext("PLAINTEXT", "127.0.0.1", 9092, "127.0.0.1", 9092)
 	for file, want := range map[string]struct {
 		listener Listener
 		logDir   string
 		warnings int
 	}{
-		"stock":     {Listener{"PLAINTEXT", "", 9092, "localhost", 9092}, "/tmp/kraft-combined-logs", 0},
+		"stock":     {plaintext("PLAINTEXT", "", 9092, "localhost", 9092), "/tmp/kraft-combined-logs", 0},
 		"one-node":  {loopback, "data/1", 0},
 		"one-voter": {loopback, "data/1", 0},
 	} {
@@ -206,7 +210,7 @@ advertised.listeners=B://b.example:20,C://:0,CONTROLLER://me.example:40
 listener.security.protocol.map=A:PLAINTEXT,b:plaintext,C:PLAINTEXT,D:PLAINTEXT,UNUSED:SSL
 controller.listener.names=CONTROLLER
 controller.quorum.bootstrap.servers=me.example:40`)
-	want := []Listener{{"A", "", 1, hostname, 1}, {"B", "0.0.0.0", 2, "b.example", 20}, {"C", "10.0.0.1", 0, hostname, 0}, {"D", "::1", 2, "::1", 2}}
+	want := []Listener{plaintext("A", "", 1, hostname, 1), plaintext("B", "0.0.0.0", 2, "b.example", 20), plaintext("C", "10.0.0.1", 0, hostname, 0), plaintext("D", "::1", 2, "::1", 2)}
 	if !slices.Equal(b.Listeners, want) {
 		t.Errorf("got %v, want %v", b.Listeners, want)
 	}
@@ -259,6 +263,7 @@ func TestRefusals(t *testing.T) {
 		"process.roles=observer":                           "write broker, controller or",
 		"process.roles=controller":                         "this node is no broker",
 		"process.roles=controller\nlisteners=":             "brokers could not reach",
+		"security.inter.broker.protocol=SSL":               "not one of this broker's",
 		"inter.broker.listener.name=INSIDE":                "not one of this broker's",
 		"broker.heartbeat.interval.ms=3000":                "above broker.session.timeout.ms",
 		"replica.lag.time.max.ms=100":                      "below replica.fetch.wait.max.ms",

@@ -8,7 +8,7 @@ import (
 	"strings"
 )
 
-// Entry describes one setting. Only those in the tables are ever described, and none of them is a secret.
+// Entry describes one setting. Only those in the tables are ever described, and a secret's Value is empty.
 type Entry struct {
 	Name, Value string
 	Type        Type
@@ -57,6 +57,8 @@ const (
 	TypeLong
 	TypeDouble
 	TypeList
+	_ // a Java class
+	TypePassword
 )
 
 func typeOf(k kind) Type {
@@ -68,6 +70,8 @@ func typeOf(k kind) Type {
 			return TypeShort
 		}
 		return TypeInt
+	case secret:
+		return TypePassword
 	case gzipLevel:
 		return TypeInt
 	case decimal:
@@ -99,7 +103,7 @@ func (b *Broker) Describe() (entries []Entry) {
 			entries = append(entries, cmp.Or(b.loaded, b).describeSynonym(&s, other))
 		}
 	}
-	return sortedByName(entries)
+	return sortedByName(append(entries, b.describeOverrides()...))
 }
 
 func (b *Broker) describe(s *setting) Entry {

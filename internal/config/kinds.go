@@ -16,6 +16,7 @@ type value struct {
 	text      string // in its canonical spelling
 	number    int64  // of an integer
 	decimal   float64
+	secret    Secret
 	from      assignment
 	overrides bool // it is a topic's or a group's own
 }

@@ -2,7 +2,6 @@ package config
 
 import (
 	"cmp"
-	"fmt"
 	"log/slog"
 	"net"
 	"net/netip"
@@ -12,8 +11,6 @@ import (
 	"strings"
 )
 
-const noSecurity = "%s uses %s, but there is neither TLS nor SASL; remove the listener, or make it PLAINTEXT"
-
 // Listener is a socket, and the address under which others are told to find it.
 type Listener struct {
 	Name           string // in upper case
@@ -21,6 +18,7 @@ type Listener struct {
 	Port           int    // 0 for any free port
 	AdvertisedHost string // never empty
 	AdvertisedPort int    // 0 for the port that was bound
+	Protocol       Protocol
 }
 
 type address struct {
@@ -61,6 +59,9 @@ func (l *loader) resolveNetwork() error {
 	if err := l.resolveQuorum(controllerNames, bound, advertised); err != nil {
 		return err
 	}
+	if err := l.resolveProtocols(); err != nil {
+		return err
+	}
 	return l.resolveAdminListener()
 }
 
@@ -77,14 +78,12 @@ func (l *loader) checkClientEndpoints(bound []endpoint) error {
 		return err
 	}
 	for _, e := range bound {
-		switch protocol, mapped := protocols[e.name]; {
+		switch _, mapped := protocols[e.name]; {
 		case e.name == "CONTROLLER":
 			return listeners.refuse("CONTROLLER would be opened to clients; add it to controller.listener.names, or rename it")
 		case !mapped:
 			return listeners.refuse("%s has no protocol; add %[1]s:PLAINTEXT to listener.security.protocol.map, "+
 				"or name it in controller.listener.names", e.name)
-		case protocol != "PLAINTEXT":
-			return listeners.refuse(noSecurity, e.name, protocol)
 		}
 	}
 	return nil
@@ -101,6 +100,12 @@ func (l *loader) checkPorts(bound []endpoint) error {
 
 func (l *loader) resolveInterBrokerListener() error {
 	b, named := l.broker, l.value("inter.broker.listener.name")
+	if protocol := l.value("security.inter.broker.protocol"); protocol.isGiven() {
+		if named.text != "" {
+			return protocol.from.refuse("inter.broker.listener.name is set too; remove one of them")
+		}
+		named = protocol
+	}
 	b.InterBrokerListener = strings.ToUpper(cmp.Or(named.text, "PLAINTEXT"))
 	switch {
 	case !b.IsBroker || slices.ContainsFunc(b.Listeners, func(other Listener) bool { return other.Name == b.InterBrokerListener }):
@@ -195,27 +200,6 @@ func parseAddress(text string) (address, bool) {
 	}
 	port, err := strconv.ParseUint(portText, 10, 16)
 	return address{host, int(port)}, err == nil
-}
-
-func parseProtocolMap(list value) (map[string]string, error) {
-	known := choice{"PLAINTEXT", "SSL", "SASL_PLAINTEXT", "SASL_SSL"}
-	protocols := map[string]string{}
-	for _, item := range list.items() {
-		name, protocol, _ := strings.Cut(strings.ToUpper(item), ":")
-		name, protocol = trim(name), trim(protocol)
-		var problem string
-		switch earlier, repeated := protocols[name]; {
-		case !slices.Contains(known, protocol):
-			problem = fmt.Sprintf("is not valid; write NAME:PROTOCOL with %s", known)
-		case repeated && earlier != protocol:
-			problem = "gives its listener a second protocol; remove one"
-		default:
-			protocols[name] = protocol
-			continue
-		}
-		return nil, list.from.refuse("%s %s", quote(item), problem)
-	}
-	return protocols, nil
 }
 
 func isLoopback(host string) bool {

@@ -155,11 +155,10 @@ func TestDescribeBroker(t *testing.T) {
 	}
 }
 
-// Whoever adds the first such setting must teach Entry to hide its value.
-func TestNoSettingInTheTableIsASecret(t *testing.T) {
+func TestSecretSettingsHaveTheSecretKind(t *testing.T) {
 	for _, s := range settings {
 		for _, word := range []string{"password", "secret", "jaas", "keystore.key", "certificate"} {
-			if strings.Contains(s.name, word) {
+			if strings.Contains(s.name, word) && !isSecret(s.kind) {
 				t.Errorf("DescribeConfigs would show %s", s.name)
 			}
 		}

@@ -60,15 +60,12 @@ func (l *loader) resolveQuorum(names []string, bound, advertised []endpoint) err
 
 func (l *loader) resolveControllerListener(names []string, bound, advertised []endpoint) error {
 	listeners := l.value("listeners").from
-	protocols, err := parseProtocolMap(l.value("listener.security.protocol.map"))
-	if err != nil {
-		return err
+	if len(names) > 0 {
+		l.broker.ToControllers.Name = names[0]
 	}
 	for _, name := range names {
 		i := indexOfEndpoint(bound, name)
-		switch protocol, mapped := protocols[name]; {
-		case mapped && protocol != "PLAINTEXT":
-			return l.value("controller.listener.names").from.refuse(noSecurity, name, protocol)
+		switch {
 		case i < 0:
 			continue
 		case !l.broker.IsController:
@@ -79,6 +76,7 @@ func (l *loader) resolveControllerListener(names []string, bound, advertised []e
 			public = advertised[j].address
 		}
 		if public.host == "" || net.ParseIP(public.host).IsUnspecified() {
+			var err error
 			if public.host, err = os.Hostname(); err != nil {
 				return listeners.refuse("this machine has no name to advertise; give %s a host in advertised.listeners", name)
 			}
@@ -86,6 +84,7 @@ func (l *loader) resolveControllerListener(names []string, bound, advertised []e
 		l.broker.ControllerListener = &Listener{
 			Name: name, Host: bound[i].host, Port: bound[i].port, AdvertisedHost: public.host, AdvertisedPort: public.port,
 		}
+		l.broker.ToControllers.Name = name
 		break
 	}
 	return nil

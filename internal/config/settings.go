@@ -16,6 +16,7 @@ type setting struct {
 	whenStandalone string
 	notAbove       string // the name of an integer setting that this one may not exceed
 	doc            string
+	scope          scope
 	// live lets a setting change at run time, as the defaults for topics all can. Its users read it from Broker.With.
 	live  bool
 	store func(*Broker, value) // nil if the value is only used together with others
@@ -123,6 +124,10 @@ var brokerSettings = []setting{
 		doc: "The listener on which followers reach leaders. Empty means PLAINTEXT, or the first listener if none has that name.",
 	},
 	{
+		name: "security.inter.broker.protocol", kind: protocolNames, byDefault: "PLAINTEXT",
+		doc: "Another way to give `inter.broker.listener.name`, for a listener that is named after its protocol.",
+	},
+	{
 		name: "replica.lag.time.max.ms", kind: int64From(1, "ms"), byDefault: "30000",
 		doc:   "How long a follower may stay behind before it leaves the ISR.",
 		store: func(b *Broker, v value) { b.ReplicaLagTimeMax = v.duration() },
@@ -225,7 +230,7 @@ var brokerSettings = []setting{
 	{
 		name: "listener.security.protocol.map", kind: freeText("list of NAME:PROTOCOL"),
 		byDefault: "PLAINTEXT:PLAINTEXT,SSL:SSL,SASL_PLAINTEXT:SASL_PLAINTEXT,SASL_SSL:SASL_SSL",
-		doc:       "The protocol of each listener. Those in use must be PLAINTEXT.",
+		doc:       "The protocol of each listener.",
 	},
 	{
 		name: "controller.listener.names", kind: freeText("list of names"),

@@ -26,7 +26,6 @@ type safeguard struct {
 
 var safeguards = []safeguard{
 	{"authorizer.class.name", choice{""}, "there are no ACLs, so every client could do everything"},
-	{"security.inter.broker.protocol", choice{"PLAINTEXT"}, "there is neither TLS nor SASL"},
 	{"max.connections.per.ip.overrides", choice{""}, "clients are not told apart by address"},
 	{"create.topic.policy.class.name", choice{""}, "Java plug-ins cannot run, so the policy would not be enforced"},
 	{"alter.config.policy.class.name", choice{""}, "Java plug-ins cannot run, so the policy would not be enforced"},
@@ -81,7 +80,8 @@ func isKnown(name string) bool {
 
 func isHonoured(name string) bool {
 	_, found := findSetting(name)
-	return found
+	_, _, overrides := findOverride(name)
+	return found || overrides
 }
 
 // isWellFormed tells a setting's name from a stray line, such as a piece of a private key.

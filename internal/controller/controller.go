@@ -21,6 +21,7 @@ import (
 	"millrace/internal/controller/quiet"
 	"millrace/internal/controller/quorum"
 	"millrace/internal/metadata"
+	"millrace/internal/transport"
 )
 
 const (
@@ -47,7 +48,9 @@ type Options struct {
 	// Listener is the controller port, or nil. The controller closes it, even if Open fails.
 	Listener     net.Listener
 	ListenerName string
-	Address      string // under which others reach Listener
+	Address      string           // under which others reach Listener
+	Gate         transport.Gate   // guards Listener
+	Dialer       transport.Dialer // calls controllers
 
 	QuorumTimeout       time.Duration
 	HeartbeatInterval   time.Duration
@@ -94,7 +97,8 @@ func Open(ctx context.Context, options Options) (*Controller, error) {
 	join := c.joinAsBroker
 	var err error
 	if options.BrokerOnly {
-		c.finder = quorum.NewFinder(peer.NewClient(peer.Identity{Cluster: options.ClusterID, Node: options.NodeID, Directory: options.DirectoryID}), options.Controllers)
+		self := peer.Identity{Cluster: options.ClusterID, Node: options.NodeID, Directory: options.DirectoryID}
+		c.finder = quorum.NewFinder(peer.NewClient(self, options.Dialer), options.Controllers)
 	} else {
 		join, err = c.joinAsMember, c.openMember()
 	}
@@ -115,7 +119,7 @@ func (c *Controller) openMember() (err error) {
 	o := &c.options
 	c.member, err = quorum.Open(quorum.Options{
 		Folder: c.folder(), NodeID: o.NodeID, Cluster: o.ClusterID, Controllers: o.Controllers,
-		Listener: o.Listener, ListenerName: o.ListenerName, Address: o.Address,
+		Listener: o.Listener, ListenerName: o.ListenerName, Address: o.Address, Gate: o.Gate, Dialer: o.Dialer,
 		Timeout: o.QuorumTimeout, TrailingEntries: trailingEntries, Machine: c.machine, Logger: o.Logger,
 	})
 	c.finder = c.member.Finder()

@@ -6,27 +6,25 @@ import (
 	"net"
 	"sync"
 	"sync/atomic"
-	"time"
 
 	"millrace/internal/errcode"
+	"millrace/internal/transport"
 )
 
-const (
-	dialTimeout       = 2 * time.Second
-	maxIdlePerAddress = 8
-)
+const maxIdlePerAddress = 8
 
 // Client makes calls in one node's name, and keeps connections for later ones. It is safe for concurrent use.
 type Client struct {
-	self atomic.Pointer[Identity]
+	self   atomic.Pointer[Identity]
+	dialer transport.Dialer
 
 	mu   sync.Mutex
 	idle map[string][]net.Conn // nil once closed
 }
 
 // NewClient returns a client that greets as self.
-func NewClient(self Identity) *Client {
-	c := &Client{idle: map[string][]net.Conn{}}
+func NewClient(self Identity, dialer transport.Dialer) *Client {
+	c := &Client{dialer: dialer, idle: map[string][]net.Conn{}}
 	c.self.Store(&self)
 	return c
 }
@@ -66,8 +64,7 @@ func (c *Client) exchange(ctx context.Context, address string, method Method, re
 		conn := c.take(address)
 		fresh, reusable := conn == nil, true
 		if fresh {
-			dialer := net.Dialer{Timeout: dialTimeout}
-			if conn, err = dialer.DialContext(ctx, "tcp", address); err != nil {
+			if conn, err = c.dialer.Dial(ctx, address); err != nil {
 				return 0, nil, err
 			}
 		}

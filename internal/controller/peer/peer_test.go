@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"millrace/internal/errcode"
+	"millrace/internal/transport"
 )
 
 // serve runs a node of the cluster "ours" that echoes Status and Propose, and refuses Heartbeat.
@@ -21,7 +22,7 @@ func serve(t *testing.T, address string, log io.Writer) (bound string, stop func
 	if err != nil {
 		t.Fatal(err)
 	}
-	s := NewServer(func() Identity { return Identity{Cluster: "ours", Node: 1} }, slog.New(slog.NewTextHandler(log, nil)))
+	s := NewServer(func() Identity { return Identity{Cluster: "ours", Node: 1} }, transport.Gate{}, slog.New(slog.NewTextHandler(log, nil)))
 	echo := func(_ context.Context, _ Identity, text string) (string, error) { return text, nil }
 	Handle(s, Status, echo)
 	Handle(s, Propose, echo)
@@ -43,7 +44,7 @@ func serve(t *testing.T, address string, log io.Writer) (bound string, stop func
 }
 
 func client(t *testing.T, cluster string) *Client {
-	c := NewClient(Identity{Cluster: cluster, Node: 2})
+	c := NewClient(Identity{Cluster: cluster, Node: 2}, transport.Dialer{})
 	t.Cleanup(c.Close)
 	return c
 }

@@ -5,6 +5,7 @@ import (
 	"context"
 	"encoding/json"
 	"errors"
+	"io"
 	"log/slog"
 	"net"
 	"sync"
@@ -13,6 +14,7 @@ import (
 
 	"millrace/internal/controller/quiet"
 	"millrace/internal/errcode"
+	"millrace/internal/transport"
 )
 
 const (
@@ -20,7 +22,7 @@ const (
 	idleTimeout     = 2 * time.Minute
 	callTimeout     = 30 * time.Second
 	acceptBackoff   = 50 * time.Millisecond
-	// maxStrangers bounds the connections that have not shown our cluster's id. The oldest makes room.
+	// maxStrangers bounds the connections that have not passed the gate and shown our cluster's id. The oldest makes room.
 	maxStrangers   = 128
 	maxConnections = 4096
 )
@@ -30,6 +32,7 @@ type handler func(ctx context.Context, from Identity, body []byte) (any, error)
 // Server answers calls on the controller port.
 type Server struct {
 	self     func() Identity
+	gate     transport.Gate
 	logger   *slog.Logger
 	handlers [methodCount]atomic.Pointer[handler]
 
@@ -39,8 +42,8 @@ type Server struct {
 }
 
 // NewServer returns a server that greets with what self returns at the time.
-func NewServer(self func() Identity, logger *slog.Logger) *Server {
-	return &Server{self: self, logger: quiet.New(logger)}
+func NewServer(self func() Identity, gate transport.Gate, logger *slog.Logger) *Server {
+	return &Server{self: self, gate: gate, logger: quiet.New(logger)}
 }
 
 // Handle starts to serve a method. Until then its callers are told that this is not the controller.
@@ -78,7 +81,12 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 			defer hangUp()
 			defer context.AfterFunc(ctx, hangUp)()
 			defer s.removeStranger(stranger)
-			s.report(conn, s.converse(ctx, conn, stranger))
+			admitted, err := s.gate.Admit(ctx, conn)
+			if err == nil {
+				s.report(conn, s.converse(ctx, admitted, stranger))
+			} else if ctx.Err() == nil && !errors.Is(err, io.EOF) {
+				s.logger.Warn("refused a connection to the controller listener", "from", conn.RemoteAddr().String(), "error", err.Error())
+			}
 		})
 	}
 }

@@ -19,6 +19,7 @@ import (
 	"millrace/internal/config"
 	"millrace/internal/controller/peer"
 	"millrace/internal/errcode"
+	"millrace/internal/transport"
 )
 
 const (
@@ -36,6 +37,8 @@ type Options struct {
 	Controllers []config.Controller
 	Listener    net.Listener // nil for none; the member closes it
 	Address     string       // under which others reach Listener
+	Dialer      transport.Dialer
+	Gate        transport.Gate
 	// ListenerName is for Describe.
 	ListenerName string
 	// Timeout is how long a leader may be silent.
@@ -54,7 +57,7 @@ type Member struct {
 	key       Key
 	finder    *Finder
 	store     store
-	transport *transport
+	transport *raftTransport
 	raft      *raft.Raft
 	started   atomic.Bool // raft is set
 	election  election
@@ -96,9 +99,9 @@ func Open(options Options) (*Member, error) {
 	}
 	m.key = keyOf(self)
 	settings.LocalID = m.key.serverID()
-	m.finder = NewFinder(peer.NewClient(self), options.Controllers)
+	m.finder = NewFinder(peer.NewClient(self, options.Dialer), options.Controllers)
 	m.options.Address = m.finder.addressOf(m.ownSeat())
-	m.Server = peer.NewServer(m.finder.Client.Self, options.Logger)
+	m.Server = peer.NewServer(m.finder.Client.Self, options.Gate, options.Logger)
 	peer.Handle(m.Server, peer.Status, func(context.Context, peer.Identity, struct{}) (status, error) { return m.status(), nil })
 	if options.Listener != nil {
 		m.running.Go(func() { m.Server.Serve(m.alive, options.Listener) })

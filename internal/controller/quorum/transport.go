@@ -12,8 +12,8 @@ import (
 	"millrace/internal/errcode"
 )
 
-// transport is the raft.Transport on the controller port.
-type transport struct {
+// raftTransport is the raft.Transport on the controller port.
+type raftTransport struct {
 	member   *Member
 	inbox    chan raft.RPC
 	progress progress
@@ -26,11 +26,11 @@ type envelope[Message any] struct {
 	Snapshot []byte `json:",omitempty"`
 }
 
-func newTransport(m *Member) *transport {
-	return &transport{member: m, inbox: make(chan raft.RPC), progress: progress{logger: m.options.Logger, of: map[Key]Progress{}}}
+func newTransport(m *Member) *raftTransport {
+	return &raftTransport{member: m, inbox: make(chan raft.RPC), progress: progress{logger: m.options.Logger, of: map[Key]Progress{}}}
 }
 
-func (t *transport) serve(server *peer.Server) {
+func (t *raftTransport) serve(server *peer.Server) {
 	receive[raft.AppendEntriesRequest](t, server, peer.AppendEntries)
 	receive[raft.RequestVoteRequest](t, server, peer.RequestVote)
 	receive[raft.RequestPreVoteRequest](t, server, peer.RequestPreVote)
@@ -38,7 +38,7 @@ func (t *transport) serve(server *peer.Server) {
 	receive[raft.TimeoutNowRequest](t, server, peer.TimeoutNow)
 }
 
-func receive[Message any](t *transport, server *peer.Server, method peer.Method) {
+func receive[Message any](t *raftTransport, server *peer.Server, method peer.Method) {
 	peer.Handle(server, method, func(ctx context.Context, _ peer.Identity, e envelope[Message]) (any, error) {
 		if own := t.member.key; e.To != own {
 			return nil, errcode.Errorf(errcode.InvalidRequest, "its address now belongs to node %d with directory %s", own.Node, own.Directory)
@@ -70,7 +70,7 @@ func isWellFormed(message any) (ok bool) {
 }
 
 // deliver hands a message to this node's Raft.
-func (t *transport) deliver(ctx context.Context, message any, snapshot []byte) (any, error) {
+func (t *raftTransport) deliver(ctx context.Context, message any, snapshot []byte) (any, error) {
 	reply := make(chan raft.RPCResponse, 1)
 	select {
 	case t.inbox <- raft.RPC{Command: message, Reader: bytes.NewReader(snapshot), RespChan: reply}:
@@ -85,7 +85,7 @@ func (t *transport) deliver(ctx context.Context, message any, snapshot []byte) (
 	}
 }
 
-func send[Message, Reply any](t *transport, to Seat, method peer.Method, e envelope[Message], reply *Reply) (err error) {
+func send[Message, Reply any](t *raftTransport, to Seat, method peer.Method, e envelope[Message], reply *Reply) (err error) {
 	m := t.member
 	ctx := m.alive
 	if method != peer.InstallSnapshot {
@@ -100,7 +100,7 @@ func send[Message, Reply any](t *transport, to Seat, method peer.Method, e envel
 
 // AppendEntries repeats a failed message for as long as it is wanted. Told of each failure, Raft
 // would back off for up to ten seconds, and leave a restarted node waiting that long.
-func (t *transport) AppendEntries(_ raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, reply *raft.AppendEntriesResponse) error {
+func (t *raftTransport) AppendEntries(_ raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, reply *raft.AppendEntriesResponse) error {
 	m, to := t.member, parseSeat(target)
 	for {
 		err := send(t, to, peer.AppendEntries, envelope[*raft.AppendEntriesRequest]{Message: request}, reply)
@@ -124,19 +124,19 @@ func (t *transport) AppendEntries(_ raft.ServerID, target raft.ServerAddress, re
 	}
 }
 
-func (t *transport) RequestVote(_ raft.ServerID, target raft.ServerAddress, request *raft.RequestVoteRequest, reply *raft.RequestVoteResponse) error {
+func (t *raftTransport) RequestVote(_ raft.ServerID, target raft.ServerAddress, request *raft.RequestVoteRequest, reply *raft.RequestVoteResponse) error {
 	return send(t, parseSeat(target), peer.RequestVote, envelope[*raft.RequestVoteRequest]{Message: request}, reply)
 }
 
-func (t *transport) RequestPreVote(_ raft.ServerID, target raft.ServerAddress, request *raft.RequestPreVoteRequest, reply *raft.RequestPreVoteResponse) error {
+func (t *raftTransport) RequestPreVote(_ raft.ServerID, target raft.ServerAddress, request *raft.RequestPreVoteRequest, reply *raft.RequestPreVoteResponse) error {
 	return send(t, parseSeat(target), peer.RequestPreVote, envelope[*raft.RequestPreVoteRequest]{Message: request}, reply)
 }
 
-func (t *transport) TimeoutNow(_ raft.ServerID, target raft.ServerAddress, request *raft.TimeoutNowRequest, reply *raft.TimeoutNowResponse) error {
+func (t *raftTransport) TimeoutNow(_ raft.ServerID, target raft.ServerAddress, request *raft.TimeoutNowRequest, reply *raft.TimeoutNowResponse) error {
 	return send(t, parseSeat(target), peer.TimeoutNow, envelope[*raft.TimeoutNowRequest]{Message: request}, reply)
 }
 
-func (t *transport) InstallSnapshot(_ raft.ServerID, target raft.ServerAddress, request *raft.InstallSnapshotRequest, reply *raft.InstallSnapshotResponse, data io.Reader) error {
+func (t *raftTransport) InstallSnapshot(_ raft.ServerID, target raft.ServerAddress, request *raft.InstallSnapshotRequest, reply *raft.InstallSnapshotResponse, data io.Reader) error {
 	snapshot, err := io.ReadAll(data)
 	if err != nil {
 		return err
@@ -144,17 +144,19 @@ func (t *transport) InstallSnapshot(_ raft.ServerID, target raft.ServerAddress, 
 	return send(t, parseSeat(target), peer.InstallSnapshot, envelope[*raft.InstallSnapshotRequest]{Message: request, Snapshot: snapshot}, reply)
 }
 
-func (*transport) AppendEntriesPipeline(raft.ServerID, raft.ServerAddress) (raft.AppendPipeline, error) {
+func (*raftTransport) AppendEntriesPipeline(raft.ServerID, raft.ServerAddress) (raft.AppendPipeline, error) {
 	return nil, raft.ErrPipelineReplicationNotSupported
 }
 
 // SetHeartbeatHandler declines the short cut, on which heartbeats would race with Raft's main loop.
-func (*transport) SetHeartbeatHandler(func(raft.RPC)) {}
+func (*raftTransport) SetHeartbeatHandler(func(raft.RPC)) {}
 
-func (t *transport) Consumer() <-chan raft.RPC     { return t.inbox }
-func (t *transport) LocalAddr() raft.ServerAddress { return t.member.ownSeat().serverAddress() }
+func (t *raftTransport) Consumer() <-chan raft.RPC     { return t.inbox }
+func (t *raftTransport) LocalAddr() raft.ServerAddress { return t.member.ownSeat().serverAddress() }
 
-func (*transport) EncodePeer(_ raft.ServerID, address raft.ServerAddress) []byte {
+func (*raftTransport) EncodePeer(_ raft.ServerID, address raft.ServerAddress) []byte {
 	return []byte(address)
 }
-func (*transport) DecodePeer(address []byte) raft.ServerAddress { return raft.ServerAddress(address) }
+func (*raftTransport) DecodePeer(address []byte) raft.ServerAddress {
+	return raft.ServerAddress(address)
+}

@@ -67,7 +67,7 @@ func open(address *net.TCPAddr) (int, unix.Sockaddr, error) {
 }
 
 // Dial waits for a connection, and returns it as a non-blocking socket with TCP_NODELAY and keep-alives.
-func Dial(ctx context.Context, address string, timeout time.Duration, receiveBufferBytes int) (int, error) {
+func Dial(ctx context.Context, address string, timeout time.Duration, receiveBufferBytes int) (*net.TCPConn, error) {
 	dialer := net.Dialer{Timeout: timeout}
 	if receiveBufferBytes > 0 {
 		// The size must be set before the handshake, which fixes the window's scale.
@@ -79,10 +79,14 @@ func Dial(ctx context.Context, address string, timeout time.Duration, receiveBuf
 	}
 	conn, err := dialer.DialContext(ctx, "tcp", address)
 	if err != nil {
-		return -1, err
+		return nil, err
 	}
-	defer conn.Close() //nolint:errcheck // the duplicate keeps the socket open
-	raw, err := conn.(*net.TCPConn).SyscallConn()
+	return conn.(*net.TCPConn), nil
+}
+
+// Duplicate returns a descriptor for the socket that Go's poller does not watch.
+func Duplicate(conn syscall.Conn) (int, error) {
+	raw, err := conn.SyscallConn()
 	if err != nil {
 		return -1, err
 	}

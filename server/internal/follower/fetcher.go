@@ -110,7 +110,7 @@ func (f *fetcher) step() {
 	switch f.phase {
 	case disconnected:
 		f.enter(dialling, never)
-		f.set.loop.Dial(f.address, f.set.settings.ReplicaSocketReceiveBufferBytes, f.connected, func(err error) {
+		f.set.loop.Dial(f.address, f.set.dialling, f.connected, func(err error) {
 			if f.phase == dialling {
 				f.fail(err)
 			}

@@ -14,6 +14,7 @@ import (
 	"millrace/internal/config"
 	"millrace/internal/metadata"
 	"millrace/internal/throttle"
+	"millrace/internal/transport"
 	"millrace/netpoll"
 )
 
@@ -37,6 +38,7 @@ type Source struct {
 // Set is one thread's fetchers.
 type Set struct {
 	loop     *netpoll.Loop
+	dialling netpoll.DialOptions
 	handler  *engine.Handler
 	settings *config.Broker
 	rate     *throttle.Rate
@@ -48,8 +50,9 @@ type Set struct {
 }
 
 // NewSet returns a set that follows nobody. Throttled targets are held to the given rate.
-func NewSet(loop *netpoll.Loop, handler *engine.Handler, settings *config.Broker, rate *throttle.Rate, logger *slog.Logger) *Set {
-	return &Set{loop: loop, handler: handler, settings: settings, rate: rate, logger: logger}
+func NewSet(loop *netpoll.Loop, dialer transport.Dialer, handler *engine.Handler, settings *config.Broker, rate *throttle.Rate, logger *slog.Logger) *Set {
+	dialling := netpoll.DialOptions{ReceiveBufferBytes: settings.ReplicaSocketReceiveBufferBytes, Prepare: dialer.Prepare}
+	return &Set{loop: loop, dialling: dialling, handler: handler, settings: settings, rate: rate, logger: logger}
 }
 
 // Follow replaces what is being copied. The sources, by broker id, become the set's.

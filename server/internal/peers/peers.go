@@ -12,6 +12,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/internal/transport"
 	"millrace/server/internal/wire"
 )
 
@@ -26,6 +27,8 @@ var formatter = kmsg.NewRequestFormatter(kmsg.FormatterClientID("millrace-broker
 
 // Pool keeps connections to each broker. The zero value is ready, and it is safe for concurrent use.
 type Pool struct {
+	Dialer transport.Dialer // set before the first request
+
 	mu     sync.Mutex
 	byAddr map[string]*peer
 	closed bool
@@ -52,7 +55,7 @@ func (p *Pool) Do(ctx context.Context, address string, request kmsg.Request) (km
 	}
 	c := p.take(to)
 	if c == nil {
-		dialled, err := new(net.Dialer).DialContext(ctx, "tcp", address)
+		dialled, err := p.Dialer.Dial(ctx, address)
 		if err != nil {
 			return nil, err
 		}

@@ -1,0 +1,43 @@
+package transport
+
+import (
+	"context"
+	"fmt"
+	"net"
+	"net/netip"
+)
+
+// Anonymous is the principal of a peer that has not been asked who it is.
+const Anonymous = "User:ANONYMOUS"
+
+// Gate decides who may use the controller port. The zero value admits everyone, in plaintext.
+type Gate struct {
+	// Authenticate, if not nil, runs after TLS, under a deadline. It must read no further than its last request.
+	Authenticate func(net.Conn) (principal string, err error)
+	// Allow, if not nil, has the last word on each new connection.
+	Allow func(principal string, host netip.Addr) bool
+}
+
+// Admit returns the connection on which calls may be read. The caller bounds how many sockets are
+// in here at once, and closes the socket after an error.
+func (g Gate) Admit(ctx context.Context, socket net.Conn) (net.Conn, error) {
+	conn, principal := socket, Anonymous
+	err := limited(ctx, socket, func() (err error) {
+		if g.Authenticate != nil {
+			principal, err = g.Authenticate(conn)
+		}
+		return err
+	})
+	if err != nil {
+		return nil, err
+	}
+	if g.Allow != nil && !g.Allow(principal, hostOf(socket)) {
+		return nil, fmt.Errorf("%.200q is not allowed to act as a node of this cluster", principal)
+	}
+	return conn, nil
+}
+
+func hostOf(socket net.Conn) netip.Addr {
+	address, _ := socket.RemoteAddr().(*net.TCPAddr)
+	return address.AddrPort().Addr().Unmap()
+}
