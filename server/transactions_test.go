@@ -160,14 +160,16 @@ func TestPipelinedBatchesKeepTheirOrderThroughVerification(t *testing.T) {
 
 func TestALateBatchIsNotStored(t *testing.T) {
 	inEachGeneration(t, func(_ *testing.T, p *transactor) {
-		p.write()
-		late, elsewhere := p.next(0), p.next(1)
+		stored, late, elsewhere := p.next(0), p.next(0), p.next(1)
+		p.want(p.add(0), errcode.None)
+		p.want(p.send(stored), errcode.None)
 		p.want(p.end(false), errcode.None)
 		p.expect(2, 2, 0)
 		want := errcode.TransactionAbortable
 		if p.bumps {
 			want = errcode.InvalidProducerEpoch
 		}
+		p.want(p.send(stored), want)
 		p.want(p.send(late), want)
 		p.want(p.send(elsewhere), want)
 		p.expect(2, 2, 0)

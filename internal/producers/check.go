@@ -33,17 +33,19 @@ func (t *Table) Check(b batch.Batch, claim Claim) (*Stored, *errcode.Error) {
 		return nil, errcode.Errorf(errcode.InvalidProducerEpoch, "producer %d sent epoch %d, and has since moved on to %d", p.id, epoch, p.epoch)
 	case b.Control():
 		return nil, p.checkMarker(b, claim)
-	case p != nil && epoch == p.epoch && !claim.Unsequenced:
-		for i := range p.count {
-			if s := &p.window[i]; s.firstSequence() == b.BaseSequence() && s.lastSequence == lastSequenceOf(b) {
-				return s, nil
-			}
-		}
 	}
 	open := p != nil && p.openedAt != none
 	if b.Transactional() && (!open || epoch != p.epoch) {
 		if refusal := t.checkOpening(p, claim); refusal != nil {
 			return nil, refusal
+		}
+	}
+	// Only now, so that a batch whose transaction has ended, and perhaps aborted, is not acknowledged again.
+	if p != nil && epoch == p.epoch && !claim.Unsequenced {
+		for i := range p.count {
+			if s := &p.window[i]; s.firstSequence() == b.BaseSequence() && s.lastSequence == lastSequenceOf(b) {
+				return s, nil
+			}
 		}
 	}
 	if refusal := p.checkSequence(b, claim); refusal != nil {
