@@ -228,10 +228,10 @@ func (g *classicGroup) describe() kmsg.DescribeGroupsResponseGroup {
 	for _, member := range g.sortedMembers() {
 		shown := kmsg.DescribeGroupsResponseGroupMember{
 			MemberID: member.memberID, InstanceID: nullIfEmpty(member.instanceID), ClientID: member.client.ID, ClientHost: member.client.Host,
+			MemberAssignment: member.assignment,
 		}
 		if g.state == classicStable {
-			described.Protocol = g.protocol
-			shown.ProtocolMetadata, shown.MemberAssignment = member.protocols.metadataFor(g.protocol), member.assignment
+			described.Protocol, shown.ProtocolMetadata = g.protocol, member.protocols.metadataFor(g.protocol)
 		}
 		described.Members = append(described.Members, shown)
 	}

@@ -107,18 +107,18 @@ func TestInvitationsAreBoundedAndExpire(t *testing.T) {
 
 func TestClassicStaticMemberComesBackWithoutARebalance(t *testing.T) {
 	run(t, func(r *rig) {
-		former := r.settleAlone(staticJoin("", "i"))
-		member := r.join(staticJoin("", "i")).reply
+		former := r.settleAlone(staticJoin(""))
+		member := r.join(staticJoin("")).reply
 		expect(r, "the generation", member.Generation, former.Generation)
 		expect(r, "whether to skip assigning", member.SkipAssignment, true)
 		r.reload()
-		r.expectCode(r.join(staticJoin(former.MemberID, "i")).reply.ErrorCode, errcode.FencedInstanceID)
+		r.expectCode(r.join(staticJoin(former.MemberID)).reply.ErrorCode, errcode.FencedInstanceID)
 
-		old := staticJoin("", "i")
+		old := staticJoin("")
 		old.Version = 5
 		expect(r, "the leader shown to an old client", r.join(old).reply.LeaderID, member.MemberID)
 
-		resubscribed := staticJoin("", "i")
+		resubscribed := staticJoin("")
 		resubscribed.Protocols[0].Metadata = (&kmsg.ConsumerMemberMetadata{Topics: []string{"b"}}).AppendTo(nil)
 		expect(r, "the generation with other topics", r.join(resubscribed).reply.Generation, former.Generation+1)
 

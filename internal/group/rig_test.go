@@ -225,9 +225,9 @@ func joinRequest(memberID string, protocolNames ...string) *kmsg.JoinGroupReques
 	return request
 }
 
-func staticJoin(memberID, instanceID string) *kmsg.JoinGroupRequest {
+func staticJoin(memberID string) *kmsg.JoinGroupRequest {
 	request := joinRequest(memberID)
-	request.Version, request.InstanceID = 9, &instanceID
+	request.Version, request.InstanceID = 9, new("i")
 	return request
 }
 

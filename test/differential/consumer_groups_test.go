@@ -27,6 +27,14 @@ func owning(topic kafkatest.Topic, partitions ...int32) func(*consumerHeartbeat)
 	}
 }
 
+// assignable creates a topic, and gives Kafka's coordinator time to hear of it.
+func (p *probe) assignable(partitions int32) kafkatest.Topic {
+	p.t.Helper()
+	topic := p.topic(partitions)
+	p.settle()
+	return topic
+}
+
 // beat returns the member's epoch.
 func (p *probe) beat(label string, request *consumerHeartbeat, edits ...func(*consumerHeartbeat)) int32 {
 	p.t.Helper()
@@ -35,7 +43,7 @@ func (p *probe) beat(label string, request *consumerHeartbeat, edits ...func(*co
 
 func consumerGroupScenarios() []scenario {
 	plain := func(p *probe) *consumerHeartbeat {
-		return kafkatest.ConsumerJoinRequest(1, p.group("g"), "m", p.topic(1).Name)
+		return kafkatest.ConsumerJoinRequest(1, p.group("g"), "m", p.assignable(1).Name)
 	}
 	return append(oddRequests(plain, func(p *probe) { p.showGroup("afterwards", p.name("g")) }, []oddity[consumerHeartbeat]{
 		{"plain", func(*consumerHeartbeat) {}},
@@ -59,7 +67,7 @@ func consumerGroupScenarios() []scenario {
 }
 
 func handOver(p *probe) {
-	topic, group := p.topic(2), p.group("g")
+	topic, group := p.assignable(2), p.group("g")
 	first := p.beat("first joins", kafkatest.ConsumerJoinRequest(1, group, "1", topic.Name), ranged)
 	second := p.beat("second joins", kafkatest.ConsumerJoinRequest(1, group, "2", topic.Name), ranged)
 	p.beat("first is to revoke", consumerBeat(group, "1", first))
@@ -87,7 +95,7 @@ func handOver(p *probe) {
 }
 
 func returnAsStaticConsumer(p *probe) {
-	topic, group := p.topic(1), p.group("g")
+	topic, group := p.assignable(1), p.group("g")
 	epoch := p.beat("join", kafkatest.ConsumerJoinRequest(1, group, "1", topic.Name), instance("i"))
 	p.beat("too early", kafkatest.ConsumerJoinRequest(1, group, "2", topic.Name), instance("i"))
 	p.beat("leave for now", consumerBeat(group, "1", -2), instance("i"))
@@ -100,7 +108,7 @@ func returnAsStaticConsumer(p *probe) {
 }
 
 func migrate(p *probe) {
-	topic, other, group := p.topic(1), p.topic(1), p.group("g")
+	topic, other, group := p.topic(1), p.assignable(1), p.group("g")
 	classic := p.join("classic joins", kafkatest.JoinGroupRequest(9, group, "", topic.Name))
 	p.ask("sync", syncRequest(5, group, classic))
 	p.beat("consumer joins", kafkatest.ConsumerJoinRequest(1, group, "m", other.Name))

@@ -57,6 +57,7 @@ var apis = []struct {
 	{"OffsetCommit", offsetCommitScenarios},
 	{"OffsetFetch", offsetFetchScenarios},
 	{"OffsetDelete", offsetDeleteScenarios},
+	{"TxnOffsetCommit", txnOffsetCommitScenarios},
 	{"ClassicGroup", classicGroupScenarios},
 	{"ConsumerGroup", consumerGroupScenarios},
 }

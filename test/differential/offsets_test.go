@@ -88,7 +88,7 @@ func offsetFetchScenarios() []scenario {
 
 func offsetDeleteScenarios() []scenario {
 	return []scenario{{"with and without members", func(p *probe) {
-		read, other, group := p.topic(1), p.topic(1), p.group("g")
+		read, other, group := p.topic(1), p.assignable(1), p.group("g")
 		request := &kmsg.OffsetDeleteRequest{Group: group}
 		for _, topic := range []kafkatest.Topic{read, other, p.missingTopic()} {
 			request.Topics = append(request.Topics, kmsg.OffsetDeleteRequestTopic{
@@ -106,4 +106,47 @@ func offsetDeleteScenarios() []scenario {
 		p.ask("without", request)
 		p.showOffsets("left in the end", group)
 	}}}
+}
+
+func txnOffsetCommitScenarios() (scenarios []scenario) {
+	for label, version := range versions(0, 6) {
+		scenarios = append(scenarios, scenario{label, func(p *probe) { commitInTransaction(p, version) }})
+	}
+	return scenarios
+}
+
+func commitInTransaction(p *probe, version int16) {
+	topic, group, id := p.topic(1), p.group("g"), p.name("id")
+	var producer *kmsg.InitProducerIDResponse
+	kafkatest.Eventually(p.t, "the transaction has a coordinator", func() bool {
+		p.setup.Do(&kmsg.FindCoordinatorRequest{Version: 3, CoordinatorType: 1, CoordinatorKey: id})
+		producer = p.setup.Do(with(initProducerID(4), func(r *kmsg.InitProducerIDRequest) { r.TransactionalID = &id })).(*kmsg.InitProducerIDResponse)
+		return producer.ErrorCode == 0
+	})
+	type request = kmsg.TxnOffsetCommitRequest
+	commit := func(label string, edits ...func(*request)) {
+		p.ask(label, with(&request{
+			Version: version, TransactionalID: id, Group: group, ProducerID: producer.ProducerID, ProducerEpoch: producer.ProducerEpoch, Generation: -1,
+			Topics: []kmsg.TxnOffsetCommitRequestTopic{{
+				Topic: topic.Name, TopicID: topic.ID, Partitions: []kmsg.TxnOffsetCommitRequestTopicPartition{{Partition: 7}, {Offset: 42, LeaderEpoch: 3}},
+			}},
+		}, edits...))
+	}
+	end := &kmsg.EndTxnRequest{Version: 5, TransactionalID: id, ProducerID: producer.ProducerID, ProducerEpoch: producer.ProducerEpoch, Commit: true}
+	if version < 5 {
+		end.Version = 4
+		commit("before it is added")
+		p.setup.Do(&kmsg.AddOffsetsToTxnRequest{Version: 3, TransactionalID: id, ProducerID: producer.ProducerID, ProducerEpoch: producer.ProducerEpoch, Group: group})
+	}
+	commit("a generation of no group", func(r *request) { r.Generation, r.MemberID = 1, "who" })
+	commit("another epoch", func(r *request) { r.ProducerEpoch++ })
+	commit("another producer", func(r *request) { r.ProducerID = inventedProducer })
+	commit("empty group id", func(r *request) { r.Group = "" })
+	commit("commit")
+	stable := with(kafkatest.OffsetFetchRequest(9, group, topic, 0), func(r *kmsg.OffsetFetchRequest) { r.RequireStable = true })
+	p.ask("pending", kafkatest.OffsetFetchRequest(9, group, topic, 0))
+	p.ask("pending, required stable", stable)
+	p.setup.Do(end)
+	kafkatest.Eventually(p.t, "the marker arrives", func() bool { return p.setup.Committed(group, topic, 0)[0] >= 0 })
+	p.ask("committed", stable)
 }
