@@ -71,8 +71,11 @@ func (l ledLog) Scan(ctx context.Context, visit func(batch.Batch) error) (int64,
 }
 
 func (l ledLog) Store(b batch.Batch, guard coordinator.Guard, committed func(errcode.Code)) errcode.Code {
-	claim := producers.Claim{EpochPerTransaction: guard.EpochPerTransaction, Verified: guard.LeaderEpoch == l.led.LeaderEpoch, VerifiedSince: guard.Offset}
-	return l.led.Store(b, claim, committed)
+	claim := producers.Claim{EpochPerTransaction: guard.EpochPerTransaction, Verified: guard.LeaderEpoch == l.led.LeaderEpoch, VerifiedSince: guard.Offset, DeposedAt: guard.DeposedAt}
+	if code := l.led.Store(b, claim, committed); code != errcode.NotEnoughReplicas {
+		return code
+	}
+	return errcode.CoordinatorLoadInProgress // a deposed coordinator gave the leave; a small ISR refuses nothing here
 }
 
 // coordinatorOf returns the broker that leads a key's partition of an internal topic, or metadata.NoLeader.

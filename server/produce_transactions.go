@@ -105,12 +105,13 @@ func (a *attempt) verify(ctx context.Context, b *Broker) {
 	for i, place := range a.places {
 		partitions[i] = txn.Partition{Topic: x.topics[place].Name, Index: x.response.Partitions[place].Index}
 	}
+	deposedAt := b.nextCoordinatorEpoch(x.id)
 	for i, code := range b.verifyPartitions(ctx, x.id, producer, partitions, parts[0].Claim.EpochPerTransaction) {
 		switch code = clientsCode(code, x.header.Version >= wire.ProduceAbortable); {
 		case producerOf(parts[i].Batch) != producer:
 			parts[i] = refusedPart(errcode.InvalidProducerIDMapping, "the request's batches are from more than one producer")
 		case code == errcode.None:
-			parts[i].Claim.Verified = true
+			parts[i].Claim.Verified, parts[i].Claim.DeposedAt = true, deposedAt
 		case code == errcode.InvalidTxnState || code == errcode.TransactionAbortable:
 			parts[i] = refusedPart(code, "the partition has not been added to the transaction")
 		case coordinatorIsAway(code), code == errcode.ConcurrentTransactions && !parts[i].Claim.EpochPerTransaction:

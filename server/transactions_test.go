@@ -176,6 +176,18 @@ func TestALateBatchIsNotStored(t *testing.T) {
 	})
 }
 
+func TestADeposedCoordinatorCannotConfirmAPartition(t *testing.T) {
+	p := newTransactor(t, start(t, "transaction.state.log.num.partitions=1"), false)
+	p.want(p.add(0), errcode.None)
+	successors := kmsg.WriteTxnMarkersRequestMarker{
+		ProducerID: p.ID, ProducerEpoch: p.Epoch, CoordinatorEpoch: 1,
+		Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: p.topic.Name, Partitions: []int32{0}}},
+	}
+	p.Do(&kmsg.WriteTxnMarkersRequest{Version: 1, Markers: []kmsg.WriteTxnMarkersRequestMarker{successors}})
+	p.want(p.send(p.next(0)), errcode.NotEnoughReplicas)
+	p.expect(1, 1)
+}
+
 func TestALateEndDoesNotEndTheNextTransaction(t *testing.T) {
 	p := newTransactor(t, start(t), true)
 	p.write()

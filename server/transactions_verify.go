@@ -55,6 +55,16 @@ func (b *Broker) verifyPartitions(ctx context.Context, id string, producer txn.P
 	return codes
 }
 
+// nextCoordinatorEpoch is taken before verifyPartitions. A marker of that epoch or a later one shows that
+// the answer may be a deposed coordinator's.
+func (b *Broker) nextCoordinatorEpoch(id string) int32 {
+	t := b.catalog.current.Load().image.Topic(transactionsTopic)
+	if t == nil {
+		return 0
+	}
+	return t.Partitions[coordinator.PartitionFor(id, len(t.Partitions))].LeaderEpoch + 1
+}
+
 // joinHere is verifyPartitions for an id that this broker coordinates.
 func (b *Broker) joinHere(ctx context.Context, id string, producer txn.Producer, partitions []txn.Partition, add bool) []errcode.Code {
 	catalog, codes := b.catalog.current.Load(), repeatCode(errcode.OperationNotAttempted, len(partitions))
@@ -111,6 +121,7 @@ func (c *call) joinTransaction(groups guarded, group, transactionalID string, pr
 	case !guard.EpochPerTransaction && !c.broker.settings.Transactions.VerifyPartitions:
 		guard.Offset = math.MaxInt64
 	default:
+		guard.DeposedAt = c.broker.nextCoordinatorEpoch(transactionalID)
 		code = c.broker.verifyPartitions(c.ctx, transactionalID, producer, []txn.Partition{{Topic: offsetsTopic, Index: index}}, guard.EpochPerTransaction)[0]
 		if code = clientsCode(code, version >= offsetCommitAbortable); coordinatorIsAway(code) || code == errcode.ConcurrentTransactions {
 			code = errcode.CoordinatorLoadInProgress // the others would send the client to look for its group's coordinator

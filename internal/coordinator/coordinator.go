@@ -55,6 +55,8 @@ type Guard struct {
 	Offset      int64
 	// EpochPerTransaction says that the producer's epoch rises with each marker (KIP-890).
 	EpochPerTransaction bool
+	// DeposedAt is that of producers.Claim.
+	DeposedAt int32
 }
 
 // Log is a partition under one leader epoch. Its methods may wait.

@@ -86,7 +86,8 @@ func (s *Shard) add(offset int64, records []Record) {
 }
 
 // WriteTransactional writes records, all or none, that count once their transaction's marker commits
-// them. Besides MESSAGE_TOO_LARGE it may refuse with INVALID_PRODUCER_EPOCH or INVALID_TXN_STATE.
+// them. Besides MESSAGE_TOO_LARGE it may refuse with INVALID_PRODUCER_EPOCH, INVALID_TXN_STATE or
+// COORDINATOR_LOAD_IN_PROGRESS.
 func (s *Shard) WriteTransactional(t Transaction, records ...Record) errcode.Code {
 	if sizeOf(records) > s.lead.MaxBatchBytes {
 		return errcode.MessageTooLarge
@@ -148,7 +149,8 @@ func (s *Shard) store(b batch.Batch, guard Guard, c *commit) errcode.Code {
 		s.Post(c.runCallbacks)
 	})
 	switch code {
-	case errcode.None, errcode.InvalidProducerEpoch, errcode.InvalidTxnState, errcode.TransactionCoordinatorFenced, errcode.PolicyViolation:
+	case errcode.None, errcode.InvalidProducerEpoch, errcode.InvalidTxnState, errcode.TransactionCoordinatorFenced, errcode.PolicyViolation,
+		errcode.CoordinatorLoadInProgress:
 		return code
 	default:
 		s.cancel(logFailure(code))

@@ -17,6 +17,8 @@ type Claim struct {
 	// at some time since the log ended at VerifiedSince.
 	Verified      bool
 	VerifiedSince int64
+	// DeposedAt, unless it is 0, is the epoch that follows that coordinator's.
+	DeposedAt int32
 }
 
 // ErrUnverified refuses a batch that would open a transaction, until its coordinator has been asked.
@@ -65,6 +67,9 @@ func (t *Table) checkOpening(p *producer, claim Claim) *errcode.Error {
 		// With an epoch for each transaction, the marker that ends this one would have fenced it.
 		p != nil && p.markedAt >= claim.VerifiedSince && !claim.EpochPerTransaction:
 		return ErrUnverified
+	case p != nil && claim.DeposedAt > 0 && p.coordinatorEpoch >= claim.DeposedAt && !claim.EpochPerTransaction:
+		// Producers retry on this code, and the broker will soon know the new coordinator.
+		return errcode.Errorf(errcode.NotEnoughReplicas, "the transaction's coordinator has changed since it confirmed the partition")
 	case t.Limit > 0 && t.open.length >= t.Limit:
 		return errcode.Errorf(errcode.PolicyViolation, "the partition has %d open transactions, which is max.producers.per.partition", t.Limit)
 	}
