@@ -104,6 +104,7 @@ func (p *partition) cut(end int64) {
 	p.world.note(truncation, "%v from %d to %d", p, p.log.End(), end)
 	p.log.truncate(end)
 	p.replica.Truncated(p.log.End())
+	p.forgetWriters()
 	p.ledger.checkElectable()
 }
 

@@ -47,6 +47,10 @@ type ledger struct {
 
 	latest   map[int32]int64 // the last answer to ListOffsets, by leader epoch
 	consumer consumer
+
+	contents map[uint64]*content    // by record id; a plain record has none
+	open     map[int64]*transaction // by producer id, at the end of committed
+	stable   int64                  // the place of the read_committed consumer
 }
 
 // consumer keeps to the newest leader epoch that it has met, as Kafka's clients do.
@@ -56,7 +60,10 @@ type consumer struct {
 }
 
 func newLedger(w *world, index int32) *ledger {
-	return &ledger{world: w, index: index, latest: map[int32]int64{}, consumer: consumer{leaderEpoch: epochs.None}}
+	return &ledger{
+		world: w, index: index, latest: map[int32]int64{}, consumer: consumer{leaderEpoch: epochs.None},
+		contents: map[uint64]*content{}, open: map[int64]*transaction{},
+	}
 }
 
 func (l *ledger) checkWatermark(p *partition) {
@@ -68,6 +75,7 @@ func (l *ledger) checkWatermark(p *partition) {
 	if watermark > known {
 		for _, r := range p.log.records[known:watermark] {
 			l.committed.append(r)
+			l.audit(r)
 		}
 		l.checkElectable()
 	}

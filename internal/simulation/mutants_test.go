@@ -1,6 +1,7 @@
 package simulation
 
 import (
+	"cmp"
 	"encoding/json"
 	"flag"
 	"os"
@@ -88,6 +89,39 @@ var mutants = []mutant{
 	},
 }
 
+// transactionMutants are listed under the rule that each must be seen to break. One with a scenario is too
+// rare for the seeds.
+var transactionMutants = map[rule][]mutant{
+	ruleAbortedRead: {
+		{"an abort is not noted", "../producers/transactions.go", "return aborted, !marker.Commit", "return aborted, false", ""},
+		{"readers pass an open transaction", "../producers/transactions.go", "end = min(end, t.open.first.openedAt)", "", ""},
+		{"a snapshot lacks open transactions", "../producers/snapshot.go", "table.begin(p, openedAt[p])", "_ = p", ""},
+	},
+	ruleAtomicity: {
+		{"markers go out before the decision is committed", "../txn/txn.go", "m.shard.WhenCommitted(", "m.shard.Post(", ""},
+		{"a late marker ends the next transaction", "../producers/check.go", "case claim.EpochPerTransaction && marker", "case false && marker", ""},
+		{"a deposed coordinator's marker counts", "../producers/check.go", "marker.CoordinatorEpoch < p.coordinatorEpoch", "false", ""},
+	},
+	ruleLostCommit: {
+		{"a commit after the timeout passes for a repeat", "../txn/end.go", ", request.Commit != (t.State == completeCommit):", ":", ""},
+	},
+	ruleLateWrite: {
+		{"a write opens a transaction unverified", "../producers/check.go", "case !claim.Verified,", "case !claim.Verified && claim.EpochPerTransaction,", ""},
+		{"a marker does not void a verification", "../producers/check.go", "p.markedAt >= claim.VerifiedSince", "false", ""},
+		{"a partition takes an old epoch", "../producers/check.go", "p != nil && epoch < p.epoch", "p != nil && epoch < p.epoch && b.Control()", ""},
+	},
+	ruleHanging: {
+		{"a deposed coordinator's word counts", "../producers/check.go", "claim.DeposedAt > 0", "false", "TestDeposedCoordinatorDoesNotOpenATransaction"},
+		{"a transaction never times out", "../txn/txn.go", "func() { m.fence(t) }", "func() {}", ""},
+	},
+	ruleFencing: {
+		{"a fenced producer gets a new epoch", "../txn/requests.go", "known && request.Current != t.Producer && !repeat", "false", ""},
+	},
+	ruleProgress: {
+		{"a new coordinator leaves decided transactions", "../txn/txn.go", "if !t.idle() {", "if t.State == ongoing {", ""},
+	},
+}
+
 // mutate returns the path of the mutant's file and the content that stands in for it.
 func (m mutant) mutate(t *testing.T) (path, content string) {
 	t.Helper()
@@ -128,9 +162,10 @@ func (m mutant) build(t *testing.T) string {
 
 var brokenRule = regexp.MustCompile(`(seed \d+: )?broken rule "[^"]*"`)
 
-func expectBrokenRule(t *testing.T, program, test string) {
+func expectBrokenRule(t *testing.T, program, test string, flags ...string) {
 	t.Helper()
-	output, err := exec.CommandContext(t.Context(), program, "-test.run", "^"+test+"$", "-sim.seeds", "10000").CombinedOutput()
+	flags = append(flags, "-test.run", "^"+test+"$", "-sim.seeds", "10000")
+	output, err := exec.CommandContext(t.Context(), program, flags...).CombinedOutput()
 	if err == nil || !brokenRule.Match(output) {
 		t.Errorf("%s finds no broken rule: %v\n%s", test, err, output)
 		return
@@ -141,6 +176,11 @@ func expectBrokenRule(t *testing.T, program, test string) {
 func TestMutantsFitTheSource(t *testing.T) {
 	for _, m := range mutants {
 		m.mutate(t)
+	}
+	for _, group := range transactionMutants {
+		for _, m := range group {
+			m.mutate(t)
+		}
 	}
 }
 
@@ -156,5 +196,12 @@ func TestMutantsAreCaught(t *testing.T) {
 				expectBrokenRule(t, program, m.scenario)
 			}
 		})
+	}
+	for broken, group := range transactionMutants {
+		for _, m := range group {
+			t.Run(m.name, func(t *testing.T) {
+				expectBrokenRule(t, m.build(t), cmp.Or(m.scenario, "TestSeeds"), "-sim.rule", string(broken))
+			})
+		}
 	}
 }

@@ -15,11 +15,13 @@ const (
 	heartbeats // registrations and verdicts too
 	isrChanges
 	metadataUpdates
+	transactionRequests // of producers, and of brokers to each other
+	transactionResponses
 	trafficKinds
 )
 
 func (t traffic) String() string {
-	return [...]string{"fetch requests", "fetch responses", "heartbeats", "ISR changes", "metadata"}[t]
+	return [...]string{"fetch requests", "fetch responses", "heartbeats", "ISR changes", "metadata", "transaction requests", "transaction responses"}[t]
 }
 
 type network struct {

@@ -22,6 +22,16 @@ type partition struct {
 	waiting []*write
 	parked  []*fetch
 	asking  *fetch // as follower: the one whose answer brings on the next
+
+	writers writers
+	shard   *shard // of its latest leadership, if it is the state partition
+	commits []commit
+}
+
+// commit waits for the records below an offset. Like a coordinator's write, it outlasts a small ISR.
+type commit struct {
+	end  int64
+	then func(errcode.Code)
 }
 
 // write is a producer's record at the leader that took it.
@@ -38,10 +48,12 @@ func openPartition(host *process, index int32) *partition {
 		host.disk.logs[index] = log
 	}
 	w := host.world
-	return &partition{
+	p := &partition{
 		world: w, host: host, index: index, ledger: w.ledgers[index], log: log,
 		replica: replica.New(host.id, w.maxLagMs, min(log.savedWatermark, log.End())),
 	}
+	p.forgetWriters()
+	return p
 }
 
 func (p *partition) String() string {
@@ -59,6 +71,9 @@ func (p *partition) takeRole(state metadata.Partition, minISR int) {
 	case p.failed:
 	case transition == replica.BecameLeader:
 		p.log.history.Begin(state.LeaderEpoch, p.log.End())
+		if p.index == statePartition && p.world.applicationCount > 0 {
+			p.loadShard()
+		}
 	case transition == replica.BecameFollower:
 		p.log.history.DropFrom(p.log.End())
 		p.ask()
@@ -89,6 +104,31 @@ func (p *partition) produce(acksAll bool) *write {
 	return w
 }
 
+// store appends a record with content, and returns the offset after it.
+func (p *partition) store(c *content) int64 {
+	p.ledger.lastID++
+	p.ledger.contents[p.ledger.lastID] = c
+	p.log.append(record{p.ledger.lastID, p.replica.State().LeaderEpoch})
+	p.settle()
+	return p.log.End()
+}
+
+// whenCommitted calls then in an event of its own.
+func (p *partition) whenCommitted(end int64, then func(errcode.Code)) {
+	if c := (commit{end, then}); !p.answerCommit(c) {
+		p.commits = append(p.commits, c)
+	}
+}
+
+func (p *partition) answerCommit(c commit) bool {
+	code, decided := p.replica.WriteOutcome(c.end)
+	if !decided || code == errcode.NotEnoughReplicasAfterAppend {
+		return false
+	}
+	p.host.after(0, func() { c.then(code) })
+	return true
+}
+
 // settle does what is due after anything that may have changed a leader's state.
 func (p *partition) settle() {
 	if p.failed {
@@ -98,6 +138,7 @@ func (p *partition) settle() {
 			p.watermarkMoved()
 		}
 		p.waiting = slices.DeleteFunc(p.waiting, p.answerWrite)
+		p.commits = slices.DeleteFunc(p.commits, p.answerCommit)
 		p.parked = slices.DeleteFunc(p.parked, p.answerFetch)
 	}
 	if change, due := p.replica.Proposal(p.world.nowMs); due {

@@ -1,11 +1,11 @@
-// Package simulation runs the cluster's state machines (metadata, liveness, replica and epochs) through
-// faults, on a simulated clock. A seed decides everything, so a run can be repeated exactly.
+// Package simulation runs the cluster's state machines (metadata, liveness, replica, epochs, txn and producers)
+// through faults, on a simulated clock. A seed decides everything, so a run can be repeated exactly.
 //
 // The rest is modelled. Raft is one ordered log that commits late, is at times without a leader, and
 // reaches each broker late. A replica's log is a list with a synced point and a saved watermark.
 // Messages are delayed, reordered, lost and repeated. Brokers are cut off, paused, stopped and killed;
 // they lose power, disks and single logs; partitions are reassigned and go back to preferred leaders.
-// Sockets, files, retention and idempotent producers are left to the tests of real processes.
+// Sockets, files, retention, groups and the expiry of producers are left to the tests of real processes.
 //
 // # What is checked
 //
@@ -14,6 +14,19 @@
 //   - Replicas agree below their high watermarks.
 //   - What a consumer has read stays, and the latest offset of ListOffsets never goes back.
 //   - Once the faults stop, every ISR fills, a new write is acknowledged and all logs become equal.
+//
+// # Transactions
+//
+// In every fourth seed, partition 0 holds a transaction coordinator's log, and producers of both protocol generations
+// write to the others. They commit, abort, stall past their timeout, crash, run out of epochs and are replaced while
+// they still run. The server's part, which is verifying a partition and sending markers, is modelled.
+//
+//   - A read_committed consumer gets only committed transactions, each whole and once, and every acknowledged one.
+//   - No write lands in another transaction, and a fenced producer commits nothing.
+//   - Once the faults stop, every producer commits again and no transaction stays open.
+//
+// The older protocol has one epoch for many transactions, so it cannot tell a late EndTxn or marker from the next
+// transaction's, here or in Kafka. For its producers those two are dropped. Under KIP-890 any request may be late.
 //
 // # The bound on lost data
 //
@@ -24,7 +37,7 @@
 // that it has lost nothing. No other fault is limited: all brokers may be killed together. Of late messages only
 // one is ruled out, a registration that reaches the controller after the disk it speaks for was wiped.
 //
-// One run in ten has no bound and allows unclean elections; it checks only recovery.
+// One in ten of the runs without transactions has no bound and allows unclean elections; it checks only recovery.
 //
 // # Running it
 //
@@ -63,12 +76,22 @@ const (
 	offsetWithheld       Occurrence = "latest offset withheld"
 	acknowledgement      Occurrence = "acknowledgement"
 	recordConsumed       Occurrence = "record consumed"
+
+	transactionCommitted  Occurrence = "transaction committed"
+	abortedSkipped        Occurrence = "aborted record skipped"
+	decisionInherited     Occurrence = "decided transaction taken over"
+	producerFenced        Occurrence = "producer fenced"
+	producerStalled       Occurrence = "producer stalled"
+	producerCrashed       Occurrence = "producer crashed"
+	epochsExhausted       Occurrence = "epochs exhausted"
+	lateWrite             Occurrence = "write after its transaction"
+	batchRepeated         Occurrence = "batch repeated"
+	markerRefused         Occurrence = "marker refused"
+	verificationOvertaken Occurrence = "verification overtaken by a marker"
 )
 
 // Tally counts what occurred.
 type Tally map[Occurrence]int
-
-const stormMs = 40_000
 
 // settings are the sizes and timings of one run.
 type settings struct {
@@ -76,10 +99,15 @@ type settings struct {
 	minReplicas, minISR         int
 	unclean                     bool
 
+	stormMs              int64
 	sessionMs, maxLagMs  int64
 	latencyMs, commitMs  int64
 	syncMs, checkpointMs int64
 	fetchRecords         int64
+
+	applicationCount                           int     // transactional ids
+	bumpingShare                               float64 // of the producers, that speak KIP-890
+	transactionTimeoutMs, markerWaitMs, restMs int64
 }
 
 func drawSettings(random *rand.Rand) settings {
@@ -89,25 +117,43 @@ func drawSettings(random *rand.Rand) settings {
 		sessionMs: oneOf[int64](random, 1000, 2000), maxLagMs: oneOf[int64](random, 600, 1500, 5000),
 		latencyMs: oneOf[int64](random, 2, 10, 50), commitMs: oneOf[int64](random, 5, 50, 400),
 		syncMs: oneOf[int64](random, 300, 3000, 60_000), checkpointMs: oneOf[int64](random, 300, 5000),
-		fetchRecords: oneOf[int64](random, 8, 1000),
+		fetchRecords: oneOf[int64](random, 8, 1000), stormMs: 40_000,
 	}
 	s.minReplicas = min(s.brokerCount, oneOf(random, 1, 2, 3, 3, 3))
 	return s
 }
 
+// transactionalEvery says which seeds have transactions.
+const transactionalEvery = 4
+
+func (s *settings) drawTransactions(random *rand.Rand) {
+	s.unclean, s.partitionCount = false, oneOf(random, 2, 3, 3)
+	s.applicationCount, s.bumpingShare = oneOf(random, 1, 2, 3), oneOf(random, 0, 0.5, 1)
+	s.transactionTimeoutMs, s.markerWaitMs = oneOf[int64](random, 1500, 5000), oneOf[int64](random, 0, 100, 500)
+	s.restMs, s.stormMs = oneOf[int64](random, 20, 400), s.stormMs/2
+}
+
 // Run simulates one seed and returns the first broken rule. It describes each step to trace, unless that is nil.
 func Run(seed uint64, trace io.Writer) (Tally, error) {
 	random := rand.New(rand.NewPCG(seed, 0))
-	w := newWorld(drawSettings(random), random, trace)
+	s := drawSettings(random)
+	if seed%transactionalEvery == 0 {
+		s.drawTransactions(random)
+	}
+	w := newWorld(s, random, trace)
 	return w.tally, attempt(func() {
 		placement := make([][]int32, w.partitionCount)
 		for i := range placement {
 			placement[i] = w.drawReplicas()
 		}
+		w.inventApplications()
 		w.createTopic(placement...)
 		w.startStorm()
+		for _, a := range w.transactions.applications {
+			w.startInstance(a)
+		}
 		w.repeat(oneOf[int64](random, 20, 60, 300), w.actAsClient)
-		w.runFor(stormMs)
+		w.runFor(w.stormMs)
 		w.recoverFully()
 	})
 }
@@ -164,6 +210,9 @@ func (w *world) actAsClient() bool {
 		if p := b.serving(l.index); p != nil {
 			l.listOffsets(p)
 			l.consume(p)
+			if w.applicationCount > 0 {
+				l.readCommitted(p)
+			}
 			if !w.quiet {
 				p.produce(w.chance(0.8))
 			}
@@ -183,7 +232,10 @@ func (w *world) recoverFully() {
 	for _, l := range w.ledgers {
 		w.await("the ISR is full", l.fullyInSync)
 	}
-	w.quiet = true
+	w.awaitCommits()
+	if w.quiet = true; w.applicationCount > 0 {
+		w.settleTransactions()
+	}
 	for _, l := range w.ledgers {
 		var last *write
 		var triedMs int64

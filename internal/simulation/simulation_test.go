@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"runtime"
+	"strings"
 	"sync"
 	"sync/atomic"
 	"testing"
@@ -18,6 +19,7 @@ var (
 	seedCount = flag.Uint64("sim.seeds", 200, "how many seeds to run, from 1")
 	duration  = flag.Duration("sim.duration", 0, "run seeds from a random start for this long instead")
 	replay    = flag.Uint64("sim.replay", 0, "run only this seed, and print its trace")
+	onlyRule  = flag.String("sim.rule", "", "run only the seeds with transactions, and pass those that break another rule than this")
 )
 
 func TestSeeds(t *testing.T) {
@@ -40,7 +42,10 @@ func TestSeeds(t *testing.T) {
 				if seed > last {
 					return
 				}
-				if _, err := Run(seed, nil); err != nil {
+				if *onlyRule != "" && seed%transactionalEvery != 0 {
+					continue
+				}
+				if _, err := Run(seed, nil); err != nil && strings.Contains(err.Error(), *onlyRule) {
 					t.Errorf("seed %d: %v\nreplay it with: go test ./internal/simulation -run TestSeeds -sim.replay %[1]d", seed, err)
 					return
 				}
@@ -83,6 +88,8 @@ func TestFaultsAndElectionsOccur(t *testing.T) {
 	expected := []Occurrence{
 		lostMessage, repeatedMessage, delayedMessage, unsyncedDropped, electionFromISR, electionFromELR, electionOfLastResort,
 		isrShrank, isrGrew, replicaRemoved, truncation, offsetWithheld, acknowledgement, recordConsumed,
+		transactionCommitted, abortedSkipped, decisionInherited, producerFenced, producerStalled, producerCrashed, epochsExhausted,
+		lateWrite, batchRepeated, markerRefused, verificationOvertaken,
 	}
 	for _, f := range faults() {
 		expected = append(expected, f.name)

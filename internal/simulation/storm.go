@@ -53,13 +53,24 @@ func (w *world) startStorm() {
 		}
 	}
 	w.storm = s
-	w.repeat(oneOf[int64](w.random, 300, 800, 2000), w.strike)
+	calmMs := oneOf[int64](w.random, 300, 800, 2000)
+	if w.applicationCount > 0 { // a transaction needs several partitions at once, and would seldom get far
+		calmMs, s.aftershock = 3*calmMs, s.aftershock/2
+	}
+	w.repeat(calmMs, w.strike)
 }
 
 // provoke may bring on a fault at a moment when the cluster is in the middle of a change.
 func (w *world) provoke() {
 	if w.storm != nil && w.chance(w.storm.aftershock) {
 		w.after(w.span(aftershockWithin), func() { w.strike() })
+	}
+}
+
+// provokeRarely is provoke for moments that come often.
+func (w *world) provokeRarely() {
+	if w.chance(0.2) {
+		w.provoke()
 	}
 }
 
@@ -119,7 +130,11 @@ func split(b *broker, ms int64) {
 // stall stops one kind of a broker's traffic, in one direction.
 func stall(b *broker, ms int64) {
 	w := b.world
-	kind := traffic(w.random.IntN(int(trafficKinds)))
+	kinds := trafficKinds
+	if w.applicationCount == 0 {
+		kinds = transactionRequests
+	}
+	kind := traffic(w.random.IntN(int(kinds)))
 	for node := range int32(w.brokerCount + 1) {
 		if kind == fetchResponses || kind == metadataUpdates {
 			w.block(kind, node, b.id, ms)

@@ -23,6 +23,8 @@ type world struct {
 	storm   *storm    // nil while no random faults occur
 	quiet   bool      // clients have stopped writing
 
+	transactions transactions
+
 	trace io.Writer
 	tally Tally
 }
@@ -96,10 +98,12 @@ func (w *world) runFor(ms int64) {
 const patienceMs = 60_000
 
 // await runs until a condition holds, which it must do in the end.
-func (w *world) await(what string, holds func() bool) {
+func (w *world) await(what string, holds func() bool) { w.awaitUnder(ruleProgress, what, holds) }
+
+func (w *world) awaitUnder(promise rule, what string, holds func() bool) {
 	for end := w.nowMs + patienceMs; !holds(); w.step() {
 		if w.nowMs > end {
-			w.fail(ruleProgress, "waited in vain until %s; the partitions are %+v", what, w.quorum.partitions())
+			w.fail(promise, "waited in vain until %s; the partitions are %+v", what, w.quorum.partitions())
 		}
 	}
 }

@@ -1,0 +1,148 @@
+package simulation
+
+import (
+	"context"
+	"math"
+	"slices"
+	"time"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/config"
+	"millrace/internal/coordinator"
+	"millrace/internal/errcode"
+	"millrace/internal/txn"
+)
+
+// statePartition stands for __transaction_state. The partitions after it take the transactions' records.
+const statePartition = 0
+
+// shard runs a txn.Machine for one leader epoch of the state partition, as package coordinator does.
+type shard struct {
+	*partition
+	epoch   int32
+	machine *txn.Machine
+	end     int64 // of what the machine has read or written
+}
+
+func (p *partition) loadShard() {
+	w := p.world
+	s := &shard{partition: p, epoch: p.replica.State().LeaderEpoch, end: p.log.End()}
+	s.machine = txn.New(s, txn.Options{Mark: s.mark, Transactions: config.Transactions{
+		MaxTimeout: time.Hour, IDExpiration: time.Hour, ExpirationInterval: time.Hour, MaxIDs: math.MaxInt32,
+		MarkerWait: time.Duration(w.markerWaitMs) * time.Millisecond,
+	}})
+	records := slices.Clone(w.transactions.history)
+	for _, r := range p.log.records {
+		if c := p.ledger.contents[r.id]; c != nil {
+			records = append(records, c.status)
+		}
+	}
+	for _, r := range records {
+		if err := s.machine.Replay(coordinator.Entry{Record: r}); err != nil {
+			panic(err)
+		}
+	}
+	if slices.ContainsFunc(s.machine.List(), preparing) {
+		w.note(decisionInherited, "%v", p)
+	}
+	p.shard = s
+	s.machine.Loaded()
+}
+
+func preparing(s txn.Status) bool {
+	return s.State == kmsg.TransactionStatePrepareCommit || s.State == kmsg.TransactionStatePrepareAbort
+}
+
+func (s *shard) current() bool {
+	return s.usable() && s.replica.Leads() && s.replica.State().LeaderEpoch == s.epoch
+}
+
+func (*shard) Partitions() int          { return 1 }
+func (*shard) Context() context.Context { return context.Background() }
+func (s *shard) Epoch() int32           { return s.epoch }
+func (s *shard) NowMs() int64           { return s.world.nowMs }
+func (s *shard) Writable() bool         { return s.replica.AdmitWrite(true) == errcode.None }
+func (s *shard) Post(run func())        { s.Later(0, run) }
+
+func (s *shard) Later(delay time.Duration, run func()) (stop func()) {
+	stopped := false
+	s.host.after(max(delay.Milliseconds(), 0), func() {
+		if !stopped && s.current() {
+			run()
+		}
+	})
+	return func() { stopped = true }
+}
+
+func (s *shard) Write(records ...coordinator.Record) error {
+	for _, r := range records {
+		value := kmsg.NewTxnMetadataValue()
+		if err := value.ReadFrom(r.Value); err != nil {
+			return err
+		}
+		s.world.tracef("%v stores %v for producer %d, epoch %d", s.partition, value.State, value.ProducerID, value.ProducerEpoch)
+		s.end = s.store(&content{status: r, producerID: value.ProducerID})
+		if value.State == kmsg.TransactionStatePrepareCommit {
+			s.world.provokeRarely()
+		}
+	}
+	return nil
+}
+
+func (s *shard) WhenCommitted(run func()) {
+	s.whenCommitted(s.end, func(code errcode.Code) {
+		if code == errcode.None && s.current() {
+			run()
+		}
+	})
+}
+
+// coordinate serves a request with the machine, whose reply waits for all that it has written.
+func coordinate(handle func(m *txn.Machine, spareID int64, answer reply)) func(*partition, reply) {
+	return func(p *partition, answer reply) {
+		s := p.shard
+		if s == nil || !s.current() {
+			answer(coded(errcode.NotCoordinator))
+			return
+		}
+		committed := func(result txn.Result) { s.WhenCommitted(func() { answer(result) }) }
+		handle(s.machine, txn.NoID, func(result txn.Result) {
+			if result.NeedsID {
+				s.Post(func() { handle(s.machine, p.world.transactions.newProducerID(), committed) })
+			} else {
+				committed(result)
+			}
+		})
+	}
+}
+
+// mark is txn.Options.Mark, with the server's retries.
+func (s *shard) mark(_ context.Context, marking txn.Marking, done func()) {
+	remaining := len(marking.Partitions)
+	if remaining == 0 {
+		done()
+	}
+	decision := s.log.End() - 1
+	for !s.ledger.concerns(s.log.records[decision], marking.ProducerID) {
+		decision--
+	}
+	serve := func(p *partition, answer reply) {
+		if !p.wouldMistake(marking, decision) {
+			p.writeMarker(marking, answer)
+		}
+	}
+	var try func(index int32)
+	try = func(index int32) {
+		s.host.request(index, serve, func(result txn.Result) {
+			if result.Code != errcode.None && result.Code != errcode.InvalidProducerEpoch {
+				s.Later(retryBackoffMs*time.Millisecond, func() { try(index) })
+			} else if remaining--; remaining == 0 {
+				done()
+			}
+		})
+	}
+	for _, p := range marking.Partitions {
+		try(p.Index)
+	}
+}
