@@ -8,11 +8,19 @@ import (
 	"millrace/internal/txn"
 )
 
-var addOffsetsToTxnAPI = api{key: kmsg.AddOffsetsToTxn, minVersion: 0, maxVersion: 4, start: waiting(answerAddOffsetsToTxn)}
+var addOffsetsToTxnAPI = api{
+	key: kmsg.AddOffsetsToTxn, minVersion: 0, maxVersion: 4, start: waiting(answerAddOffsetsToTxn),
+	rule: needs(writeTransaction, readGroup),
+}
 
 func answerAddOffsetsToTxn(c *call, request *kmsg.AddOffsetsToTxnRequest) kmsg.Response {
 	code := errcode.CoordinatorLoadInProgress
-	if c.ensureInternalTopic(offsetsTopic) == nil {
+	switch {
+	case !c.may(writeTransaction, request.TransactionalID):
+		code = errcode.TransactionalIDAuthorizationFailed
+	case !c.may(readGroup, request.Group):
+		code = errcode.GroupAuthorizationFailed
+	case c.ensureInternalTopic(offsetsTopic) == nil:
 		if offsets := c.view().Topic(offsetsTopic); offsets != nil {
 			partition := txn.Partition{Topic: offsetsTopic, Index: coordinator.PartitionFor(request.Group, len(offsets.Partitions))}
 			producer := txn.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch}

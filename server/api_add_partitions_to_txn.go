@@ -1,18 +1,28 @@
 package server
 
 import (
+	"slices"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/internal/errcode"
 	"millrace/internal/txn"
 )
 
 // Versions up to 3 are for producers. Later ones are for brokers, which may also just verify.
-var addPartitionsToTxnAPI = api{key: kmsg.AddPartitionsToTxn, minVersion: 0, maxVersion: 5, start: waiting(answerAddPartitionsToTxn)}
+var addPartitionsToTxnAPI = api{
+	key: kmsg.AddPartitionsToTxn, minVersion: 0, maxVersion: 5, start: waiting(answerAddPartitionsToTxn),
+	rule: needs(writeTransaction, writeTopic).noting("From version 4: ClusterAction instead, on the inter-broker listener."),
+}
 
 type addedTopic = kmsg.AddPartitionsToTxnRequestTransactionTopic
 
 func answerAddPartitionsToTxn(c *call, request *kmsg.AddPartitionsToTxnRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.AddPartitionsToTxnResponse)
+	if request.Version >= 4 && !c.broker.mayReplicate(c.broker.catalog.current.Load(), c.identity, c.listener) {
+		response.ErrorCode = int16(errcode.ClusterAuthorizationFailed)
+		return response
+	}
 	for _, asked := range request.Transactions {
 		response.Transactions = append(response.Transactions, c.addPartitions(asked, request.Version))
 	}
@@ -38,7 +48,13 @@ func (c *call) addPartitions(asked kmsg.AddPartitionsToTxnRequestTransaction, ve
 	for _, topic := range asked.Topics {
 		partitions = appendPartitions(partitions, topic.Topic, topic.Partitions)
 	}
-	codes := c.broker.joinHere(c.ctx, asked.TransactionalID, txn.Producer{ID: asked.ProducerID, Epoch: asked.ProducerEpoch}, partitions, !asked.VerifyOnly)
+	var codes []errcode.Code
+	if version < 4 {
+		codes = c.refuseToAdd(asked.TransactionalID, partitions)
+	}
+	if codes == nil {
+		codes = c.broker.joinHere(c.ctx, asked.TransactionalID, txn.Producer{ID: asked.ProducerID, Epoch: asked.ProducerEpoch}, partitions, !asked.VerifyOnly)
+	}
 	answered := kmsg.AddPartitionsToTxnResponseTransaction{TransactionalID: asked.TransactionalID}
 	for _, topic := range asked.Topics {
 		result := kmsg.AddPartitionsToTxnResponseTransactionTopic{Topic: topic.Topic}
@@ -49,4 +65,23 @@ func (c *call) addPartitions(asked kmsg.AddPartitionsToTxnRequestTransaction, ve
 		answered.Topics = append(answered.Topics, result)
 	}
 	return answered
+}
+
+// refuseToAdd returns nil if a producer may add all the partitions, and else a code for each. None may add an internal one.
+func (c *call) refuseToAdd(id string, partitions []txn.Partition) []errcode.Code {
+	if !c.may(writeTransaction, id) {
+		return repeatCode(errcode.TransactionalIDAuthorizationFailed, len(partitions))
+	}
+	catalog, codes := c.broker.catalog.current.Load(), repeatCode(errcode.OperationNotAttempted, len(partitions))
+	for i, p := range partitions {
+		if isInternal(p.Topic) || !c.may(writeTopic, p.Topic) {
+			codes[i] = errcode.TopicAuthorizationFailed
+		} else if _, code := catalog.byName[p.Topic].partition(p.Index, false); code == errcode.UnknownTopicOrPartition {
+			codes[i] = code
+		}
+	}
+	if !slices.Contains(codes, errcode.TopicAuthorizationFailed) {
+		return nil
+	}
+	return codes
 }

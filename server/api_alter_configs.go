@@ -3,7 +3,7 @@ package server
 import "github.com/twmb/franz-go/pkg/kmsg"
 
 // It replaces all the settings of a resource: those that it leaves out are deleted.
-var alterConfigsAPI = api{key: kmsg.AlterConfigs, minVersion: 0, maxVersion: 2, start: control(answerAlterConfigs)}
+var alterConfigsAPI = api{key: kmsg.AlterConfigs, minVersion: 0, maxVersion: 2, start: control(answerAlterConfigs), rule: alterConfigsRule}
 
 func answerAlterConfigs(c *call, request *kmsg.AlterConfigsRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.AlterConfigsResponse)

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -11,6 +12,7 @@ import (
 // Version 1 can forbid a change of the replica count.
 var alterPartitionReassignmentsAPI = api{
 	key: kmsg.AlterPartitionAssignments, minVersion: 0, maxVersion: 1, start: control(answerAlterPartitionReassignments),
+	rule: needs(alterCluster),
 }
 
 func answerAlterPartitionReassignments(c *call, request *kmsg.AlterPartitionAssignmentsRequest) kmsg.Response {
@@ -25,9 +27,14 @@ func answerAlterPartitionReassignments(c *call, request *kmsg.AlterPartitionAssi
 		}
 	}
 	var errs []error
-	c.changeWithin(request.TimeoutMillis, func(ctx context.Context) {
-		errs = c.broker.controller.Reassign(ctx, specs, !response.AllowReplicationFactorChange)
-	})
+	if err := c.requireOnCluster(alterCluster); err != nil {
+		response.ErrorCode, response.ErrorMessage = describe(err)
+		errs = slices.Repeat([]error{err}, len(specs))
+	} else {
+		c.changeWithin(request.TimeoutMillis, func(ctx context.Context) {
+			errs = c.broker.controller.Reassign(ctx, specs, !response.AllowReplicationFactorChange)
+		})
+	}
 	for _, t := range request.Topics {
 		answered := kmsg.AlterPartitionAssignmentsResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {

@@ -1,6 +1,8 @@
 package server
 
 import (
+	"slices"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/internal/errcode"
@@ -8,18 +10,30 @@ import (
 )
 
 // Version 1 says which protocol each member speaks.
-var consumerGroupDescribeAPI = api{key: kmsg.ConsumerGroupDescribe, minVersion: 0, maxVersion: 1, start: waiting(answerConsumerGroupDescribe)}
+var consumerGroupDescribeAPI = api{
+	key: kmsg.ConsumerGroupDescribe, minVersion: 0, maxVersion: 1, start: waiting(answerConsumerGroupDescribe),
+	rule: needs(describeGroup, describeTopic),
+}
 
 func answerConsumerGroupDescribe(c *call, request *kmsg.ConsumerGroupDescribeRequest) kmsg.Response {
 	response := &kmsg.ConsumerGroupDescribeResponse{Version: request.Version}
-	for _, o := range callEachGroup(c, request.Groups, (*group.Machine).DescribeConsumer) {
-		if o.id == "" {
-			o.err = groupRefusal(errcode.InvalidGroupID)
-		}
+	for _, o := range callEachGroup(c, describeGroup, request.Groups, (*group.Machine).DescribeConsumer) {
 		described := o.result
-		described.Group, described.AuthorizedOperations = o.id, groupOperations(request.IncludeAuthorizedOperations && o.err == nil)
+		if o.id == "" && errcode.Of(o.err) != errcode.GroupAuthorizationFailed {
+			o.err = groupRefusal(errcode.InvalidGroupID)
+		} else if !c.mayDescribeAssignments(described.Members) {
+			described, o.err = kmsg.ConsumerGroupDescribeResponseGroup{}, denial(describeTopic)
+		}
+		described.Group, described.AuthorizedOperations = o.id, c.groupOperations(o.id, request.IncludeAuthorizedOperations && o.err == nil)
 		described.ErrorCode, described.ErrorMessage = describe(o.err)
 		response.Groups = append(response.Groups, described)
 	}
 	return response
+}
+
+func (c *call) mayDescribeAssignments(members []kmsg.ConsumerGroupDescribeResponseGroupMember) bool {
+	isHidden := func(t kmsg.AssignmentTopicPartition) bool { return !c.may(describeTopic, t.Topic) }
+	return !slices.ContainsFunc(members, func(m kmsg.ConsumerGroupDescribeResponseGroupMember) bool {
+		return slices.ContainsFunc(m.Assignment.TopicPartitions, isHidden) || slices.ContainsFunc(m.TargetAssignment.TopicPartitions, isHidden)
+	})
 }

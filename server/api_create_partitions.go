@@ -8,7 +8,10 @@ import (
 	"millrace/internal/controller"
 )
 
-var createPartitionsAPI = api{key: kmsg.CreatePartitions, minVersion: 0, maxVersion: 3, start: control(answerCreatePartitions)}
+var createPartitionsAPI = api{
+	key: kmsg.CreatePartitions, minVersion: 0, maxVersion: 3, start: control(answerCreatePartitions),
+	rule: needs(alterTopic),
+}
 
 func answerCreatePartitions(c *call, request *kmsg.CreatePartitionsRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.CreatePartitionsResponse)
@@ -21,9 +24,13 @@ func answerCreatePartitions(c *call, request *kmsg.CreatePartitionsRequest) kmsg
 	for _, asked := range repeated {
 		answer(asked.Topic, namedTwice("topic"))
 	}
-	specs := make([]controller.GrowthSpec, len(unique))
-	for i, asked := range unique {
-		specs[i] = growthSpec(asked)
+	var specs []controller.GrowthSpec
+	for _, asked := range unique {
+		if err := c.require(alterTopic, asked.Topic); err != nil {
+			answer(asked.Topic, err)
+		} else {
+			specs = append(specs, growthSpec(asked))
+		}
 	}
 	c.changeWithin(request.TimeoutMillis, func(ctx context.Context) {
 		for i, err := range c.broker.controller.CreatePartitions(ctx, specs, request.ValidateOnly) {

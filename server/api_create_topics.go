@@ -5,13 +5,17 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/internal/acl"
 	"millrace/internal/controller"
 	"millrace/internal/errcode"
 	"millrace/internal/metadata"
 )
 
 // Version 5 returns the new topic's settings, and 7 its id.
-var createTopicsAPI = api{key: kmsg.CreateTopics, minVersion: 0, maxVersion: 7, start: control(answerCreateTopics)}
+var createTopicsAPI = api{
+	key: kmsg.CreateTopics, minVersion: 0, maxVersion: 7, start: control(answerCreateTopics),
+	rule: needs(createTopic).noting("Or Create on the cluster. The answer has the settings only with DescribeConfigs."),
+}
 
 func answerCreateTopics(c *call, request *kmsg.CreateTopicsRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.CreateTopicsResponse)
@@ -22,6 +26,9 @@ func answerCreateTopics(c *call, request *kmsg.CreateTopicsRequest) kmsg.Respons
 	var specs []controller.TopicSpec
 	for _, asked := range unique {
 		spec, err := topicSpec(asked)
+		if !c.mayCreate(asked.Topic) {
+			err = denial(createTopic)
+		}
 		if err != nil {
 			response.Topics = append(response.Topics, c.createdTopic(asked.Topic, nil, err))
 		} else {
@@ -34,6 +41,10 @@ func answerCreateTopics(c *call, request *kmsg.CreateTopicsRequest) kmsg.Respons
 		}
 	})
 	return response
+}
+
+func (c *call) mayCreate(topic string) bool {
+	return c.holds(createInCluster, acl.ClusterName) || c.may(createTopic, topic)
 }
 
 func topicSpec(asked kmsg.CreateTopicsRequestTopic) (controller.TopicSpec, error) {
@@ -59,8 +70,11 @@ func (c *call) createdTopic(name string, created *metadata.Topic, err error) kms
 	if result.ErrorCode, result.ErrorMessage = describe(err); err != nil {
 		return result
 	}
-	result.TopicID, result.NumPartitions = created.ID, int32(len(created.Partitions))
-	result.ReplicationFactor = int16(len(created.Partitions[0].Replicas))
+	if result.TopicID = created.ID; !c.holds(describeTopicConfigs, name) {
+		result.ConfigErrorCode = int16(errcode.TopicAuthorizationFailed)
+		return result
+	}
+	result.NumPartitions, result.ReplicationFactor = int32(len(created.Partitions)), int16(len(created.Partitions[0].Replicas))
 	for _, setting := range c.broker.catalog.current.Load().settings.DescribeTopic(created.Config) {
 		result.Configs = append(result.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: setting.Name, Value: new(setting.Value), Source: int8(setting.Source())})
 	}

@@ -7,11 +7,11 @@ import (
 )
 
 // Version 3 explains errors.
-var deleteGroupsAPI = api{key: kmsg.DeleteGroups, minVersion: 0, maxVersion: 3, start: waiting(answerDeleteGroups)}
+var deleteGroupsAPI = api{key: kmsg.DeleteGroups, minVersion: 0, maxVersion: 3, start: waiting(answerDeleteGroups), rule: needs(deleteGroup)}
 
 func answerDeleteGroups(c *call, request *kmsg.DeleteGroupsRequest) kmsg.Response {
 	response := &kmsg.DeleteGroupsResponse{Version: request.Version}
-	for _, o := range callEachGroup(c, request.Groups, func(m *group.Machine, id string) (struct{}, error) { return struct{}{}, m.Delete(id) }) {
+	for _, o := range callEachGroup(c, deleteGroup, request.Groups, func(m *group.Machine, id string) (struct{}, error) { return struct{}{}, m.Delete(id) }) {
 		result := kmsg.DeleteGroupsResponseGroup{Group: o.id}
 		result.ErrorCode, result.ErrorMessage = describe(o.err)
 		response.Groups = append(response.Groups, result)

@@ -9,7 +9,7 @@ import (
 	"millrace/internal/errcode"
 )
 
-var deleteRecordsAPI = api{key: kmsg.DeleteRecords, minVersion: 0, maxVersion: 2, start: waiting(answerDeleteRecords)}
+var deleteRecordsAPI = api{key: kmsg.DeleteRecords, minVersion: 0, maxVersion: 2, start: waiting(answerDeleteRecords), rule: needs(deleteTopic)}
 
 func answerDeleteRecords(c *call, request *kmsg.DeleteRecordsRequest) kmsg.Response {
 	ctx, cancel := context.WithTimeout(c.ctx, time.Duration(request.TimeoutMillis)*time.Millisecond)
@@ -17,14 +17,17 @@ func answerDeleteRecords(c *call, request *kmsg.DeleteRecordsRequest) kmsg.Respo
 	catalog, response := c.broker.catalog.current.Load(), request.ResponseKind().(*kmsg.DeleteRecordsResponse)
 	var waits []func()
 	for _, asked := range request.Topics {
-		t := catalog.byName[asked.Topic]
+		t, allowed := catalog.byName[asked.Topic], c.may(deleteTopic, asked.Topic)
 		results := make([]kmsg.DeleteRecordsResponseTopicPartition, len(asked.Partitions))
 		for i, p := range asked.Partitions {
 			partition, code := t.partition(p.Partition, false)
 			offset := p.Offset
-			if t != nil && t.internal {
+			switch {
+			case !allowed:
+				code = errcode.TopicAuthorizationFailed
+			case t != nil && t.internal:
 				code = errcode.InvalidTopic
-			} else if partition != nil {
+			case partition != nil:
 				offset, code = partition.DeleteBefore(offset)
 			}
 			if results[i] = (kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, LowWatermark: -1, ErrorCode: int16(code)}); code == errcode.None {

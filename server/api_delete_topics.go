@@ -5,12 +5,16 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/internal/acl"
 	"millrace/internal/errcode"
 	"millrace/internal/metadata"
 )
 
 // Version 5 explains errors, and 6 takes topics by name or by id.
-var deleteTopicsAPI = api{key: kmsg.DeleteTopics, minVersion: 0, maxVersion: 6, start: control(answerDeleteTopics)}
+var deleteTopicsAPI = api{
+	key: kmsg.DeleteTopics, minVersion: 0, maxVersion: 6, start: control(answerDeleteTopics),
+	rule: needs(deleteTopic).noting("Or Delete on the cluster."),
+}
 
 // topicRef is a topic as a request names it.
 type topicRef struct {
@@ -50,7 +54,12 @@ func (c *call) deleteTopics(ctx context.Context, request *kmsg.DeleteTopicsReque
 		switch {
 		case err != nil:
 			answer(ref, err)
-		case mentions[topicRef{named: true, name: t.Name}] == 1 && mentions[topicRef{id: t.ID}] > 0:
+		case !c.holds(deleteInCluster, acl.ClusterName) && !c.may(deleteTopic, t.Name):
+			if c.holds(describeTopic, t.Name) {
+				ref.named, ref.name = true, t.Name
+			}
+			answer(ref, denial(deleteTopic))
+		case mentions[topicRef{named: true, name: t.Name}] == 1 && mentions[topicRef{id: t.ID}] > 0 && c.mayNameForDeletion(t.Name):
 			if ref.named {
 				answer(topicRef{true, t.Name, t.ID}, errcode.Errorf(errcode.InvalidRequest, "the request has both this topic's name and its id"))
 			}
@@ -80,6 +89,11 @@ func deletionTargets(request *kmsg.DeleteTopicsRequest) (refs []topicRef, mentio
 	return refs, mentions
 }
 
+// mayNameForDeletion reports whether the client may learn if a topic exists.
+func (c *call) mayNameForDeletion(topic string) bool {
+	return c.holds(deleteInCluster, acl.ClusterName) || c.may(describeTopic, topic)
+}
+
 func (c *call) deletable(image *metadata.Image, version int16, ref topicRef, mentions int) (*metadata.Topic, error) {
 	switch {
 	case !c.broker.settings.DeleteTopicEnable && version < 3:
@@ -90,6 +104,8 @@ func (c *call) deletable(image *metadata.Image, version int16, ref topicRef, men
 		return nil, errcode.Errorf(errcode.InvalidRequest, "give either a topic's name or its id")
 	case mentions > 1:
 		return nil, namedTwice("topic")
+	case ref.named && !c.mayNameForDeletion(ref.name):
+		return nil, denial(deleteTopic)
 	case ref.named && image.Topic(ref.name) == nil:
 		return nil, errcode.Errorf(errcode.UnknownTopicOrPartition, "there is no topic of this name")
 	case ref.named:

@@ -7,7 +7,10 @@ import (
 )
 
 // Version 1 says which kind of endpoint is wanted, and 2 can include fenced brokers.
-var describeClusterAPI = api{key: kmsg.DescribeCluster, minVersion: 0, maxVersion: 2, start: control(answerDescribeCluster)}
+var describeClusterAPI = api{
+	key: kmsg.DescribeCluster, minVersion: 0, maxVersion: 2, start: control(answerDescribeCluster),
+	rule: anyone.noting("The authorized operations need Describe on the cluster."),
+}
 
 const (
 	brokerEndpoints     = 1
@@ -31,7 +34,7 @@ func answerDescribeCluster(c *call, request *kmsg.DescribeClusterRequest) kmsg.R
 		}
 	}
 	if request.IncludeClusterAuthorizedOperations {
-		response.ClusterAuthorizedOperations = clusterOperations
+		response.ClusterAuthorizedOperations = c.clusterOperations()
 	}
 	return response
 }

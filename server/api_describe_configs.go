@@ -12,7 +12,10 @@ import (
 )
 
 // Version 1 adds sources and synonyms, and 3 types and documentation.
-var describeConfigsAPI = api{key: kmsg.DescribeConfigs, minVersion: 0, maxVersion: 4, start: control(answerDescribeConfigs)}
+var describeConfigsAPI = api{
+	key: kmsg.DescribeConfigs, minVersion: 0, maxVersion: 4, start: control(answerDescribeConfigs),
+	rule: needs(describeTopicConfigs, describeGroupConfigs, describeClusterConfigs).noting("Whichever the resource is; a broker counts as the cluster."),
+}
 
 type describedResource = kmsg.DescribeConfigsRequestResource
 
@@ -21,7 +24,11 @@ func answerDescribeConfigs(c *call, request *kmsg.DescribeConfigsRequest) kmsg.R
 	catalog := c.broker.catalog.current.Load()
 	for _, resource := range mergeRepeats(request.Resources) {
 		result := kmsg.DescribeConfigsResponseResource{ResourceType: resource.ResourceType, ResourceName: resource.ResourceName}
-		entries, err := catalog.describeSettings(resource.ResourceType, resource.ResourceName)
+		var entries []config.Entry
+		err := c.requireOnSettings(kmsg.ACLOperationDescribeConfigs, resourceName{resource.ResourceType, resource.ResourceName})
+		if err == nil {
+			entries, err = catalog.describeSettings(resource.ResourceType, resource.ResourceName)
+		}
 		result.ErrorCode, result.ErrorMessage = describe(err)
 		for _, entry := range entries {
 			if len(resource.ConfigNames) == 0 || slices.Contains(resource.ConfigNames, entry.Name) {

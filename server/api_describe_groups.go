@@ -8,18 +8,21 @@ import (
 )
 
 // Before version 6, a group that is missing or not classic is shown as dead, with no error.
-var describeGroupsAPI = api{key: kmsg.DescribeGroups, minVersion: 0, maxVersion: 6, start: waiting(answerDescribeGroups)}
+var describeGroupsAPI = api{
+	key: kmsg.DescribeGroups, minVersion: 0, maxVersion: 6, start: waiting(answerDescribeGroups),
+	rule: needs(describeGroup),
+}
 
 func answerDescribeGroups(c *call, request *kmsg.DescribeGroupsRequest) kmsg.Response {
 	response := &kmsg.DescribeGroupsResponse{Version: request.Version}
-	for _, o := range callEachGroup(c, request.Groups, (*group.Machine).DescribeClassic) {
+	for _, o := range callEachGroup(c, describeGroup, request.Groups, (*group.Machine).DescribeClassic) {
 		described := o.result
 		if errcode.Of(o.err) == errcode.GroupIDNotFound {
 			if described.State = "Dead"; request.Version < 6 {
 				o.err = nil
 			}
 		}
-		described.Group, described.AuthorizedOperations = o.id, groupOperations(request.IncludeAuthorizedOperations && o.err == nil)
+		described.Group, described.AuthorizedOperations = o.id, c.groupOperations(o.id, request.IncludeAuthorizedOperations && o.err == nil)
 		described.ErrorCode, described.ErrorMessage = describe(o.err)
 		response.Groups = append(response.Groups, described)
 	}

@@ -5,13 +5,22 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/internal/acl"
 	"millrace/internal/errcode"
 )
 
 // Version 4 adds the filesystem's size. Kafka's reassignment tool asks this before it moves anything.
-var describeLogDirsAPI = api{key: kmsg.DescribeLogDirs, minVersion: 0, maxVersion: 5, start: control(answerDescribeLogDirs)}
+var describeLogDirsAPI = api{
+	key: kmsg.DescribeLogDirs, minVersion: 0, maxVersion: 5, start: control(answerDescribeLogDirs),
+	rule: needs(describeCluster),
+}
 
 func answerDescribeLogDirs(c *call, request *kmsg.DescribeLogDirsRequest) kmsg.Response {
+	response := request.ResponseKind().(*kmsg.DescribeLogDirsResponse)
+	if !c.may(describeCluster, acl.ClusterName) {
+		response.ErrorCode = int16(errcode.ClusterAuthorizationFailed)
+		return response
+	}
 	catalog := c.broker.catalog.current.Load()
 	asked := make(map[partitionKey]bool)
 	for _, named := range request.Topics {
@@ -21,7 +30,6 @@ func answerDescribeLogDirs(c *call, request *kmsg.DescribeLogDirsRequest) kmsg.R
 			}
 		}
 	}
-	response := request.ResponseKind().(*kmsg.DescribeLogDirsResponse)
 	for _, path := range c.broker.settings.LogDirs {
 		dir := kmsg.NewDescribeLogDirsResponseDir()
 		dir.Dir, dir.ErrorCode = path, int16(errcode.KafkaStorageError)

@@ -9,7 +9,10 @@ import (
 )
 
 // Any replica answers.
-var describeProducersAPI = api{key: kmsg.DescribeProducers, minVersion: 0, maxVersion: 0, start: control(answerDescribeProducers)}
+var describeProducersAPI = api{
+	key: kmsg.DescribeProducers, minVersion: 0, maxVersion: 0, start: control(answerDescribeProducers),
+	rule: needs(readTopic),
+}
 
 func answerDescribeProducers(c *call, request *kmsg.DescribeProducersRequest) kmsg.Response {
 	catalog, response := c.broker.catalog.current.Load(), request.ResponseKind().(*kmsg.DescribeProducersResponse)
@@ -19,7 +22,7 @@ func answerDescribeProducers(c *call, request *kmsg.DescribeProducersRequest) km
 		for _, index := range asked.Partitions {
 			if key := (txn.Partition{Topic: asked.Topic, Index: index}); !seen[key] {
 				seen[key] = true
-				answered.Partitions = append(answered.Partitions, describeProducers(catalog, key))
+				answered.Partitions = append(answered.Partitions, c.describeProducers(catalog, key))
 			}
 		}
 		response.Topics = append(response.Topics, answered)
@@ -27,13 +30,16 @@ func answerDescribeProducers(c *call, request *kmsg.DescribeProducersRequest) km
 	return response
 }
 
-func describeProducers(catalog *snapshot, asked txn.Partition) kmsg.DescribeProducersResponseTopicPartition {
+func (c *call) describeProducers(catalog *snapshot, asked txn.Partition) kmsg.DescribeProducersResponseTopicPartition {
 	var states []producers.State
 	partition, code := catalog.byName[asked.Topic].partition(asked.Index, false)
-	if partition != nil {
+	switch {
+	case whyMissing(asked.Topic) == errcode.InvalidTopic:
+		code = errcode.InvalidTopic
+	case !c.may(readTopic, asked.Topic):
+		code = errcode.TopicAuthorizationFailed
+	case partition != nil:
 		states, code = partition.Producers()
-	} else if catalog.byName[asked.Topic] == nil {
-		code = whyMissing(asked.Topic)
 	}
 	described := kmsg.DescribeProducersResponseTopicPartition{Partition: asked.Index, ErrorCode: int16(code)}
 	if code != errcode.None {

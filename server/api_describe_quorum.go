@@ -18,10 +18,14 @@ const (
 	describeQuorumTimeout = 5 * time.Second
 )
 
-var describeQuorumAPI = api{key: kmsg.DescribeQuorum, minVersion: 0, maxVersion: 2, start: control(describeQuorum)}
+var describeQuorumAPI = api{key: kmsg.DescribeQuorum, minVersion: 0, maxVersion: 2, start: control(describeQuorum), rule: needs(describeCluster)}
 
 func describeQuorum(c *call, request *kmsg.DescribeQuorumRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.DescribeQuorumResponse)
+	if err := c.requireOnCluster(describeCluster); err != nil {
+		response.ErrorCode, response.ErrorMessage = describe(err)
+		return response
+	}
 	// Like Kafka, this answers only a request that names the one log and nothing else.
 	if topics := request.Topics; len(topics) != 1 || topics[0].Topic != metadataTopic ||
 		len(topics[0].Partitions) != 1 || topics[0].Partitions[0].Partition != 0 {

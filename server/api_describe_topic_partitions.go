@@ -10,7 +10,10 @@ import (
 	"millrace/internal/metadata"
 )
 
-var describeTopicPartitionsAPI = api{key: kmsg.DescribeTopicPartitions, minVersion: 0, maxVersion: 0, start: control(answerDescribeTopicPartitions)}
+var describeTopicPartitionsAPI = api{
+	key: kmsg.DescribeTopicPartitions, minVersion: 0, maxVersion: 0, start: control(answerDescribeTopicPartitions),
+	rule: needs(describeTopic),
+}
 
 // maxPartitionsPerPage is Kafka's default for max.request.partition.size.limit.
 const maxPartitionsPerPage = 2000
@@ -18,24 +21,39 @@ const maxPartitionsPerPage = 2000
 func answerDescribeTopicPartitions(c *call, request *kmsg.DescribeTopicPartitionsRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.DescribeTopicPartitionsResponse)
 	view := c.view()
-	names := namesToDescribe(view.Image, request)
+	names := c.namesToDescribe(view.Image, request)
 	cursor := valueOr(request.Cursor, kmsg.DescribeTopicPartitionsRequestCursor{})
 	start, found := slices.BinarySearch(names, cursor.Topic)
 	if cursor.Partition < 0 || request.Cursor != nil && len(request.Topics) > 0 && !found {
 		for _, asked := range request.Topics {
-			refused := pagedTopic(asked.Topic, errcode.InvalidRequest)
-			refused.AuthorizedOperations = math.MinInt32 // not given
-			response.Topics = append(response.Topics, refused)
+			response.Topics = append(response.Topics, pagedTopic(asked.Topic, errcode.InvalidRequest))
 		}
 		return response
 	}
-	room := int(min(max(request.ResponsePartitionLimit, 1), maxPartitionsPerPage))
-	for _, name := range names[start:] {
+	var denied []kmsg.DescribeTopicPartitionsResponseTopic
+	names = slices.DeleteFunc(names[start:], func(name string) bool {
+		allowed := c.may(describeTopic, name)
+		if !allowed {
+			denied = append(denied, pagedTopic(name, errcode.TopicAuthorizationFailed))
+		}
+		return !allowed
+	})
+	view.fillPage(response, names, cursor, request.ResponsePartitionLimit)
+	for i := range response.Topics {
+		response.Topics[i].AuthorizedOperations = c.operations(topicRights, *response.Topics[i].Topic)
+	}
+	response.Topics = append(response.Topics, denied...)
+	return response
+}
+
+func (v clusterView) fillPage(response *kmsg.DescribeTopicPartitionsResponse, names []string, cursor kmsg.DescribeTopicPartitionsRequestCursor, limit int32) {
+	room := int(min(max(limit, 1), maxPartitionsPerPage))
+	for _, name := range names {
 		if room == 0 {
 			response.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name}
 			break
 		}
-		t, first := view.Topic(name), 0
+		t, first := v.Topic(name), 0
 		if t == nil {
 			response.Topics = append(response.Topics, pagedTopic(name, whyMissing(name)))
 			continue
@@ -44,20 +62,21 @@ func answerDescribeTopicPartitions(c *call, request *kmsg.DescribeTopicPartition
 			first = min(int(cursor.Partition), len(t.Partitions))
 		}
 		end := min(first+room, len(t.Partitions))
-		response.Topics, room = append(response.Topics, view.describePage(t, first, end)), room-(end-first)
+		response.Topics, room = append(response.Topics, v.describePage(t, first, end)), room-(end-first)
 		if end < len(t.Partitions) {
 			response.NextCursor = &kmsg.DescribeTopicPartitionsResponseNextCursor{Topic: name, Partition: int32(end)}
 			break
 		}
 	}
-	return response
 }
 
-// namesToDescribe returns sorted, distinct names: those asked for, or all if none is.
-func namesToDescribe(image *metadata.Image, request *kmsg.DescribeTopicPartitionsRequest) (names []string) {
+// namesToDescribe returns sorted, distinct names: those asked for, or all that the client may see if none is.
+func (c *call) namesToDescribe(image *metadata.Image, request *kmsg.DescribeTopicPartitionsRequest) (names []string) {
 	if len(request.Topics) == 0 {
 		for _, t := range image.Topics() {
-			names = append(names, t.Name)
+			if c.holds(describeTopic, t.Name) {
+				names = append(names, t.Name)
+			}
 		}
 		return names
 	}
@@ -77,7 +96,7 @@ func whyMissing(name string) errcode.Code {
 
 func pagedTopic(name string, code errcode.Code) kmsg.DescribeTopicPartitionsResponseTopic {
 	return kmsg.DescribeTopicPartitionsResponseTopic{
-		Topic: &name, ErrorCode: int16(code), IsInternal: isInternal(name), AuthorizedOperations: topicOperations,
+		Topic: &name, ErrorCode: int16(code), IsInternal: isInternal(name), AuthorizedOperations: math.MinInt32, // not given
 	}
 }
 

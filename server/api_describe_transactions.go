@@ -7,7 +7,10 @@ import (
 	"millrace/internal/txn"
 )
 
-var describeTransactionsAPI = api{key: kmsg.DescribeTransactions, minVersion: 0, maxVersion: 0, start: waiting(answerDescribeTransactions)}
+var describeTransactionsAPI = api{
+	key: kmsg.DescribeTransactions, minVersion: 0, maxVersion: 0, start: waiting(answerDescribeTransactions),
+	rule: needs(describeTransaction, describeTopic),
+}
 
 func answerDescribeTransactions(c *call, request *kmsg.DescribeTransactionsRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.DescribeTransactionsResponse)
@@ -22,6 +25,9 @@ func answerDescribeTransactions(c *call, request *kmsg.DescribeTransactionsReque
 }
 
 func (c *call) describeTransaction(id string) kmsg.DescribeTransactionsResponseTransactionState {
+	if !c.may(describeTransaction, id) {
+		return kmsg.DescribeTransactionsResponseTransactionState{TransactionalID: id, ErrorCode: int16(errcode.TransactionalIDAuthorizationFailed)}
+	}
 	status, code := askTransaction(c.ctx, c.broker, id, func(m *txn.Machine, reply func(*txn.Status)) { reply(m.Describe(id)) })
 	if code == errcode.None && status == nil {
 		code = errcode.TransactionalIDNotFound
@@ -33,7 +39,9 @@ func (c *call) describeTransaction(id string) kmsg.DescribeTransactionsResponseT
 	described.State, described.TimeoutMillis, described.StartTimestamp = status.State.String(), status.TimeoutMs, status.StartedMs
 	described.ProducerID, described.ProducerEpoch = status.Producer.ID, status.Epoch
 	for topic, indexes := range txn.ByTopic(status.Partitions) {
-		described.Topics = append(described.Topics, kmsg.DescribeTransactionsResponseTransactionStateTopic{Topic: topic, Partitions: indexes})
+		if c.holds(describeTopic, topic) {
+			described.Topics = append(described.Topics, kmsg.DescribeTransactionsResponseTransactionStateTopic{Topic: topic, Partitions: indexes})
+		}
 	}
 	return described
 }

@@ -12,7 +12,7 @@ import (
 )
 
 // Version 1 adds unclean elections, and an error for the whole request.
-var electLeadersAPI = api{key: kmsg.ElectLeaders, minVersion: 0, maxVersion: 2, start: control(answerElectLeaders)}
+var electLeadersAPI = api{key: kmsg.ElectLeaders, minVersion: 0, maxVersion: 2, start: control(answerElectLeaders), rule: needs(alterCluster)}
 
 const (
 	preferredElection = 0
@@ -22,9 +22,12 @@ const (
 func answerElectLeaders(c *call, request *kmsg.ElectLeadersRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.ElectLeadersResponse)
 	unclean := request.ElectionType == uncleanElection
-	if !unclean && request.ElectionType != preferredElection {
-		refusal := errcode.Errorf(errcode.InvalidRequest, "there is no election type %d", request.ElectionType)
-		response.ErrorCode = int16(refusal.Code)
+	refusal := c.requireOnCluster(alterCluster)
+	if refusal == nil && !unclean && request.ElectionType != preferredElection {
+		refusal = errcode.Errorf(errcode.InvalidRequest, "there is no election type %d", request.ElectionType)
+	}
+	if refusal != nil {
+		response.ErrorCode = int16(errcode.Of(refusal))
 		response.Topics = electionResults(request.Topics, slices.Repeat([]error{refusal}, len(partitionsToElect(request.Topics))), false)
 		return response
 	}

@@ -17,7 +17,10 @@ import (
 )
 
 // Version 4 brings batches, 7 sessions, 9 the leader epoch, 12 the last fetched epoch and 13 topic ids.
-var fetchAPI = api{key: kmsg.Fetch, minVersion: 0, maxVersion: 18, start: startFetch}
+var fetchAPI = api{
+	key: kmsg.Fetch, minVersion: 0, maxVersion: 18, start: startFetch,
+	rule: needs(readTopic).noting("A follower needs ClusterAction instead, on the inter-broker listener."),
+}
 
 // Session epochs with a meaning of their own. Both ask for a full response.
 const (
@@ -41,6 +44,7 @@ type fetchExchange struct {
 	entries     []*fetchsession.Entry
 	topics      []*topic
 	follower    metadata.Member
+	aclVersion  uint64 // under which the partitions were allowed
 	work        engine.Fetch
 	response    wire.FetchResponse
 	answered    []*engine.FetchPart // the part behind each of response.Partitions
@@ -90,18 +94,18 @@ func startFetch(c *connection, raw rawRequest) error {
 // gather sets entries to the partitions to be read: the request's, or those of its session.
 func (x *fetchExchange) gather(catalog *snapshot) (code errcode.Code) {
 	c, request, byID := x.conn, &x.request, x.header.Version >= wire.FetchTopicIDs
-	cache := c.processor.broker.fetchSessions
+	cache, owner := c.processor.broker.fetchSessions, c.identity.client()
 	x.entries, x.session = x.entries[:0], nil
 	x.incremental = request.SessionEpoch != epochNoSession && request.SessionEpoch != epochNewSession
 	if x.incremental {
-		if x.session, code = cache.Acquire(c.fetchSession.Value(), request.SessionID, request.SessionEpoch, byID); code != errcode.None {
+		if x.session, code = cache.Acquire(c.fetchSession.Value(), owner, request.SessionID, request.SessionEpoch, byID); code != errcode.None {
 			return code
 		}
 	} else if request.SessionID != 0 {
-		cache.Remove(request.SessionID)
+		cache.Remove(owner, request.SessionID)
 	}
 	if request.SessionEpoch == epochNewSession {
-		x.session = cache.Create(byID, c.processor.handler.NowMs())
+		x.session = cache.Create(owner, byID, c.processor.handler.NowMs())
 	}
 	if x.session != nil {
 		x.updateSession(catalog, byID)
@@ -159,11 +163,15 @@ func (x *fetchExchange) route(catalog *snapshot) {
 	work.ReadCommitted = work.Follower == nil && request.IsolationLevel == readCommitted
 	work.AnyReplica = work.Follower == nil && len(request.Rack) > 0 && x.conn.processor.broker.settings.RackAwareFetch
 	var t *topic
-	routed := 0
+	routed, allowed := 0, false
+	x.aclVersion = catalog.aclVersion
 	for i, entry := range x.entries {
 		if i == 0 || entry.Topic != x.entries[i-1].Topic {
 			if t = catalog.byID[entry.Topic.ID]; !byID {
 				t = catalog.byName[entry.Topic.Name]
+			}
+			if i == 0 || work.Follower == nil { // a follower's right is to all topics or none
+				allowed = x.mayRead(catalog, t, entry.Topic.Name)
 			}
 		}
 		part := engine.FetchPart{
@@ -173,6 +181,8 @@ func (x *fetchExchange) route(catalog *snapshot) {
 			NearbyReplica: -1, HighWatermark: -1, LastStableOffset: -1, LogStartOffset: -1, Divergence: replica.NoDivergence(),
 		}
 		switch part.Partition, part.Code = t.partition(entry.Index, byID); {
+		case !allowed:
+			part.Partition, part.Code = nil, errcode.TopicAuthorizationFailed
 		case part.Code == errcode.NotLeaderOrFollower, part.Code != errcode.None && work.Follower != nil:
 			work.MaxWaitMs = 0 // the client has to look elsewhere, or to ask again in a moment
 		case part.Code == errcode.None && work.AnyReplica:
@@ -191,6 +201,34 @@ func (x *fetchExchange) route(catalog *snapshot) {
 	}
 }
 
+func (x *fetchExchange) mayRead(catalog *snapshot, t *topic, name string) bool {
+	c := x.conn
+	if x.work.Follower != nil {
+		return c.processor.broker.mayReplicate(catalog, c.identity, c.listener)
+	}
+	return c.mayUseTopic(catalog, readTopic, t, name, x.header.Version >= wire.FetchTopicIDs)
+}
+
+// withholdRevoked keeps a request that has waited from reading what came after its right ended.
+func (x *fetchExchange) withholdRevoked(catalog *snapshot) {
+	for i, entry := range x.entries {
+		if part := &x.work.Parts[i]; !x.mayRead(catalog, x.topics[i], entry.Topic.Name) {
+			x.dropRecords(i)
+			*part = engine.FetchPart{
+				Code:          errcode.TopicAuthorizationFailed,
+				NearbyReplica: -1, HighWatermark: -1, LastStableOffset: -1, LogStartOffset: -1, Divergence: replica.NoDivergence(),
+			}
+		}
+	}
+}
+
+func (x *fetchExchange) dropRecords(i int) {
+	x.work.Parts[i].Records.Release()
+	if x.conversion != nil {
+		x.conversion.parts[i].messages = nil
+	}
+}
+
 func (x *fetchExchange) result(i int) wire.FetchResult {
 	part, version := &x.work.Parts[i], x.header.Version
 	result := wire.FetchResult{
@@ -204,7 +242,7 @@ func (x *fetchExchange) result(i int) wire.FetchResult {
 		result.RecordBytes = len(x.conversion.parts[i].messages)
 	}
 	switch part.Code {
-	case errcode.UnknownTopicOrPartition, errcode.UnknownTopicID:
+	case errcode.UnknownTopicOrPartition, errcode.UnknownTopicID, errcode.TopicAuthorizationFailed:
 		result.ListsAborted = true
 	case errcode.NotLeaderOrFollower, errcode.FencedLeaderEpoch:
 		if version >= wire.FetchLeaderHint {
@@ -219,6 +257,9 @@ func (x *fetchExchange) reply() {
 	c, p, response := x.conn, x.conn.processor, &x.response
 	*response = wire.FetchResponse{Code: response.Code, Topics: response.Topics[:0], Partitions: response.Partitions[:0]}
 	x.answered = x.answered[:0]
+	if catalog := p.broker.catalog.current.Load(); catalog.aclVersion != x.aclVersion {
+		x.withholdRevoked(catalog)
+	}
 	for i, entry := range x.entries {
 		result := x.result(i)
 		if news := entry.Report(&result); news || !x.incremental {

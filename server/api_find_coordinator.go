@@ -1,27 +1,42 @@
 package server
 
 import (
+	"sync"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/internal/acl"
 	"millrace/internal/errcode"
 )
 
 // Version 1 brings transactional ids, and 4 many keys at once.
-var findCoordinatorAPI = api{key: kmsg.FindCoordinator, minVersion: 0, maxVersion: 6, start: control(answerFindCoordinator)}
+var findCoordinatorAPI = api{
+	key: kmsg.FindCoordinator, minVersion: 0, maxVersion: 6, start: control(answerFindCoordinator),
+	rule: needs(describeGroup, describeTransaction).noting("Whichever the key is."),
+}
 
-// coordinatedTopics are by the type of key.
-var coordinatedTopics = map[int8]string{0: offsetsTopic, 1: transactionsTopic}
+// keyTypes has the topic that coordinates each type of key, and the right that finding one takes.
+var keyTypes = map[int8]struct {
+	topic string
+	right acl.Right
+}{0: {offsetsTopic, describeGroup}, 1: {transactionsTopic, describeTransaction}}
 
 func answerFindCoordinator(c *call, request *kmsg.FindCoordinatorRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.FindCoordinatorResponse)
-	topic, known := coordinatedTopics[request.CoordinatorType]
-	var trouble error = errcode.Errorf(errcode.InvalidRequest, "only groups and transactional ids have coordinators, not keys of type %d", request.CoordinatorType)
-	if known {
-		trouble = c.ensureInternalTopic(topic)
+	kind, known := keyTypes[request.CoordinatorType]
+	topic, ensureTopic := kind.topic, sync.OnceValue(func() error { return c.ensureInternalTopic(kind.topic) })
+	admit := func(key string) error {
+		if !known {
+			return errcode.Errorf(errcode.InvalidRequest, "only groups and transactional ids have coordinators, not keys of type %d", request.CoordinatorType)
+		}
+		if err := c.require(kind.right, key); err != nil {
+			return err
+		}
+		return ensureTopic()
 	}
-	view := c.view()
 	find := func(key string) kmsg.FindCoordinatorResponseCoordinator {
-		found, err := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}, trouble
+		found, err := kmsg.FindCoordinatorResponseCoordinator{Key: key, NodeID: -1, Port: -1}, admit(key)
+		view := c.view()
 		if id := coordinatorOf(view.Image, topic, key); err == nil && view.reachable(id) {
 			endpoint := view.endpoint(view.Broker(id))
 			found.NodeID, found.Host, found.Port = id, endpoint.Host, endpoint.Port

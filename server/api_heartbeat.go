@@ -8,10 +8,10 @@ import (
 )
 
 // Version 3 brings static members.
-var heartbeatAPI = api{key: kmsg.Heartbeat, minVersion: 0, maxVersion: 4, start: waiting(answerHeartbeat)}
+var heartbeatAPI = api{key: kmsg.Heartbeat, minVersion: 0, maxVersion: 4, start: waiting(answerHeartbeat), rule: needs(readGroup)}
 
 func answerHeartbeat(c *call, request *kmsg.HeartbeatRequest) kmsg.Response {
-	refusal, code := callGroup(c, request.Group, func(m *group.Machine) errcode.Code { return m.Heartbeat(request) })
+	refusal, code := callGroup(c, readGroup, request.Group, func(m *group.Machine) errcode.Code { return m.Heartbeat(request) })
 	if code == errcode.CoordinatorLoadInProgress { // the member carries on, and its session starts anew after the load
 		code = errcode.None
 	}

@@ -2,7 +2,10 @@ package server
 
 import "github.com/twmb/franz-go/pkg/kmsg"
 
-var incrementalAlterConfigsAPI = api{key: kmsg.IncrementalAlterConfigs, minVersion: 0, maxVersion: 1, start: control(answerIncrementalAlterConfigs)}
+var incrementalAlterConfigsAPI = api{
+	key: kmsg.IncrementalAlterConfigs, minVersion: 0, maxVersion: 1, start: control(answerIncrementalAlterConfigs),
+	rule: alterConfigsRule,
+}
 
 func answerIncrementalAlterConfigs(c *call, request *kmsg.IncrementalAlterConfigsRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.IncrementalAlterConfigsResponse)

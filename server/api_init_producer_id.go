@@ -5,17 +5,25 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/internal/acl"
 	"millrace/internal/errcode"
 	"millrace/internal/txn"
 )
 
 // From version 3 a producer may name its current id. Without a transactional id it gets a new one
 // all the same.
-var initProducerIDAPI = api{key: kmsg.InitProducerID, minVersion: 0, maxVersion: 5, start: waiting(answerInitProducerID)}
+var initProducerIDAPI = api{
+	key: kmsg.InitProducerID, minVersion: 0, maxVersion: 5, start: waiting(answerInitProducerID),
+	rule: needs(writeTransaction).noting("Without an id: Write on any topic, or IdempotentWrite on the cluster."),
+}
 
 func answerInitProducerID(c *call, request *kmsg.InitProducerIDRequest) kmsg.Response {
 	result, current := txn.Result{Producer: txn.Nobody}, txn.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch}
 	switch {
+	case request.TransactionalID != nil && !c.may(writeTransaction, *request.TransactionalID):
+		result.Code = errcode.TransactionalIDAuthorizationFailed
+	case request.TransactionalID == nil && !c.mayWriteIdempotently():
+		result.Code = errcode.ClusterAuthorizationFailed
 	case (current.ID == -1) != (current.Epoch == -1):
 		result.Code = errcode.InvalidRequest
 	case request.TransactionalID != nil:
@@ -30,6 +38,10 @@ func answerInitProducerID(c *call, request *kmsg.InitProducerIDRequest) kmsg.Res
 	response := request.ResponseKind().(*kmsg.InitProducerIDResponse)
 	response.ErrorCode, response.ProducerID, response.ProducerEpoch = fencedAs(result.Code, request.Version >= 4), result.ID, result.Epoch
 	return response
+}
+
+func (c *call) mayWriteIdempotently() bool {
+	return c.broker.settings.Authorizer.AllowsSome(c.acls(), c.identity.client(), writeTopic) || c.may(idempotentWrite, acl.ClusterName)
 }
 
 func (c *call) newProducerID() (int64, errcode.Code) {

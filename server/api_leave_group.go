@@ -8,14 +8,14 @@ import (
 )
 
 // Version 3 removes several members at once, static ones too.
-var leaveGroupAPI = api{key: kmsg.LeaveGroup, minVersion: 0, maxVersion: 5, start: waiting(answerLeaveGroup)}
+var leaveGroupAPI = api{key: kmsg.LeaveGroup, minVersion: 0, maxVersion: 5, start: waiting(answerLeaveGroup), rule: needs(readGroup)}
 
 func answerLeaveGroup(c *call, request *kmsg.LeaveGroupRequest) kmsg.Response {
 	members := request.Members
 	if request.Version < 3 {
 		members = []kmsg.LeaveGroupRequestMember{{MemberID: request.MemberID}}
 	}
-	codes, code := callGroup(c, request.Group, func(m *group.Machine) []errcode.Code { return m.Leave(request.Group, members) })
+	codes, code := callGroup(c, readGroup, request.Group, func(m *group.Machine) []errcode.Code { return m.Leave(request.Group, members) })
 	if request.Version < 3 && code == errcode.None {
 		code = codes[0]
 	}

@@ -6,11 +6,15 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/internal/acl"
 	"millrace/internal/errcode"
 )
 
 // Version 0 lists only subscriptions to client metrics, of which there are none.
-var listConfigResourcesAPI = api{key: kmsg.ListConfigResources, minVersion: 0, maxVersion: 1, start: control(answerListConfigResources)}
+var listConfigResourcesAPI = api{
+	key: kmsg.ListConfigResources, minVersion: 0, maxVersion: 1, start: control(answerListConfigResources),
+	rule: needs(describeClusterConfigs),
+}
 
 // listableResources are the types that a request may ask for, in the order of the response.
 var listableResources = []kmsg.ConfigResourceType{
@@ -20,6 +24,10 @@ var listableResources = []kmsg.ConfigResourceType{
 
 func answerListConfigResources(c *call, request *kmsg.ListConfigResourcesRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.ListConfigResourcesResponse)
+	if !c.may(describeClusterConfigs, acl.ClusterName) {
+		response.ErrorCode = int16(errcode.ClusterAuthorizationFailed)
+		return response
+	}
 	if request.Version == 0 {
 		return response
 	}

@@ -10,7 +10,7 @@ import (
 
 // Version 0 answers with lists, 4 brings leader epochs, and 5 OFFSET_NOT_AVAILABLE.
 // Later ones each allow one more of the special timestamps.
-var listOffsetsAPI = api{key: kmsg.ListOffsets, minVersion: 0, maxVersion: 11, start: control(answerListOffsets)}
+var listOffsetsAPI = api{key: kmsg.ListOffsets, minVersion: 0, maxVersion: 11, start: control(answerListOffsets), rule: needs(describeTopic)}
 
 // Negative timestamps ask for an offset by its role.
 const (
@@ -46,6 +46,7 @@ func answerListOffsets(c *call, request *kmsg.ListOffsetsRequest) kmsg.Response 
 	response := request.ResponseKind().(*kmsg.ListOffsetsResponse)
 	for _, t := range request.Topics {
 		answered := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}
+		allowed := c.may(describeTopic, t.Topic)
 		for _, p := range t.Partitions {
 			key, found := topicPartition{t.Topic, p.Partition}, noOffset
 			partition, code := catalog.byName[t.Topic].partition(p.Partition, false)
@@ -53,6 +54,8 @@ func answerListOffsets(c *call, request *kmsg.ListOffsetsRequest) kmsg.Response 
 			switch firstVersion, known := firstVersionToAsk[p.Timestamp]; {
 			case mentions[key] == 0:
 				continue // a repeat, which has had its answer
+			case !allowed:
+				code = errcode.TopicAuthorizationFailed
 			case mentions[key] > 1:
 				code = errcode.InvalidRequest
 			case p.Timestamp < 0 && (!known || request.Version < firstVersion):

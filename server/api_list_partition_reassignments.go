@@ -10,12 +10,17 @@ import (
 
 var listPartitionReassignmentsAPI = api{
 	key: kmsg.ListPartitionReassignments, minVersion: 0, maxVersion: 0, start: control(answerListPartitionReassignments),
+	rule: needs(describeCluster),
 }
 
 // answerListPartitionReassignments asks the quorum, as a stale image would pass a new reassignment off as complete.
 // It goes the way of a change so that, once one is reported complete, this broker's Metadata shows the result.
 func answerListPartitionReassignments(c *call, request *kmsg.ListPartitionReassignmentsRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.ListPartitionReassignmentsResponse)
+	if err := c.requireOnCluster(describeCluster); err != nil {
+		response.ErrorCode, response.ErrorMessage = describe(err)
+		return response
+	}
 	var image *metadata.Image
 	var err error
 	c.changeWithin(request.TimeoutMillis, func(ctx context.Context) { image, err = c.broker.controller.CurrentImage(ctx) })

@@ -13,7 +13,10 @@ import (
 )
 
 // Version 1 filters by duration, and 2 by a pattern.
-var listTransactionsAPI = api{key: kmsg.ListTransactions, minVersion: 0, maxVersion: 2, start: control(answerListTransactions)}
+var listTransactionsAPI = api{
+	key: kmsg.ListTransactions, minVersion: 0, maxVersion: 2, start: control(answerListTransactions),
+	rule: needs(describeTransaction),
+}
 
 const maxPatternBytes = 4 << 10
 
@@ -30,7 +33,7 @@ func answerListTransactions(c *call, request *kmsg.ListTransactionsRequest) kmsg
 	response.ErrorCode = int16(code)
 	for _, list := range lists {
 		for i := range list {
-			if s := &list[i]; wanted(s) {
+			if s := &list[i]; c.holds(describeTransaction, s.ID) && wanted(s) {
 				response.TransactionStates = append(response.TransactionStates, kmsg.ListTransactionsResponseTransactionState{
 					TransactionalID: s.ID, ProducerID: s.Producer.ID, TransactionState: s.State.String(),
 				})

@@ -14,27 +14,15 @@ import (
 
 // Version 1 tells no topics from all, 4 makes auto-creation optional, 5 lists offline replicas,
 // 10 returns topic ids and 12 accepts them.
-var metadataAPI = api{key: kmsg.Metadata, minVersion: 0, maxVersion: 13, start: control(answerMetadata)}
+var metadataAPI = api{
+	key: kmsg.Metadata, minVersion: 0, maxVersion: 13, start: control(answerMetadata),
+	rule: needs(describeTopic, createTopic).noting("Create, there or on the cluster, counts only for auto-creation."),
+}
 
 const (
 	autoCreationWait    = 500 * time.Millisecond
 	autoCreationTimeout = 3 * time.Second
 )
-
-// With no authorizer, a client may do everything that can be done to a resource.
-var (
-	topicOperations = operations(kmsg.ACLOperationRead, kmsg.ACLOperationWrite, kmsg.ACLOperationCreate, kmsg.ACLOperationDelete,
-		kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs)
-	clusterOperations = operations(kmsg.ACLOperationCreate, kmsg.ACLOperationAlter, kmsg.ACLOperationDescribe, kmsg.ACLOperationClusterAction,
-		kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs, kmsg.ACLOperationIdempotentWrite)
-)
-
-func operations(allowed ...kmsg.ACLOperation) (bits int32) {
-	for _, operation := range allowed {
-		bits |= 1 << operation
-	}
-	return bits
-}
 
 func answerMetadata(c *call, request *kmsg.MetadataRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.MetadataResponse)
@@ -47,19 +35,21 @@ func answerMetadata(c *call, request *kmsg.MetadataRequest) kmsg.Response {
 	switch {
 	case request.Topics == nil || request.Version == 0 && len(request.Topics) == 0:
 		for _, t := range view.Topics() {
-			response.Topics = append(response.Topics, view.describeTopic(t))
+			if c.holds(describeTopic, t.Name) {
+				response.Topics = append(response.Topics, view.describeTopic(t))
+			}
 		}
 	case slices.ContainsFunc(request.Topics, hasID):
-		response.Topics = view.describeByID(request.Topics)
+		response.Topics = c.describeByID(view, request.Topics)
 	default:
 		response.Topics = c.describeByName(view, request)
 	}
 	if request.IncludeClusterAuthorizedOperations {
-		response.AuthorizedOperations = clusterOperations
+		response.AuthorizedOperations = c.clusterOperations()
 	}
 	for i := range response.Topics {
-		if t := &response.Topics[i]; request.IncludeTopicAuthorizedOperations && t.Topic != nil {
-			t.AuthorizedOperations = topicOperations
+		if t := &response.Topics[i]; request.IncludeTopicAuthorizedOperations && t.Topic != nil && t.ErrorCode != int16(errcode.TopicAuthorizationFailed) {
+			t.AuthorizedOperations = c.operations(topicRights, *t.Topic)
 		}
 	}
 	return response
@@ -137,20 +127,21 @@ func missingTopic(name *string, code errcode.Code) kmsg.MetadataResponseTopic {
 }
 
 // describeByID passes over the names in a request that has ids, as Kafka does.
-func (v metadataView) describeByID(asked []kmsg.MetadataRequestTopic) (described []kmsg.MetadataResponseTopic) {
+func (c *call) describeByID(view metadataView, asked []kmsg.MetadataRequestTopic) (described []kmsg.MetadataResponseTopic) {
 	seen := map[metadata.TopicID]bool{{}: true}
 	for _, entry := range asked {
 		if seen[entry.TopicID] {
 			continue
 		}
 		seen[entry.TopicID] = true
-		if t := v.TopicByID(entry.TopicID); t != nil {
-			described = append(described, v.describeTopic(t))
-		} else {
-			missing := missingTopic(nil, errcode.UnknownTopicID)
-			missing.TopicID = entry.TopicID
-			described = append(described, missing)
+		result := missingTopic(nil, errcode.UnknownTopicID)
+		result.TopicID = entry.TopicID
+		if t := view.TopicByID(entry.TopicID); t != nil && c.may(describeTopic, t.Name) {
+			result = view.describeTopic(t)
+		} else if t != nil {
+			result.ErrorCode = int16(errcode.TopicAuthorizationFailed)
 		}
+		described = append(described, result)
 	}
 	return described
 }
@@ -158,6 +149,7 @@ func (v metadataView) describeByID(asked []kmsg.MetadataRequestTopic) (described
 // describeByName creates missing topics if it may. Like Kafka, it reports them as unknown this once.
 func (c *call) describeByName(view metadataView, request *kmsg.MetadataRequest) (described []kmsg.MetadataResponseTopic) {
 	var creatable []controller.TopicSpec
+	creates := c.broker.settings.AutoCreateTopics && (request.AllowAutoTopicCreation || request.Version < 4)
 	seen := make(map[string]bool)
 	for _, entry := range request.Topics {
 		name := valueOr(entry.Topic, "")
@@ -165,7 +157,12 @@ func (c *call) describeByName(view metadataView, request *kmsg.MetadataRequest) 
 			continue
 		}
 		seen[name] = true
-		if t := view.Topic(name); t != nil {
+		t := view.Topic(name)
+		if !c.may(describeTopic, name) || t == nil && creates && !c.mayCreate(name) {
+			described = append(described, missingTopic(&name, errcode.TopicAuthorizationFailed))
+			continue
+		}
+		if t != nil {
 			described = append(described, view.describeTopic(t))
 			continue
 		}
@@ -178,7 +175,7 @@ func (c *call) describeByName(view metadataView, request *kmsg.MetadataRequest) 
 		}
 		described = append(described, missing)
 	}
-	if len(creatable) > 0 && c.broker.settings.AutoCreateTopics && (request.AllowAutoTopicCreation || request.Version < 4) {
+	if len(creatable) > 0 && creates {
 		c.autoCreate(creatable)
 	}
 	return described

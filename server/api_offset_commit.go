@@ -11,7 +11,10 @@ import (
 
 // Version 0 once went to ZooKeeper, and here to the same place as the others. 1 has a timestamp, 2 to 4 a
 // retention time, 6 leader epochs, 9 the errors of the consumer protocol, and 10 topic ids.
-var offsetCommitAPI = api{key: kmsg.OffsetCommit, minVersion: 0, maxVersion: 10, start: waiting(answerOffsetCommit)}
+var offsetCommitAPI = api{
+	key: kmsg.OffsetCommit, minVersion: 0, maxVersion: 10, start: waiting(answerOffsetCommit),
+	rule: needs(readGroup, readTopic),
+}
 
 func answerOffsetCommit(c *call, request *kmsg.OffsetCommitRequest) kmsg.Response {
 	plan := c.planCommit(&group.Commit{
@@ -36,24 +39,34 @@ func answerOffsetCommit(c *call, request *kmsg.OffsetCommitRequest) kmsg.Respons
 // commitPlan gathers the partitions of a request that can be committed, and answers the others.
 type commitPlan struct {
 	*group.Commit
-	commons *group.Commons
+	call    *call
+	refusal errcode.Code // of every partition
 	byID    bool
 	codes   []*int16 // in the response, for each of the commit's offsets
 }
 
 func (c *call) planCommit(commit *group.Commit, byID bool) *commitPlan {
-	return &commitPlan{Commit: commit, commons: c.groups().Commons, byID: byID}
+	return &commitPlan{Commit: commit, call: c, refusal: errcode.Of(c.require(readGroup, commit.Group)), byID: byID}
 }
 
 func (p *commitPlan) add(name string, id metadata.TopicID, code *int16, offset group.CommitOffset) {
-	if image := p.commons.Image(); p.byID {
-		offset.Topic = image.TopicByID(id)
-	} else {
-		offset.Topic = image.Topic(name)
+	commons := p.call.groups().Commons
+	if !p.byID {
+		offset.Topic = commons.Image().Topic(name)
+	} else if offset.Topic = commons.Image().TopicByID(id); offset.Topic != nil {
+		name = offset.Topic.Name
 	}
-	if offset.Topic == nil && p.byID {
+	switch {
+	case p.refusal != errcode.None:
+		*code = int16(p.refusal)
+	case offset.Topic == nil && p.byID:
 		*code = int16(errcode.UnknownTopicID)
-	} else if *code = int16(p.commons.CheckOffset(offset)); *code == 0 {
+	case !p.call.may(readTopic, name):
+		*code = int16(errcode.TopicAuthorizationFailed)
+	default:
+		*code = int16(commons.CheckOffset(offset))
+	}
+	if *code == 0 {
 		p.Offsets, p.codes = append(p.Offsets, offset), append(p.codes, code)
 	}
 }

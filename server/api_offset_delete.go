@@ -1,18 +1,38 @@
 package server
 
 import (
+	"slices"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/internal/errcode"
 	"millrace/internal/group"
 )
 
-var offsetDeleteAPI = api{key: kmsg.OffsetDelete, minVersion: 0, maxVersion: 0, start: waiting(answerOffsetDelete)}
+var offsetDeleteAPI = api{
+	key: kmsg.OffsetDelete, minVersion: 0, maxVersion: 0, start: waiting(answerOffsetDelete),
+	rule: needs(deleteGroup, readTopic),
+}
 
 func answerOffsetDelete(c *call, request *kmsg.OffsetDeleteRequest) kmsg.Response {
-	response, code := callGroup(c, request.Group, func(m *group.Machine) *kmsg.OffsetDeleteResponse { return m.DeleteOffsets(request) })
+	var denied []kmsg.OffsetDeleteResponseTopic
+	request.Topics = slices.DeleteFunc(request.Topics, func(t kmsg.OffsetDeleteRequestTopic) bool {
+		if c.may(readTopic, t.Topic) {
+			return false
+		}
+		refused := kmsg.OffsetDeleteResponseTopic{Topic: t.Topic}
+		for _, p := range t.Partitions {
+			refused.Partitions = append(refused.Partitions, kmsg.OffsetDeleteResponseTopicPartition{Partition: p.Partition, ErrorCode: int16(errcode.TopicAuthorizationFailed)})
+		}
+		denied = append(denied, refused)
+		return true
+	})
+	response, code := callGroup(c, deleteGroup, request.Group, func(m *group.Machine) *kmsg.OffsetDeleteResponse { return m.DeleteOffsets(request) })
 	if code != errcode.None {
 		return &kmsg.OffsetDeleteResponse{ErrorCode: int16(code)}
+	}
+	if response.ErrorCode == 0 {
+		response.Topics = append(denied, response.Topics...)
 	}
 	return response
 }

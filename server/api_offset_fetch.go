@@ -11,7 +11,10 @@ import (
 
 // Version 2 can ask for all topics and has an error of its own, 7 can wait out transactions,
 // 8 takes many groups, 9 names the member, and 10 has topic ids.
-var offsetFetchAPI = api{key: kmsg.OffsetFetch, minVersion: 0, maxVersion: 10, start: waiting(answerOffsetFetch)}
+var offsetFetchAPI = api{
+	key: kmsg.OffsetFetch, minVersion: 0, maxVersion: 10, start: waiting(answerOffsetFetch),
+	rule: needs(describeGroup, describeTopic),
+}
 
 func answerOffsetFetch(c *call, request *kmsg.OffsetFetchRequest) kmsg.Response {
 	response := &kmsg.OffsetFetchResponse{Version: request.Version}
@@ -45,7 +48,7 @@ func (c *call) fetchOffsets(request *kmsg.OffsetFetchRequest, groups []kmsg.Offs
 	for i, g := range slices.Backward(groups) {
 		ids[i], wanted[g.Group] = g.Group, g
 	}
-	for _, o := range callEachGroup(c, ids, func(m *group.Machine, id string) (kmsg.OffsetFetchResponseGroup, error) {
+	for _, o := range callEachGroup(c, describeGroup, ids, func(m *group.Machine, id string) (kmsg.OffsetFetchResponseGroup, error) {
 		return m.FetchOffsets(wanted[id], request.Version >= 10, request.RequireStable)
 	}) {
 		code := errcode.Of(o.err)
@@ -53,14 +56,37 @@ func (c *call) fetchOffsets(request *kmsg.OffsetFetchRequest, groups []kmsg.Offs
 			code = errcode.NotCoordinator
 		}
 		o.result.Group, o.result.ErrorCode = o.id, int16(code)
+		o.result.Topics = c.hideOffsets(o.result.Topics, wanted[o.id].Topics, request.Version >= 10)
 		fetched = append(fetched, o.result)
 	}
 	return fetched
 }
 
+// hideOffsets refuses the wanted topics that the client may not describe. If it wanted all, they are left out.
+func (c *call) hideOffsets(topics []kmsg.OffsetFetchResponseGroupTopic, wanted []kmsg.OffsetFetchRequestGroupTopic, byID bool) []kmsg.OffsetFetchResponseGroupTopic {
+	if wanted == nil {
+		return slices.DeleteFunc(topics, func(t kmsg.OffsetFetchResponseGroupTopic) bool { return !c.holds(describeTopic, t.Topic) })
+	}
+	for i := range topics {
+		name, code := wanted[i].Topic, errcode.None
+		if t := c.groups().Image().TopicByID(wanted[i].TopicID); t != nil {
+			name = t.Name
+		} else if byID {
+			code = errcode.UnknownTopicID
+		}
+		if code == errcode.None && !c.may(describeTopic, name) {
+			code = errcode.TopicAuthorizationFailed
+		}
+		if code != errcode.None {
+			topics[i] = refuseEachPartition(wanted[i:i+1], code)[0]
+		}
+	}
+	return topics
+}
+
 func refuseEachPartition(wanted []kmsg.OffsetFetchRequestGroupTopic, code errcode.Code) (topics []kmsg.OffsetFetchResponseGroupTopic) {
 	for _, t := range wanted {
-		topic := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic}
+		topic := kmsg.OffsetFetchResponseGroupTopic{Topic: t.Topic, TopicID: t.TopicID}
 		for _, index := range t.Partitions {
 			topic.Partitions = append(topic.Partitions, group.NoOffset(index, code))
 		}

@@ -2,20 +2,29 @@ package server
 
 import (
 	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/acl"
+	"millrace/internal/errcode"
 )
 
 // Consumers ask this after a change of leader, to learn whether what they read was truncated.
-var offsetForLeaderEpochAPI = api{key: kmsg.OffsetForLeaderEpoch, minVersion: 0, maxVersion: 4, start: control(answerOffsetForLeaderEpoch)}
+var offsetForLeaderEpochAPI = api{
+	key: kmsg.OffsetForLeaderEpoch, minVersion: 0, maxVersion: 4, start: control(answerOffsetForLeaderEpoch),
+	rule: needs(describeTopic).noting("Or ClusterAction on the cluster."),
+}
 
 func answerOffsetForLeaderEpoch(c *call, request *kmsg.OffsetForLeaderEpochRequest) kmsg.Response {
 	catalog := c.broker.catalog.current.Load()
 	response := request.ResponseKind().(*kmsg.OffsetForLeaderEpochResponse)
 	for _, t := range request.Topics {
 		answered := kmsg.OffsetForLeaderEpochResponseTopic{Topic: t.Topic}
+		allowed := c.holds(clusterAction, acl.ClusterName) || c.may(describeTopic, t.Topic)
 		for _, p := range t.Partitions {
 			end := noOffset
 			partition, code := catalog.byName[t.Topic].partition(p.Partition, false)
-			if partition != nil {
+			if !allowed {
+				code = errcode.TopicAuthorizationFailed
+			} else if partition != nil {
 				end, code = partition.EndOfEpoch(p.CurrentLeaderEpoch, p.LeaderEpoch)
 			}
 			answered.Partitions = append(answered.Partitions, kmsg.OffsetForLeaderEpochResponseTopicPartition{

@@ -15,7 +15,10 @@ import (
 
 // Version 3 brings batches, 7 allows zstd, 8 explains errors, 9 is flexible, 12 adds
 // partitions to transactions by itself and 13 names topics by id.
-var produceAPI = api{key: kmsg.Produce, minVersion: 0, maxVersion: 13, pipelined: true, start: startProduce}
+var produceAPI = api{
+	key: kmsg.Produce, minVersion: 0, maxVersion: 13, pipelined: true, start: startProduce,
+	rule: needs(writeTopic, writeTransaction).noting("The id counts only for a transactional batch."),
+}
 
 // produceExchange is a Produce request. Entry i of each of its lists is about the same partition.
 type produceExchange struct {
@@ -45,8 +48,8 @@ func startProduce(c *connection, raw rawRequest) error {
 	}
 	x.header, x.frame, x.checked, x.blamed = raw.Header, raw.frame, 0, 0
 	x.work.AcksAll, x.work.TimeoutMs = x.request.Acks == -1, int64(x.request.TimeoutMs)
-	x.route(p.broker.catalog.current.Load())
 	c.begin(&x.exchange)
+	x.route(p.broker.catalog.current.Load())
 	c.partsInFlight += len(x.topics)
 	x.validate()
 	return nil
@@ -57,22 +60,27 @@ func (x *produceExchange) route(catalog *snapshot) {
 	byID := x.header.Version >= wire.ProduceTopicIDs
 	x.topics, x.work.Parts = x.topics[:0], x.work.Parts[:0]
 	x.response.Topics, x.response.Partitions = x.response.Topics[:0], x.response.Partitions[:0]
-	strayTransaction := false
+	transactional := false
 	for _, named := range x.request.Topics {
 		t, answered := catalog.resolve(named, byID)
 		if named.Count > 0 {
 			x.response.Topics = append(x.response.Topics, answered)
 		}
+		allowed := named.Count > 0 && x.conn.mayUseTopic(catalog, writeTopic, t, answered.Name, byID)
 		for range named.Count {
 			i := len(x.topics)
 			sent := &x.request.Partitions[i]
 			x.topics, x.work.Parts = append(x.topics, t), append(x.work.Parts, engine.AppendPart{})
 			x.response.Partitions = append(x.response.Partitions, wire.ProduceResult{Index: sent.Index})
-			x.admit(i, byID)
-			strayTransaction = strayTransaction || x.request.TransactionalID == nil && batch.ClaimsTransaction(sent.Records)
+			if allowed {
+				x.admit(i, byID)
+			} else {
+				x.refuse(i, errcode.TopicAuthorizationFailed, "")
+			}
+			transactional = transactional || batch.ClaimsTransaction(sent.Records)
 		}
 	}
-	if strayTransaction {
+	if transactional && !x.conn.mayTransact(catalog, x.request.TransactionalID) {
 		for i := range x.topics {
 			x.refuse(i, errcode.TransactionalIDAuthorizationFailed, "")
 		}

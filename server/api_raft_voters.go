@@ -11,8 +11,8 @@ import (
 )
 
 var (
-	addRaftVoterAPI    = api{key: kmsg.AddRaftVoter, minVersion: 0, maxVersion: 1, start: control(addRaftVoter)}
-	removeRaftVoterAPI = api{key: kmsg.RemoveRaftVoter, minVersion: 0, maxVersion: 0, start: control(removeRaftVoter)}
+	addRaftVoterAPI    = api{key: kmsg.AddRaftVoter, minVersion: 0, maxVersion: 1, start: control(addRaftVoter), rule: needs(alterCluster)}
+	removeRaftVoterAPI = api{key: kmsg.RemoveRaftVoter, minVersion: 0, maxVersion: 0, start: control(removeRaftVoter), rule: needs(alterCluster)}
 )
 
 // addRaftVoter always answers after the commit. The voter keeps the address that it gave when it became an observer.
@@ -41,8 +41,11 @@ func removeRaftVoter(c *call, request *kmsg.RemoveRaftVoterRequest) kmsg.Respons
 	return response
 }
 
-// changeVoter makes a change, if the request names this cluster, or none, and a whole voter.
+// changeVoter makes a change, if the client may, and the request names this cluster, or none, and a whole voter.
 func (c *call) changeVoter(clusterID *string, key quorum.Key, change func(context.Context) error) error {
+	if err := c.requireOnCluster(alterCluster); err != nil {
+		return err
+	}
 	if clusterID != nil && *clusterID != c.broker.clusterID {
 		return errcode.Errorf(errcode.InconsistentClusterID, "this cluster is %s, not %.40q", c.broker.clusterID, *clusterID)
 	}

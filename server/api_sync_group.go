@@ -8,10 +8,10 @@ import (
 )
 
 // Version 3 brings static members, and 5 names the protocol.
-var syncGroupAPI = api{key: kmsg.SyncGroup, minVersion: 0, maxVersion: 5, start: waiting(answerSyncGroup)}
+var syncGroupAPI = api{key: kmsg.SyncGroup, minVersion: 0, maxVersion: 5, start: waiting(answerSyncGroup), rule: needs(readGroup)}
 
 func answerSyncGroup(c *call, request *kmsg.SyncGroupRequest) kmsg.Response {
-	response, code := askGroup(c, request.Group, func(m *group.Machine, reply func(*kmsg.SyncGroupResponse)) { m.Sync(request, reply) })
+	response, code := askGroup(c, readGroup, request.Group, func(m *group.Machine, reply func(*kmsg.SyncGroupResponse)) { m.Sync(request, reply) })
 	if code == errcode.CoordinatorLoadInProgress { // clients do not expect it here
 		code = errcode.RebalanceInProgress
 	}

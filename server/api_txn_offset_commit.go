@@ -10,13 +10,19 @@ import (
 
 // Version 3 names the member, 5 adds its partition to the transaction by itself, and 6 has topic ids
 // and the errors of the consumer protocol.
-var txnOffsetCommitAPI = api{key: kmsg.TxnOffsetCommit, minVersion: 0, maxVersion: 6, start: waiting(answerTxnOffsetCommit)}
+var txnOffsetCommitAPI = api{
+	key: kmsg.TxnOffsetCommit, minVersion: 0, maxVersion: 6, start: waiting(answerTxnOffsetCommit),
+	rule: needs(writeTransaction, readGroup, readTopic),
+}
 
 func answerTxnOffsetCommit(c *call, request *kmsg.TxnOffsetCommitRequest) kmsg.Response {
 	plan := c.planCommit(&group.Commit{
 		Group: request.Group, MemberID: request.MemberID, InstanceID: request.InstanceID, Generation: request.Generation,
 		KnowsEpochs: request.Version >= 6, RetentionMs: -1,
 	}, request.Version >= 6)
+	if !c.may(writeTransaction, request.TransactionalID) {
+		plan.refusal = errcode.TransactionalIDAuthorizationFailed
+	}
 	response := &kmsg.TxnOffsetCommitResponse{Version: request.Version}
 	for _, t := range request.Topics {
 		results := make([]kmsg.TxnOffsetCommitResponseTopicPartition, len(t.Partitions))

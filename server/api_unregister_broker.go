@@ -6,10 +6,17 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-var unregisterBrokerAPI = api{key: kmsg.UnregisterBroker, minVersion: 0, maxVersion: 0, start: control(answerUnregisterBroker)}
+var unregisterBrokerAPI = api{
+	key: kmsg.UnregisterBroker, minVersion: 0, maxVersion: 0, start: control(answerUnregisterBroker),
+	rule: needs(alterCluster),
+}
 
 func answerUnregisterBroker(c *call, request *kmsg.UnregisterBrokerRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.UnregisterBrokerResponse)
+	if err := c.requireOnCluster(alterCluster); err != nil {
+		response.ErrorCode, response.ErrorMessage = describe(err)
+		return response
+	}
 	c.changeMetadata(func(ctx context.Context) {
 		response.ErrorCode, response.ErrorMessage = describe(c.broker.controller.UnregisterBroker(ctx, request.BrokerID))
 	})

@@ -9,7 +9,7 @@ import (
 )
 
 // Version 3 names the client's software, and 5 the cluster and node that it means to reach.
-var apiVersionsAPI = api{key: kmsg.ApiVersions, minVersion: 0, maxVersion: 5, start: control(answerAPIVersions)}
+var apiVersionsAPI = api{key: kmsg.ApiVersions, minVersion: 0, maxVersion: 5, start: control(answerAPIVersions), rule: anyone}
 
 // unsupportedAPIVersions tells a newer client, in the one layout that all know, what to ask instead.
 var unsupportedAPIVersions = api{key: kmsg.ApiVersions, start: func(c *connection, raw rawRequest) error {

@@ -3,6 +3,7 @@ package server
 import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/internal/acl"
 	"millrace/internal/batch"
 	"millrace/internal/errcode"
 	"millrace/internal/metadata"
@@ -10,10 +11,14 @@ import (
 )
 
 // Coordinators send it, and so does an operator who aborts a hanging transaction. Version 2 names the transaction.version.
-var writeTxnMarkersAPI = api{key: kmsg.WriteTxnMarkers, minVersion: 0, maxVersion: 2, start: waiting(answerWriteTxnMarkers)}
+var writeTxnMarkersAPI = api{
+	key: kmsg.WriteTxnMarkers, minVersion: 0, maxVersion: 2, start: waiting(answerWriteTxnMarkers),
+	rule: needs(clusterAction).noting("Or Alter on the cluster."),
+}
 
 func answerWriteTxnMarkers(c *call, request *kmsg.WriteTxnMarkersRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.WriteTxnMarkersResponse)
+	allowed := c.holds(alterCluster, acl.ClusterName) || c.may(clusterAction, acl.ClusterName)
 	for _, asked := range request.Markers {
 		marking := txn.Marking{
 			Marker:              batch.Marker{ProducerID: asked.ProducerID, ProducerEpoch: asked.ProducerEpoch, Commit: asked.Committed, CoordinatorEpoch: asked.CoordinatorEpoch},
@@ -24,6 +29,8 @@ func answerWriteTxnMarkers(c *call, request *kmsg.WriteTxnMarkersRequest) kmsg.R
 		}
 		var codes []errcode.Code
 		switch {
+		case !allowed:
+			codes = repeatCode(errcode.ClusterAuthorizationFailed, len(marking.Partitions))
 		case asked.ProducerID < 0 || asked.ProducerEpoch < 0 || len(marking.Partitions) > metadata.MaxPartitions:
 			codes = repeatCode(errcode.InvalidRequest, len(marking.Partitions))
 		case c.ctx.Err() != nil:

@@ -14,6 +14,7 @@ import (
 type api struct {
 	key                    kmsg.Key
 	minVersion, maxVersion int16
+	rule                   rule
 	// pipelined lets a request start before the connection's earlier ones are answered.
 	pipelined bool
 	// start runs on the connection's thread, and takes over the frame. An error closes the connection.
@@ -48,10 +49,14 @@ func init() {
 		&alterPartitionReassignmentsAPI, &listPartitionReassignmentsAPI, &describeQuorumAPI, &describeClusterAPI, &unregisterBrokerAPI,
 		&describeTopicPartitionsAPI, &addRaftVoterAPI, &removeRaftVoterAPI,
 		&describeConfigsAPI, &alterConfigsAPI, &listConfigResourcesAPI,
+		&describeACLsAPI, &createACLsAPI, &deleteACLsAPI,
 	}
 	apis = slices.Concat(apis, groupAPIs, transactionAPIs)
 	slices.SortFunc(apis, func(a, b *api) int { return cmp.Compare(a.key, b.key) })
 	for _, a := range apis {
+		if !a.rule.stated {
+			panic(a.key.Name() + " states no rule: give it rule: needs(...), and check that with call.require, or rule: anyone")
+		}
 		apisByKey[a.key] = a
 	}
 }

@@ -44,6 +44,9 @@ func (b *Broker) refreshCatalog() error {
 	}
 	r.next = &snapshot{image: image, self: self, byName: make(map[string]*topic), byID: make(map[metadata.TopicID]*topic)}
 	r.next.settings = b.settingsAfter(r.previous, image)
+	if r.next.aclVersion = r.previous.aclVersion; image.ACLs() != r.previous.image.ACLs() {
+		r.next.aclVersion++
+	}
 	for _, described := range image.Topics() {
 		if err := r.planTopic(described); err != nil {
 			return fmt.Errorf("topic %s: %w", described.Name, err)

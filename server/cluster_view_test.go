@@ -28,7 +28,7 @@ func degradedCall() *call {
 	apply(metadata.FenceBroker{ID: 1, Epoch: image.Broker(1).Epoch})
 	b := &Broker{settings: &config.Broker{NodeID: 2}}
 	b.catalog.current.Store(&snapshot{image: image})
-	return &call{broker: b, listener: "OUT"}
+	return &call{broker: b, listener: "OUT", identity: &identity{principal: anonymous}}
 }
 
 func TestMetadataOfADegradedCluster(t *testing.T) {

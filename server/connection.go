@@ -35,6 +35,7 @@ type connection struct {
 	socket    *netpoll.Conn
 	listener  string
 	identity  *identity
+	grants    *grants // nil until an ACL has had to be checked
 
 	first, last   *exchange
 	inFlight      int

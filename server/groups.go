@@ -3,8 +3,7 @@ package server
 import (
 	"math"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
+	"millrace/internal/acl"
 	"millrace/internal/coordinator"
 	"millrace/internal/errcode"
 	"millrace/internal/group"
@@ -25,6 +24,7 @@ type groupCoordinator struct {
 func (b *Broker) newGroupCoordinator() groupCoordinator {
 	logger := b.logger.With("topic", offsetsTopic)
 	commons := group.NewCommons(b.settings.Groups, logger)
+	commons.Policy = b.settings.Authorizer
 	options := coordinator.Options{CommitTimeout: b.settings.Groups.CommitTimeout, Logger: logger}
 	return groupCoordinator{coordinator.New(options, commons.NewMachine), commons}
 }
@@ -40,7 +40,10 @@ func (c *call) groups() groupCoordinator { return c.broker.groups }
 func (c *call) groupClient() group.Client { return group.Client{ID: c.clientID, Host: c.clientHost} }
 
 // askGroup is coordinator.Ask for the APIs that take no empty group id. Only offsets may be kept under that.
-func askGroup[R any](c *call, id string, handle func(*group.Machine, func(R))) (none R, code errcode.Code) {
+func askGroup[R any](c *call, right acl.Right, id string, handle func(*group.Machine, func(R))) (none R, code errcode.Code) {
+	if !c.may(right, id) {
+		return none, errcode.GroupAuthorizationFailed
+	}
 	if id == "" {
 		return none, errcode.InvalidGroupID
 	}
@@ -48,8 +51,8 @@ func askGroup[R any](c *call, id string, handle func(*group.Machine, func(R))) (
 }
 
 // callGroup is askGroup for a request that is answered at once.
-func callGroup[R any](c *call, id string, handle func(*group.Machine) R) (R, errcode.Code) {
-	return askGroup(c, id, func(m *group.Machine, reply func(R)) { reply(handle(m)) })
+func callGroup[R any](c *call, right acl.Right, id string, handle func(*group.Machine) R) (R, errcode.Code) {
+	return askGroup(c, right, id, func(m *group.Machine, reply func(R)) { reply(handle(m)) })
 }
 
 // outcome is a machine's answer about one group.
@@ -59,9 +62,9 @@ type outcome[R any] struct {
 	err    error
 }
 
-// callEachGroup runs handle for each distinct id, with one visit to each machine. The outcomes are in the
-// order of the ids. Answering repeats would let a small request ask for a huge response.
-func callEachGroup[R any](c *call, ids []string, handle func(*group.Machine, string) (R, error)) []outcome[R] {
+// callEachGroup runs handle for each distinct id on which the client has a right, with one visit to each machine.
+// The outcomes are in the order of the ids. Answering repeats would let a small request ask for a huge response.
+func callEachGroup[R any](c *call, right acl.Right, ids []string, handle func(*group.Machine, string) (R, error)) []outcome[R] {
 	partitions := 1
 	if t := c.groups().Image().Topic(offsetsTopic); t != nil {
 		partitions = len(t.Partitions)
@@ -69,9 +72,13 @@ func callEachGroup[R any](c *call, ids []string, handle func(*group.Machine, str
 	var outcomes []outcome[R]
 	places, byPartition := make(map[string]int), make(map[int32][]string)
 	for _, id := range ids {
-		if _, seen := places[id]; !seen {
-			index := coordinator.PartitionFor(id, partitions)
-			places[id], outcomes, byPartition[index] = len(outcomes), append(outcomes, outcome[R]{id: id}), append(byPartition[index], id)
+		if _, seen := places[id]; seen {
+			continue
+		}
+		err := c.require(right, id)
+		places[id], outcomes = len(outcomes), append(outcomes, outcome[R]{id: id, err: err})
+		if index := coordinator.PartitionFor(id, partitions); err == nil {
+			byPartition[index] = append(byPartition[index], id)
 		}
 	}
 	for _, ids := range byPartition {
@@ -97,6 +104,7 @@ func callEachGroup[R any](c *call, ids []string, handle func(*group.Machine, str
 }
 
 var groupRefusals = map[errcode.Code]string{
+	errcode.GroupAuthorizationFailed:  "the ACLs do not allow this client to use the group",
 	errcode.InvalidGroupID:            "the group id is empty",
 	errcode.NotCoordinator:            "this broker does not coordinate the group",
 	errcode.CoordinatorLoadInProgress: "the coordinator is still reading the group's partition of " + offsetsTopic,
@@ -109,9 +117,9 @@ func groupRefusal(code errcode.Code) error {
 }
 
 // groupOperations is the field of a description that says what the client may do.
-func groupOperations(asked bool) int32 {
+func (c *call) groupOperations(id string, asked bool) int32 {
 	if !asked {
 		return math.MinInt32
 	}
-	return operations(kmsg.ACLOperationRead, kmsg.ACLOperationDelete, kmsg.ACLOperationDescribe, kmsg.ACLOperationDescribeConfigs, kmsg.ACLOperationAlterConfigs)
+	return c.operations(groupRights, id)
 }

@@ -1,6 +1,10 @@
 package server
 
-import "net/netip"
+import (
+	"net/netip"
+
+	"millrace/internal/acl"
+)
 
 // anonymous is the principal of a client that has not been asked to authenticate.
 const anonymous = "User:ANONYMOUS"
@@ -10,6 +14,8 @@ type identity struct {
 	principal string
 	host      netip.Addr
 }
+
+func (i *identity) client() acl.Client { return acl.Client{Principal: i.principal, Host: i.host} }
 
 // become gives the connection its principal.
 func (c *connection) become(principal string) {

@@ -12,6 +12,7 @@ import (
 	"slices"
 	"strings"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"millrace/engine"
@@ -58,6 +59,8 @@ type Broker struct {
 	isrChanges     isrChanges
 	coordinators
 	partitionsOpen bool
+	caughtUp       atomic.Bool // controller is set, and has had the quorum's metadata
+	denials        denialLog
 
 	toBrokers, toControllers transport.Dialer
 	controllerGate           transport.Gate
@@ -180,6 +183,7 @@ func (b *Broker) startController(ctx context.Context) (err error) {
 	if b.controller, err = controller.Open(ctx, options); err != nil {
 		return err
 	}
+	b.caughtUp.Store(true)
 	b.closers = append(b.closers, b.controller.Close)
 	b.clusterID = b.controller.ClusterID()
 	if err := b.folders.Adopt(b.clusterID); err != nil {

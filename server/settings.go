@@ -30,6 +30,20 @@ func scopeOf(kind kmsg.ConfigResourceType) (metadata.Scope, error) {
 	}
 }
 
+// requireOnSettings checks for DescribeConfigs or AlterConfigs. Whatever is not a topic or a group belongs to the cluster.
+func (c *call) requireOnSettings(operation kmsg.ACLOperation, resource resourceName) error {
+	switch resource.kind {
+	case kmsg.ConfigResourceTypeTopic:
+		return c.require(onTopic(operation), resource.name)
+	case kmsg.ConfigResourceTypeGroupConfig:
+		return c.require(onGroup(operation), resource.name)
+	default:
+		return c.requireOnCluster(onCluster(operation))
+	}
+}
+
+var alterConfigsRule = needs(alterTopicConfigs, alterGroupConfigs, alterClusterConfigs).noting("Whichever the resource is; a broker counts as the cluster.")
+
 // alteration is one resource of an AlterConfigs or IncrementalAlterConfigs request.
 type alteration struct {
 	resourceName
@@ -49,7 +63,9 @@ func (c *call) alterSettings(alterations []alteration, validateOnly bool) map[re
 	var specs []controller.SettingsSpec
 	var names []resourceName
 	for _, a := range unique {
-		if spec, err := a.spec(); err != nil {
+		if err := c.requireOnSettings(kmsg.ACLOperationAlterConfigs, a.resourceName); err != nil {
+			refusals[a.resourceName] = err
+		} else if spec, err := a.spec(); err != nil {
 			refusals[a.resourceName] = err
 		} else {
 			specs, names = append(specs, spec), append(names, a.resourceName)

@@ -14,11 +14,12 @@ import (
 // snapshot is the metadata that this broker's partitions reflect. It never changes, so any thread
 // reads it without a lock.
 type snapshot struct {
-	image    *metadata.Image
-	self     int32
-	settings *config.Broker // with what has been set at run time
-	byName   map[string]*topic
-	byID     map[metadata.TopicID]*topic
+	image      *metadata.Image
+	self       int32
+	settings   *config.Broker // with what has been set at run time
+	aclVersion uint64         // rises when the ACLs change
+	byName     map[string]*topic
+	byID       map[metadata.TopicID]*topic
 }
 
 // topic is a topic, with this broker's replicas of it.

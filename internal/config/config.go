@@ -10,6 +10,8 @@ import (
 	"fmt"
 	"log/slog"
 	"time"
+
+	"millrace/internal/acl"
 )
 
 // Sources says where settings come from. Each source beats those before it.
@@ -89,6 +91,7 @@ type Broker struct {
 	Cleaner      Cleaner
 	Groups       Groups
 	Transactions Transactions
+	Authorizer   acl.Policy
 
 	values map[string]value // of every setting in the table, by its main name
 	// What has been assigned to the names in the table, and to no others, which may hold secrets.

@@ -268,7 +268,8 @@ func TestRefusals(t *testing.T) {
 		"broker.heartbeat.interval.ms=3000":                "above broker.session.timeout.ms",
 		"replica.lag.time.max.ms=100":                      "below replica.fetch.wait.max.ms",
 		"replica.selector.class=my.Selector":               "RackAwareReplicaSelector",
-		"authorizer.class.name=x.Authorizer":               "no ACLs",
+		"authorizer.class.name=x.Authorizer":               "write " + standardAuthorizer,
+		"super.users=User:a;b":                             `"b" is not valid`,
 		"zookeeper.connect=zk:2181":                        "ZooKeeper",
 		"max.connections.per.ip=0":                         "every address",
 		"remote.log.storage.system.enable=TRUE":            "tiered storage",
@@ -338,8 +339,8 @@ func TestWarnings(t *testing.T) {
 }
 
 func TestHarmlessKafkaSettingsShareOneNotice(t *testing.T) {
-	_, notices := loadText(t, "authorizer.class.name=\nmax.connections=2147483647\nnum.io.threads=8\nlistener.name.a.ssl.protocol=TLS")
-	want := "authorizer.class.name, listener.name.a.ssl.protocol, max.connections, num.io.threads"
+	_, notices := loadText(t, "create.topic.policy.class.name=\nmax.connections=2147483647\nnum.io.threads=8\nlistener.name.a.ssl.protocol=TLS")
+	want := "create.topic.policy.class.name, listener.name.a.ssl.protocol, max.connections, num.io.threads"
 	if len(notices) != 1 || notices[0].Level != slog.LevelInfo || !strings.HasSuffix(notices[0].Message, want) {
 		t.Errorf("got %v", notices)
 	}

@@ -25,7 +25,6 @@ type safeguard struct {
 }
 
 var safeguards = []safeguard{
-	{"authorizer.class.name", choice{""}, "there are no ACLs, so every client could do everything"},
 	{"max.connections.per.ip.overrides", choice{""}, "clients are not told apart by address"},
 	{"create.topic.policy.class.name", choice{""}, "Java plug-ins cannot run, so the policy would not be enforced"},
 	{"alter.config.policy.class.name", choice{""}, "Java plug-ins cannot run, so the policy would not be enforced"},

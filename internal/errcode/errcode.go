@@ -38,6 +38,9 @@ const (
 	InvalidSessionTimeout              Code = 26
 	RebalanceInProgress                Code = 27
 	InvalidCommitOffsetSize            Code = 28
+	TopicAuthorizationFailed           Code = 29
+	GroupAuthorizationFailed           Code = 30
+	ClusterAuthorizationFailed         Code = 31
 	InvalidTimestamp                   Code = 32
 	UnsupportedVersion                 Code = 35
 	TopicAlreadyExists                 Code = 36
@@ -57,6 +60,7 @@ const (
 	ConcurrentTransactions             Code = 51
 	TransactionCoordinatorFenced       Code = 52
 	TransactionalIDAuthorizationFailed Code = 53
+	SecurityDisabled                   Code = 54
 	OperationNotAttempted              Code = 55
 	KafkaStorageError                  Code = 56
 	LogDirNotFound                     Code = 57

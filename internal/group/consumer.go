@@ -126,7 +126,7 @@ func (g *consumerGroup) subscriptionFor(i interest, compiled *pattern) (_ *subsc
 		compiled, err = compilePattern(i.expression, g.m.image.Image)
 	}
 	s := &subscription{interest: i, pattern: compiled}
-	s.resolve(g.m.image.Image)
+	s.resolve(g.m.image.Image, &g.m.Policy)
 	return s, err
 }
 
@@ -198,7 +198,7 @@ func (g *consumerGroup) followTopics() {
 
 func (g *consumerGroup) resolve() (changed bool) {
 	for _, s := range g.subscriptions {
-		changed = s.resolve(g.m.image.Image) || changed
+		changed = s.resolve(g.m.image.Image, &g.m.Policy) || changed
 		g.m.account.reweigh(&s.charged, s.weight())
 	}
 	return changed

@@ -8,6 +8,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/internal/acl"
 	"millrace/internal/errcode"
 	"millrace/internal/group/assignor"
 )
@@ -17,13 +18,14 @@ type ConsumerHeartbeat struct {
 	request *kmsg.ConsumerGroupHeartbeatRequest
 	who     identity
 	client  Client
+	viewer  acl.Client
 	names   []string
 	pattern *pattern
 	held    holdings
 }
 
 // ReadHeartbeat does the work on a request that need not hold up a machine, such as matching every topic.
-func (c *Commons) ReadHeartbeat(client Client, request *kmsg.ConsumerGroupHeartbeatRequest) (h *ConsumerHeartbeat, err error) {
+func (c *Commons) ReadHeartbeat(client Client, viewer acl.Client, request *kmsg.ConsumerGroupHeartbeatRequest) (h *ConsumerHeartbeat, err error) {
 	if problem := heartbeatProblem(request); problem != "" {
 		return nil, errcode.Errorf(errcode.InvalidRequest, "%s", problem)
 	}
@@ -31,6 +33,9 @@ func (c *Commons) ReadHeartbeat(client Client, request *kmsg.ConsumerGroupHeartb
 		return nil, errcode.Errorf(errcode.UnsupportedAssignor, "there is no assignor %.100q; group.consumer.assignors has %s", *name, strings.Join(offered, ", "))
 	}
 	h = &ConsumerHeartbeat{request: request, who: identityOf(request.MemberID, request.InstanceID), client: client, names: sortedSet(request.SubscribedTopicNames)}
+	if c.Policy.Enforced {
+		h.viewer = viewer
+	}
 	if h.who.memberID == "" {
 		h.who.memberID = newMemberID(client.ID)
 	}
@@ -88,6 +93,9 @@ func (h *ConsumerHeartbeat) applyTo(p profile) profile {
 	}
 	if r.SubscribedTopicRegex != nil {
 		p.expression = *r.SubscribedTopicRegex
+	}
+	if p.viewer = h.viewer; p.expression == "" {
+		p.viewer = acl.Client{}
 	}
 	return p
 }

@@ -16,6 +16,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/internal/acl"
 	"millrace/internal/config"
 	"millrace/internal/coordinator"
 	"millrace/internal/errcode"
@@ -27,6 +28,9 @@ const maxTextBytes = math.MaxInt16
 
 // Commons is what the machines of one broker share. It is safe for concurrent use.
 type Commons struct {
+	// Policy decides which topics a regular expression may match. Set it before the first machine is made.
+	Policy acl.Policy
+
 	settings config.Groups
 	logger   *slog.Logger
 	latest   atomic.Pointer[view]
@@ -36,7 +40,7 @@ type Commons struct {
 // view is the metadata, with counters that tell a machine which work it can skip.
 type view struct {
 	*metadata.Image
-	topicChanges   int // rises when a topic comes, goes or grows
+	topicChanges   int // rises when a topic comes, goes or grows, or the ACLs change
 	topicDeletions int
 }
 
@@ -53,7 +57,7 @@ func NewCommons(settings config.Groups, logger *slog.Logger) *Commons {
 // leaderships of the same image are taken up.
 func (c *Commons) SetImage(image *metadata.Image) {
 	next := *c.latest.Load()
-	changed, deleted := len(image.Topics()) != len(next.Topics()), false
+	changed, deleted := len(image.Topics()) != len(next.Topics()) || image.ACLs() != next.ACLs(), false
 	for _, before := range next.Topics() {
 		after := image.TopicByID(before.ID)
 		deleted = deleted || after == nil

@@ -2,6 +2,7 @@ package group
 
 import (
 	"bytes"
+	"net/netip"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kbin"
@@ -11,16 +12,22 @@ import (
 )
 
 // The values of a consumer group's records are of version 0, in the flexible encoding: each
-// structure ends with tagged fields, of which we use at most the one with tag 0.
+// structure ends with tagged fields, of which we use the one with tag 0. A profile may also
+// have one with tag 1, which Kafka does not know, for the viewer of its regular expression.
 
 func newValue() []byte { return kbin.AppendInt16(nil, 0) }
 
-// endStructure appends the tagged fields: none if the one is nil.
-func endStructure(value, tagged []byte) []byte {
-	if tagged == nil {
-		return append(value, 0)
+// endStructure appends the tagged fields, from tag 0 on, but for those that are nil.
+func endStructure(value []byte, tagged ...[]byte) []byte {
+	countAt := len(value)
+	value = append(value, 0)
+	for tag, field := range tagged {
+		if field != nil {
+			value[countAt]++
+			value = append(kbin.AppendUvarint(append(value, byte(tag)), uint32(len(field))), field...)
+		}
 	}
-	return append(kbin.AppendUvarint(append(value, 1, 0), uint32(len(tagged))), tagged...)
+	return value
 }
 
 // valueReader reads such a value. After a mistake it yields zeros, and Complete reports it.
@@ -40,13 +47,13 @@ func (r *valueReader) numbers() (numbers []int32) {
 	return numbers
 }
 
-// endStructure reads the tagged fields, and calls read, unless it is nil, for the one with tag 0.
-func (r *valueReader) endStructure(read func(*valueReader)) {
+// endStructure reads the tagged fields, each with the function at its tag, unless that is nil.
+func (r *valueReader) endStructure(read ...func(*valueReader)) {
 	for n := r.Uvarint(); n > 0 && r.Ok(); n-- {
 		tag := r.Uvarint()
 		field := valueReader{kbin.Reader{Src: r.Span(int(r.Uvarint()))}}
-		if tag == 0 && read != nil {
-			if read(&field); !field.Ok() {
+		if int(tag) < len(read) && read[tag] != nil {
+			if read[tag](&field); !field.Ok() {
 				r.Reader = field.Reader
 			}
 		}
@@ -85,7 +92,11 @@ func profileRecord(groupID, memberID string, p *profile) coordinator.Record {
 		}
 		classic = endStructure(classic, nil)
 	}
-	return coordinator.Record{Key: recordKey(profileType, groupID, memberID), Value: endStructure(value, classic)}
+	var viewer []byte
+	if p.viewer.Principal != "" {
+		viewer = kbin.AppendCompactString(kbin.AppendCompactString(nil, p.viewer.Principal), p.viewer.Host.String())
+	}
+	return coordinator.Record{Key: recordKey(profileType, groupID, memberID), Value: endStructure(value, classic, viewer)}
 }
 
 // isPresent precedes a nullable structure that is not null.
@@ -105,6 +116,9 @@ func (r *valueReader) profile() *profile {
 			p.protocols = append(p.protocols, protocol{r.text(), bytes.Clone(r.CompactBytes())})
 			r.endStructure(nil)
 		})
+	}, func(r *valueReader) {
+		p.viewer.Principal = r.text()
+		p.viewer.Host, _ = netip.ParseAddr(r.text()) // one that is not valid matches only rules for every host
 	})
 	return p
 }

@@ -11,6 +11,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/internal/acl"
 	"millrace/internal/batch"
 	"millrace/internal/config"
 	"millrace/internal/coordinator"
@@ -282,7 +283,7 @@ func acknowledge(answer *kmsg.ConsumerGroupHeartbeatResponse) *kmsg.ConsumerGrou
 }
 
 func (r *rig) tryBeat(request *kmsg.ConsumerGroupHeartbeatRequest) *kmsg.ConsumerGroupHeartbeatResponse {
-	h, err := r.ReadHeartbeat(Client{ID: "client"}, request)
+	h, err := r.ReadHeartbeat(Client{ID: "client"}, acl.Client{}, request)
 	return call(r, func(m *Machine) (response *kmsg.ConsumerGroupHeartbeatResponse) {
 		if err == nil {
 			response, err = m.ConsumerHeartbeat(h)

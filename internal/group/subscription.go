@@ -6,6 +6,9 @@ import (
 	"regexp/syntax"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/acl"
 	"millrace/internal/errcode"
 	"millrace/internal/group/assignor"
 	"millrace/internal/metadata"
@@ -71,16 +74,18 @@ func (p *pattern) follow(image *metadata.Image) {
 type interest struct {
 	names      []string // sorted, without repeats
 	expression string
+	// viewer must be allowed to describe what the expression matches. It is zero without an expression or an authorizer.
+	viewer acl.Client
 }
 
 func (i interest) equal(other interest) bool {
-	return i.expression == other.expression && slices.Equal(i.names, other.names)
+	return i.expression == other.expression && i.viewer == other.viewer && slices.Equal(i.names, other.names)
 }
 
-func (i interest) key() string { return fmt.Sprintf("%q%q", i.expression, i.names) }
+func (i interest) key() string { return fmt.Sprintf("%q%q%q", i.expression, i.names, i.viewer) }
 
 func (i interest) weight() int {
-	weight := 2 * len(i.expression)
+	weight := 2 * (len(i.expression) + len(i.viewer.Principal))
 	for _, name := range i.names {
 		weight += itemOverhead + 2*len(name)
 	}
@@ -98,12 +103,15 @@ type subscription struct {
 	charged int
 }
 
+var describeTopic = acl.Right{Operation: kmsg.ACLOperationDescribe, Resource: kmsg.ACLResourceTypeTopic}
+
 // resolve reports whether the topics or their sizes have changed.
-func (s *subscription) resolve(image *metadata.Image) (changed bool) {
+func (s *subscription) resolve(image *metadata.Image, policy *acl.Policy) (changed bool) {
 	names := s.names
 	if s.pattern != nil {
 		s.pattern.follow(image)
-		names = sortedSet(slices.Concat(names, s.pattern.matches))
+		isHidden := func(name string) bool { return !policy.Allows(image.ACLs(), s.viewer, describeTopic, name) }
+		names = sortedSet(slices.Concat(names, slices.DeleteFunc(slices.Clone(s.pattern.matches), isHidden)))
 	}
 	var topics []assignor.Topic
 	for _, name := range names {

@@ -18,6 +18,7 @@ func EncodeSnapshot(im *Image) []byte {
 	encodeList(e, im.topics.sorted, e.topic)
 	encodeList(e, im.deleted.ids, e.id)
 	e.int64(im.nextProducerID)
+	encodeList(e, im.acls.Entries(), e.aclEntry)
 	return e.finish()
 }
 
@@ -35,6 +36,7 @@ func DecodeSnapshot(data []byte) (*Image, error) {
 	topics := decodeList(d, d.topic)
 	im.deleted = newDeletions(decodeList(d, d.id))
 	im.nextProducerID = d.int64()
+	im.acls = d.aclSet()
 	if err := d.finish(); err != nil {
 		return nil, err
 	}

@@ -20,6 +20,9 @@ const (
 	kindConfigure
 	kindLoseReplicas
 
+	kindCreateACLs byte = 20
+	kindDeleteACLs byte = 21
+
 	kindOutcome byte = 255
 )
 
@@ -66,6 +69,10 @@ func DecodeCommand(data []byte) (Command, error) {
 		command = Configure{decodeList(d, d.configChange)}
 	case kindLoseReplicas:
 		command = LoseReplicas{d.int32(), d.int64(), d.bool(), decodeList(d, d.partitionID)}
+	case kindCreateACLs:
+		command = CreateACLs{decodeList(d, d.aclEntry)}
+	case kindDeleteACLs:
+		command = DeleteACLs{decodeList(d, d.aclEntry)}
 	case kindSnapshot, kindOutcome:
 		return nil, fmt.Errorf("%w: kind %d in place of a command", ErrDamaged, kind)
 	default:

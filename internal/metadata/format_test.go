@@ -8,6 +8,8 @@ import (
 	"slices"
 	"strings"
 	"testing"
+
+	"millrace/internal/acl"
 )
 
 const (
@@ -51,7 +53,13 @@ var samples = []struct {
 		Leader: NoLeader, LeaderEpoch: 2, PartitionEpoch: 3, LastLeader: 4, Replicas: []int32{1}, ISR: []int32{2}, ELR: []int32{3},
 		LastKnownELR: []int32{4}, Cached: []int32{5}, Failed: []int32{6}, Adding: []int32{7}, Removing: []int32{8},
 	}}}}}, "01 0c 02" + storedID + "02 02" + storedEveryList},
+	{CreateACLs{[]acl.Entry{sampleACL}}, "01 14 02" + storedACL},
+	{DeleteACLs{[]acl.Entry{sampleACL}}, "01 15 02" + storedACL},
 }
+
+const storedACL = "04 08 0274 06553a61 022a 06 04"
+
+var sampleACL = acl.Entry{Pattern: acl.Pattern{Resource: 2, Kind: 4, Name: "t"}, Principal: "U:a", Host: "*", Operation: 3, Permission: 2}
 
 func withChecksum(data []byte) []byte { return (&encoder{slices.Clone(data)}).finish() }
 
@@ -77,8 +85,8 @@ func TestStoredForm(t *testing.T) {
 		commands = append(commands, sample.command)
 	}
 	for count, want := range map[int]string{
-		4: "01 00 08 02" + storedBroker + "00 00 00 02" + storedTopic + "00 d00f",
-		7: "01 00 0e 00 02" + storedBroker + "02 02 02 0261 0231" + "02 0267 02 0262 0232" + "00 02" + storedID + "d00f",
+		4: "01 00 08 02" + storedBroker + "00 00 00 02" + storedTopic + "00 d00f 00",
+		7: "01 00 0e 00 02" + storedBroker + "02 02 02 0261 0231" + "02 0267 02 0262 0232" + "00 02" + storedID + "d00f 00",
 	} {
 		if got := EncodeSnapshot(replay(commands[:count]...)); !bytes.Equal(got, envelope(t, want)) {
 			t.Errorf("the snapshot after %d commands is %x", count, got)

@@ -1,6 +1,10 @@
 package metadata
 
-import "sync"
+import (
+	"sync"
+
+	"millrace/internal/acl"
+)
 
 // Topic keeps its address from one Image to the next for as long as nothing in it changes.
 type Topic struct {
@@ -22,6 +26,7 @@ type Image struct {
 	topics         topicTable
 	deleted        deletions
 	nextProducerID int64
+	acls           *acl.Set
 }
 
 // Index returns the log index of the last command applied.

@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"sync"
 
+	"millrace/internal/acl"
 	"millrace/internal/errcode"
 	"millrace/server/internal/wire"
 )
@@ -30,13 +31,13 @@ type Cache struct {
 func NewCache(slots int) *Cache { return &Cache{slots: slots, byID: make(map[int32]*Session)} }
 
 // Create starts a session, or returns nil if there is no room.
-func (c *Cache) Create(usesIDs bool, nowMs int64) *Session {
+func (c *Cache) Create(owner acl.Client, usesIDs bool, nowMs int64) *Session {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if (len(c.byID) >= c.slots || c.partitions > maxCachedPartitions-wire.MaxEntries) && !c.evict(nowMs) {
 		return nil
 	}
-	s := &Session{usesIDs: usesIDs, byKey: make(map[key]*Entry)}
+	s := &Session{owner: owner, usesIDs: usesIDs, byKey: make(map[key]*Entry)}
 	for s.id == 0 || c.byID[s.id] != nil {
 		s.id = rand.Int32N(math.MaxInt32)
 	}
@@ -57,7 +58,7 @@ func (c *Cache) evict(nowMs int64) bool {
 }
 
 // Acquire takes the session for an incremental request. likely, which may be nil, is tried first.
-func (c *Cache) Acquire(likely *Session, id, epoch int32, usesIDs bool) (*Session, errcode.Code) {
+func (c *Cache) Acquire(likely *Session, owner acl.Client, id, epoch int32, usesIDs bool) (*Session, errcode.Code) {
 	s := likely
 	if s == nil || s.id != id || s.removed.Load() {
 		c.mu.Lock()
@@ -65,7 +66,7 @@ func (c *Cache) Acquire(likely *Session, id, epoch int32, usesIDs bool) (*Sessio
 		c.mu.Unlock()
 	}
 	switch {
-	case s == nil:
+	case s == nil || s.owner != owner:
 		return nil, errcode.FetchSessionIDNotFound
 	case !s.busy.CompareAndSwap(false, true):
 		return nil, errcode.InvalidFetchSessionEpoch // the client cannot know the next epoch yet
@@ -102,11 +103,11 @@ func (c *Cache) Commit(s *Session) bool {
 	return true
 }
 
-// Remove ends the session with the given id, if there is one.
-func (c *Cache) Remove(id int32) {
+// Remove ends the session with the given id, if the owner has one.
+func (c *Cache) Remove(owner acl.Client, id int32) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if s := c.byID[id]; s != nil {
+	if s := c.byID[id]; s != nil && s.owner == owner {
 		c.remove(s)
 	}
 }

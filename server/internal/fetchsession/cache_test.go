@@ -5,13 +5,14 @@ import (
 	"slices"
 	"testing"
 
+	"millrace/internal/acl"
 	"millrace/internal/errcode"
 	"millrace/server/internal/wire"
 )
 
 func create(t *testing.T, cache *Cache, nowMs int64, partitions ...int32) *Session {
 	t.Helper()
-	s := cache.Create(false, nowMs)
+	s := cache.Create(acl.Client{}, false, nowMs)
 	if s == nil {
 		t.Fatal("there was no room for a session")
 	}
@@ -28,17 +29,17 @@ func create(t *testing.T, cache *Cache, nowMs int64, partitions ...int32) *Sessi
 func TestAFullCacheGivesUpOnlyASilentSession(t *testing.T) {
 	cache := NewCache(2)
 	silent, lively := create(t, cache, 0, 0), create(t, cache, evictableAfterMs, 0)
-	if cache.Create(false, evictableAfterMs) != nil {
+	if cache.Create(acl.Client{}, false, evictableAfterMs) != nil {
 		t.Fatal("a session gave way too early")
 	}
 	create(t, cache, evictableAfterMs+1, 0)
-	if _, code := cache.Acquire(silent, silent.ID(), 1, false); code != errcode.FetchSessionIDNotFound {
+	if _, code := cache.Acquire(silent, acl.Client{}, silent.ID(), 1, false); code != errcode.FetchSessionIDNotFound {
 		t.Errorf("the silent session gives code %d", code)
 	}
-	if _, code := cache.Acquire(nil, lively.ID(), 1, false); code != errcode.None || cache.partitions != 2 {
+	if _, code := cache.Acquire(nil, acl.Client{}, lively.ID(), 1, false); code != errcode.None || cache.partitions != 2 {
 		t.Errorf("the lively session gives code %d, with %d partitions cached", code, cache.partitions)
 	}
-	if _, code := cache.Acquire(nil, lively.ID(), 1, false); code != errcode.InvalidFetchSessionEpoch {
+	if _, code := cache.Acquire(nil, acl.Client{}, lively.ID(), 1, false); code != errcode.InvalidFetchSessionEpoch {
 		t.Errorf("a session in use gives code %d", code)
 	}
 }

@@ -8,6 +8,7 @@ import (
 	"slices"
 	"sync/atomic"
 
+	"millrace/internal/acl"
 	"millrace/server/internal/wire"
 )
 
@@ -36,6 +37,7 @@ type key struct {
 // thread that serves the request.
 type Session struct {
 	id      int32
+	owner   acl.Client // to everyone else, the session does not exist
 	usesIDs bool
 	epoch   int32 // that of the next request
 	entries []*Entry

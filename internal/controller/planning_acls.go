@@ -1,0 +1,65 @@
+package controller
+
+import (
+	"context"
+	"slices"
+
+	"millrace/internal/acl"
+	"millrace/internal/controller/quorum"
+	"millrace/internal/errcode"
+	"millrace/internal/metadata"
+)
+
+// maxACLsPerRequest is Kafka's bound.
+const maxACLsPerRequest = 10_000
+
+// CreateACLs returns nil or an *errcode.Error for each entry. One that exists already is no error.
+func (c *Controller) CreateACLs(ctx context.Context, entries []acl.Entry) []error {
+	if len(entries) > maxACLsPerRequest {
+		return repeatError(errcode.Errorf(errcode.PolicyViolation, "one request creates at most %d ACLs", maxACLsPerRequest), len(entries))
+	}
+	errs, _ := bulkChange[acl.Entry, acl.Entry]{
+		plan:    func(_ *metadata.Image, e acl.Entry) (acl.Entry, error) { return e, e.Validate() },
+		command: func(entries []acl.Entry) metadata.Command { return metadata.CreateACLs{Entries: entries} },
+	}.run(ctx, c, entries)
+	return errs
+}
+
+// ACLDeletion is what became of one filter.
+type ACLDeletion struct {
+	Entries []acl.Entry
+	Err     error // nil or an *errcode.Error
+}
+
+// DeleteACLs deletes the entries that each filter selects.
+func (c *Controller) DeleteACLs(ctx context.Context, filters []acl.Filter) []ACLDeletion {
+	deletions := make([]ACLDeletion, len(filters))
+	doomed, err := c.planACLDeletions(ctx, filters, deletions)
+	if err == nil && len(doomed) > 0 {
+		_, err = c.propose(ctx, metadata.DeleteACLs{Entries: doomed})
+	}
+	if err != nil {
+		return slices.Repeat([]ACLDeletion{{Err: err}}, len(filters))
+	}
+	return deletions
+}
+
+// planACLDeletions names the entries, since the repeat of a command with filters could delete newer ones.
+func (c *Controller) planACLDeletions(ctx context.Context, filters []acl.Filter, deletions []ACLDeletion) (doomed []acl.Entry, _ error) {
+	image, err := c.currentImage(ctx)
+	if err != nil {
+		return nil, err
+	}
+	for i, filter := range filters {
+		if deletions[i].Err = filter.Validate(); deletions[i].Err == nil {
+			deletions[i].Entries = image.ACLs().Select(filter)
+		}
+		switch doomed = append(doomed, deletions[i].Entries...); {
+		case len(doomed) > maxACLsPerRequest:
+			return nil, errcode.Errorf(errcode.InvalidRequest, "one request deletes at most %d ACLs; use narrower filters", maxACLsPerRequest)
+		case ctx.Err() != nil:
+			return nil, quorum.TimedOut(ctx)
+		}
+	}
+	return doomed, nil
+}
