@@ -83,12 +83,17 @@ func (c cache) newestCached() string {
 }
 
 func (c cache) ensure(ctx context.Context, version string) (string, error) {
-	libs := filepath.Join(c.dir, version)
+	return c.download(ctx, version, "Apache Kafka "+version, distribution(version))
+}
+
+// download fills a folder of the cache with artifacts, unless it exists. The caller holds the lock.
+func (c cache) download(ctx context.Context, folder, title string, artifacts []artifact) (string, error) {
+	libs := filepath.Join(c.dir, folder)
 	if _, err := os.Stat(libs); err == nil {
 		return libs, nil
 	}
-	c.report("downloading Apache Kafka %s with mvn into %s", version, libs)
-	staged, err := c.resolve(ctx, distribution(version))
+	c.report("downloading %s with mvn into %s", title, libs)
+	staged, err := c.resolve(ctx, artifacts)
 	if err != nil {
 		return "", err
 	}

@@ -27,7 +27,9 @@ type Dist struct {
 
 	java      string
 	libs      string
+	extraLibs string // empty, or the folder of Kafka Streams
 	logConfig string
+	cache     cache
 }
 
 // Obtain finds a JDK and Kafka's jars. It downloads through the user's mvn, once, into the user's cache folder.
@@ -44,7 +46,7 @@ func Obtain(ctx context.Context, options Options) (*Dist, error) {
 		return nil, fmt.Errorf("no cache folder for Kafka: %w", err)
 	}
 	jars := cache{dir: filepath.Join(cacheDir, "millrace", "kafka"), jdk: jdk, progress: options.Progress}
-	dist := &Dist{JavaVersion: jdk.version, java: jdk.java}
+	dist := &Dist{JavaVersion: jdk.version, java: jdk.java, cache: jars}
 	if dist.logConfig, err = jars.logConfig(); err != nil {
 		return nil, err
 	}
@@ -64,6 +66,19 @@ func Obtain(ctx context.Context, options Options) (*Dist, error) {
 			dist.libs, dist.Version, options.Version)
 	}
 	return dist, nil
+}
+
+// WithStreams returns a copy whose commands also have Kafka Streams, which is large and so a download of its own.
+func (d *Dist) WithStreams(ctx context.Context) (*Dist, error) {
+	unlock, err := d.cache.lock(ctx)
+	if err != nil {
+		return nil, err
+	}
+	defer unlock()
+	extended := *d
+	extended.extraLibs, err = d.cache.download(ctx, "streams-"+d.Version, "Kafka Streams "+d.Version,
+		[]artifact{{Group: "org.apache.kafka", Name: "kafka-streams", Version: d.Version}})
+	return &extended, err
 }
 
 var brokerJar = regexp.MustCompile(`^kafka_2\.\d+-(\d.*?)(-sources|-javadoc|-test|-test-sources)?\.jar$`)
@@ -93,10 +108,14 @@ func (d *Dist) Command(ctx context.Context, class string, args ...string) *exec.
 }
 
 func (d *Dist) argv(jvmFlags []string, logLevel, class string, args ...string) []string {
+	classPath := filepath.Join(d.libs, "*")
+	if d.extraLibs != "" {
+		classPath += ":" + filepath.Join(d.extraLibs, "*")
+	}
 	return slices.Concat([]string{d.java}, jvmFlags, performanceFlags, []string{
 		"-Dlog4j2.configurationFile=" + d.logConfig,
 		"-Dkafka.log.level=" + logLevel,
-		"-cp", filepath.Join(d.libs, "*"),
+		"-cp", classPath,
 		class,
 	}, args)
 }

@@ -15,13 +15,18 @@ import (
 // await polls until the check has no complaint, and fails the test with the last one if patience runs out.
 func await(t *testing.T, check func() error) {
 	t.Helper()
-	for deadline := time.Now().Add(kafkatest.Patience); ; time.Sleep(20 * time.Millisecond) {
+	awaitWithin(t, kafkatest.Patience, check)
+}
+
+func awaitWithin(t *testing.T, patience time.Duration, check func() error) {
+	t.Helper()
+	for deadline := time.Now().Add(patience); ; time.Sleep(20 * time.Millisecond) {
 		err := check()
 		if err == nil {
 			return
 		}
 		if time.Now().After(deadline) {
-			t.Fatalf("still, after %v: %v", kafkatest.Patience, err)
+			t.Fatalf("still, after %v: %v", patience, err)
 		}
 	}
 }
