@@ -28,6 +28,8 @@ type readers struct {
 	mu           sync.Mutex
 	acknowledged map[int32]int64
 	rewinds      []string
+	owners       map[int32]*kgo.Client
+	shared       []int32 // partitions that were given to a member while another had them
 }
 
 // join starts a member, and returns the function that makes it leave.
@@ -36,6 +38,7 @@ func (g *readers) join(options ...kgo.Opt) (leave func()) {
 		kgo.SeedBrokers(g.seeds...), kgo.ConsumerGroup(g.id), kgo.ConsumeTopics(g.topic.Name), kgo.DisableAutoCommit(), kgo.BlockRebalanceOnPoll(),
 		kgo.HeartbeatInterval(200*time.Millisecond), kgo.SessionTimeout(6*time.Second), kgo.RebalanceTimeout(10*time.Second),
 		kgo.MetadataMinAge(100*time.Millisecond), kgo.FetchMaxWait(200*time.Millisecond),
+		kgo.OnPartitionsAssigned(g.take), kgo.OnPartitionsRevoked(g.release), kgo.OnPartitionsLost(g.release),
 	)...)
 	must(g.t, err)
 	ctx, cancel := context.WithCancel(context.Background())
@@ -52,6 +55,27 @@ func (g *readers) join(options ...kgo.Opt) (leave func()) {
 	leave = func() { cancel(); running.Wait() }
 	g.t.Cleanup(leave)
 	return leave
+}
+
+func (g *readers) take(_ context.Context, member *kgo.Client, assigned map[string][]int32) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, partition := range assigned[g.topic.Name] {
+		if owner := g.owners[partition]; owner != nil && owner != member {
+			g.shared = append(g.shared, partition)
+		}
+		g.owners[partition] = member
+	}
+}
+
+func (g *readers) release(_ context.Context, member *kgo.Client, revoked map[string][]int32) {
+	g.mu.Lock()
+	defer g.mu.Unlock()
+	for _, partition := range revoked[g.topic.Name] {
+		if g.owners[partition] == member {
+			delete(g.owners, partition)
+		}
+	}
 }
 
 // note takes in records whose commit was acknowledged. Nobody may be handed those again, and then commit them.
@@ -139,6 +163,7 @@ func TestGroupsOutliveTheirCoordinators(t *testing.T) {
 	for name, kinds := range map[string][][]kgo.Opt{"classic": {classic}, "consumer": {consumer}, "migrating": {classic, classic, consumer, consumer}} {
 		c.run(name, func(t *testing.T, c *cluster) {
 			g := &readers{cluster: c, id: name, topic: c.spreadTopic(name, groupPartitions, 3), seeds: collect(c.nodes, (*node).addr), acknowledged: map[int32]int64{}}
+			g.owners = map[int32]*kgo.Client{}
 			g.feed()
 			leaves := []func(){g.join(kinds[0]...), g.join(kinds[1%len(kinds)]...)}
 			g.awaitProgress()
@@ -160,6 +185,9 @@ func TestGroupsOutliveTheirCoordinators(t *testing.T) {
 			defer g.mu.Unlock()
 			if len(g.rewinds) > 0 {
 				t.Errorf("committed twice: %v", g.rewinds)
+			}
+			if len(g.shared) > 0 {
+				t.Errorf("owned by two members at once: partitions %v", g.shared)
 			}
 		})
 	}
