@@ -1,14 +1,15 @@
 #!/usr/bin/env bash
-# Runs the tests that need other software (Apache Kafka, Java, kcat), and installs what is missing.
+# Runs the tests that need other software (Apache Kafka, Java, kcat, clients for Python and Node.js), and installs what is missing.
 #
+#   test/interop.sh install only installs, so that go test -tags interop can run single tests
 #   test/interop.sh quick   the interop tests; a few minutes
-#   test/interop.sh [full]  those, the long fault tests, 10,000 simulations, and each fuzz target for FUZZTIME (default 20s)
+#   test/interop.sh [full]  those, the long fault tests, franz-go's own tests, 10,000 simulations, and each fuzz target for FUZZTIME (default 20s)
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 mode=${1:-full}
-if [[ $# -gt 1 || ($mode != quick && $mode != full) ]]; then
-	echo "usage: $0 [quick|full]" >&2
+if [[ $# -gt 1 || ($mode != install && $mode != quick && $mode != full) ]]; then
+	echo "usage: $0 [install|quick|full]" >&2
 	exit 2
 fi
 
@@ -17,6 +18,8 @@ install_missing_tools() {
 	command -v kcat >/dev/null || packages+=(kcat)
 	command -v javac >/dev/null || packages+=(default-jdk-headless)
 	command -v mvn >/dev/null || packages+=(maven)
+	command -v npm >/dev/null || packages+=(npm)
+	python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
 	[[ ${#packages[@]} -gt 0 ]] || return 0
 	if ! command -v apt-get >/dev/null; then
 		echo "$0: there is no apt-get here; install the equivalents of: ${packages[*]}" >&2
@@ -25,6 +28,21 @@ install_missing_tools() {
 	[[ $EUID -eq 0 ]] || as_root=(sudo)
 	"${as_root[@]}" apt-get update
 	"${as_root[@]}" env DEBIAN_FRONTEND=noninteractive apt-get install --yes --no-install-recommends "${packages[@]}"
+}
+
+# The tests look for the clients in this folder. A list is written once its packages are in place.
+install_clients() {
+	local cache=${XDG_CACHE_HOME:-$HOME/.cache}/millrace/clients
+	local for_python=(confluent-kafka==2.16.2 kafka-python==3.0.13) for_node=(kafkajs@2.2.4)
+	if [[ $(cat "$cache/python/list" 2>/dev/null) != "${for_python[*]}" || ! -x $cache/python/bin/python ]]; then
+		python3 -m venv --clear "$cache/python"
+		"$cache/python/bin/pip" install --quiet --disable-pip-version-check "${for_python[@]}"
+		echo "${for_python[*]}" >"$cache/python/list"
+	fi
+	if [[ $(cat "$cache/node/list" 2>/dev/null) != "${for_node[*]}" ]]; then
+		npm install --prefix "$cache/node" --no-audit --no-fund --ignore-scripts "${for_node[@]}"
+		echo "${for_node[*]}" >"$cache/node/list"
+	fi
 }
 
 # Go fuzzes one target at a time. A listing has a package's targets and then its "ok" line.
@@ -51,10 +69,12 @@ run_interop_tests() {
 }
 
 install_missing_tools
+install_clients
+[[ $mode != install ]] || exit 0
 run_interop_tests
 if [[ $mode == full ]]; then
 	go test -count 1 -timeout 30m ./test -run Kill9 -long
-	go test -count 1 -timeout 1h ./test/cluster -run Faults -long
+	go test -count 1 -timeout 2h -tags interop ./test/cluster -run 'Faults|GroupsOutlive|FranzGoSuite' -long
 	go test -count 1 -timeout 2h ./internal/simulation -sim.seeds 10000 -sim.mutants
 	fuzz_every_target
 fi
