@@ -98,15 +98,15 @@ var transactionMutants = map[rule][]mutant{
 		{"a snapshot lacks open transactions", "../producers/snapshot.go", "table.begin(p, openedAt[p])", "_ = p", ""},
 	},
 	ruleAtomicity: {
-		{"markers go out before the decision is committed", "../txn/txn.go", "m.shard.WhenCommitted(", "m.shard.Post(", ""},
+		{"markers go out before the decision is committed", "../txn/txn.go", "m.shard.WhenCommitted(", "m.shard.Post(", "TestNoMarkerGoesOutForAnUncommittedDecision"},
 		{"a late marker ends the next transaction", "../producers/check.go", "case claim.EpochPerTransaction && marker", "case false && marker", ""},
-		{"a deposed coordinator's marker counts", "../producers/check.go", "marker.CoordinatorEpoch < p.coordinatorEpoch", "false", ""},
+		{"a deposed coordinator's marker counts", "../producers/check.go", "marker.CoordinatorEpoch < p.coordinatorEpoch", "false", "TestDeposedCoordinatorsMarkerDoesNotEndTheNextTransaction"},
 	},
 	ruleLostCommit: {
 		{"a commit after the timeout passes for a repeat", "../txn/end.go", ", request.Commit != (t.State == completeCommit):", ":", ""},
 	},
 	ruleLateWrite: {
-		{"a write opens a transaction unverified", "../producers/check.go", "case !claim.Verified,", "case !claim.Verified && claim.EpochPerTransaction,", ""},
+		{"a partition outside the transaction is confirmed", "../txn/requests.go", "code == errcode.None && !t.has(p)", "code == errcode.None && t.State == ongoing && !t.has(p)", ""},
 		{"a marker does not void a verification", "../producers/check.go", "p.markedAt >= claim.VerifiedSince", "false", ""},
 		{"a partition takes an old epoch", "../producers/check.go", "p != nil && epoch < p.epoch", "p != nil && epoch < p.epoch && b.Control()", ""},
 	},

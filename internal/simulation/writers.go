@@ -79,8 +79,9 @@ func (p *partition) writeMarker(marking txn.Marking, answer reply) {
 // and that not even its coordinator's epoch gives it away. The package comment rules that out.
 func (p *partition) wouldMistake(marking txn.Marking, decision int64) bool {
 	states := p.world.ledgers[statePartition]
+	since := states.committed.records[min(decision+1, states.committed.End()):]
 	return !marking.EpochPerTransaction &&
-		slices.ContainsFunc(states.committed.records[decision+1:], func(r record) bool { return states.concerns(r, marking.ProducerID) }) &&
+		slices.ContainsFunc(since, func(r record) bool { return states.concerns(r, marking.ProducerID) }) &&
 		!slices.ContainsFunc(p.producers().States(), func(s producers.State) bool {
 			return s.ID == marking.ProducerID && s.CoordinatorEpoch > marking.CoordinatorEpoch
 		})
