@@ -36,6 +36,7 @@ type Conn struct {
 
 	in  input
 	out output
+	tls *encryption // nil for plaintext
 
 	uring       uringState
 	epollEvents uint32

@@ -2,6 +2,7 @@ package netpoll
 
 import (
 	"context"
+	"crypto/tls"
 	"net"
 	"time"
 
@@ -16,7 +17,7 @@ const dialTimeout = 5 * time.Second
 type DialOptions struct {
 	ReceiveBufferBytes int // zero or less leaves the kernel's own
 	// Prepare, if not nil, may talk to the peer before the loop takes over, and must leave nothing
-	// unanswered. It runs on the dialling goroutine, and returns the connection that it was given.
+	// unanswered. It runs on the dialling goroutine, and returns conn or a *tls.Conn directly on it.
 	Prepare func(ctx context.Context, conn net.Conn, address string) (net.Conn, error)
 }
 
@@ -27,7 +28,7 @@ type DialOptions struct {
 // not apply to it: its frames never wait for memory that accepted connections hold.
 func (l *Loop) Dial(address string, options DialOptions, open func(*Conn) Session, failed func(error)) {
 	go func() {
-		fd, err := dial(l.lifetime, address, options)
+		fd, t, err := dial(l.lifetime, address, options)
 		abandon := func() {
 			if err == nil {
 				_ = unix.Close(fd)
@@ -40,7 +41,7 @@ func (l *Loop) Dial(address string, options DialOptions, open func(*Conn) Sessio
 			case err != nil:
 				failed(err)
 			default:
-				l.adopt(fd, &l.unmetered, open)
+				l.adopt(fd, t, &l.unmetered, open)
 			}
 		}) {
 			abandon()
@@ -48,18 +49,24 @@ func (l *Loop) Dial(address string, options DialOptions, open func(*Conn) Sessio
 	}()
 }
 
-func dial(ctx context.Context, address string, options DialOptions) (fd int, err error) {
+func dial(ctx context.Context, address string, options DialOptions) (fd int, t *encryption, err error) {
 	conn, err := socket.Dial(ctx, address, dialTimeout, options.ReceiveBufferBytes)
 	if err != nil {
-		return -1, err
+		return -1, nil, err
 	}
 	defer conn.Close() //nolint:errcheck // the duplicate keeps the socket open
 	if options.Prepare != nil {
-		if _, err := options.Prepare(ctx, conn, address); err != nil {
-			return -1, err
+		w := &wire{Conn: conn}
+		prepared, err := options.Prepare(ctx, w, address)
+		if err != nil {
+			return -1, nil, err
+		}
+		if secured, ok := prepared.(*tls.Conn); ok {
+			t = &encryption{conn: secured, wire: w}
 		}
 	}
-	return socket.Duplicate(conn)
+	fd, err = socket.Duplicate(conn)
+	return fd, t, err
 }
 
 func (c *Conn) dialled() bool { return c.budget == &c.loop.unmetered }

@@ -106,6 +106,8 @@ func (c *Conn) readLimit() int {
 	switch {
 	case !c.budget.short() || c.state != stateOpen:
 		return math.MaxInt32
+	case c.tls != nil:
+		return c.tls.wire.record.missing() // less than a whole record is of no use
 	case c.in.partial != nil:
 		return c.in.frameBytes - len(c.in.partial)
 	}
@@ -114,9 +116,16 @@ func (c *Conn) readLimit() int {
 
 // received takes bytes from the back end, which may reuse them afterwards.
 func (c *Conn) received(data []byte) {
-	if c.state != stateOpen || c.in.ended {
-		return
+	switch {
+	case c.state != stateOpen || c.in.ended:
+	case c.tls != nil:
+		c.decrypt(data)
+	default:
+		c.receivedPlain(data)
 	}
+}
+
+func (c *Conn) receivedPlain(data []byte) {
 	c.lastActive = c.loop.now
 	// A backlog is topped up only until it can be framed, so that the bulk of data is copied once.
 	for len(data) > 0 && c.in.backlog.Len() > 0 && c.canUseInput() {
@@ -140,9 +149,13 @@ func (c *Conn) received(data []byte) {
 
 // room is where a back end may receive the rest of a large frame in place. It then calls filled.
 func (c *Conn) room() []byte {
-	if c.state != stateOpen {
+	if c.state != stateOpen || c.tls != nil {
 		return nil
 	}
+	return c.frameRoom()
+}
+
+func (c *Conn) frameRoom() []byte {
 	partial := c.in.partial
 	return partial[len(partial):min(cap(partial), c.in.frameBytes)]
 }

@@ -22,12 +22,14 @@ type ListenOptions struct {
 	Backlog            int
 	SendBufferBytes    int
 	ReceiveBufferBytes int
+	Handshake          Handshake // nil for plaintext
 }
 
 // Listener is a bound socket. Peers wait in its backlog until a group serves it.
 type Listener struct {
-	fd      int
-	address netip.AddrPort
+	fd        int
+	address   netip.AddrPort
+	handshake Handshake
 }
 
 // Listen binds a host:port address. An empty host means every interface, and port 0 any free port.
@@ -39,7 +41,7 @@ func Listen(address string, options ListenOptions) (*Listener, error) {
 	for deadline := time.Now().Add(bindPatience); ; time.Sleep(bindInterval) {
 		fd, err := socket.Listen(resolved, options.Backlog, options.SendBufferBytes, options.ReceiveBufferBytes)
 		if err == nil {
-			return &Listener{fd: fd, address: socket.Local(fd)}, nil
+			return &Listener{fd: fd, address: socket.Local(fd), handshake: options.Handshake}, nil
 		}
 		if !errors.Is(err, unix.EADDRINUSE) || time.Now().After(deadline) {
 			return nil, err
@@ -66,6 +68,9 @@ func (l *Listener) Close() error {
 func (g *Group) Serve(listener *Listener, open func(loop int, conn *Conn) Session) {
 	home := g.loops[0]
 	a := &acceptor{fd: listener.fd, group: g, home: home, open: open}
+	if listener.handshake != nil {
+		a.lobby = newLobby(listener.handshake, len(g.loops))
+	}
 	home.post(func() {
 		home.acceptors = append(home.acceptors, a)
 		home.driver.startAccepting(a)
@@ -78,6 +83,7 @@ type acceptor struct {
 	group    *Group
 	home     *Loop
 	open     func(loop int, conn *Conn) Session
+	lobby    *lobby // nil for plaintext
 	nextLoop int
 	resting  bool // stopped until the next sweep, because accepting failed
 }
@@ -85,8 +91,22 @@ type acceptor struct {
 func (a *acceptor) accepted(fd int) {
 	number := a.nextLoop
 	a.nextLoop = (number + 1) % len(a.group.loops)
+	if a.lobby == nil {
+		a.handOver(number, fd, nil)
+		return
+	}
+	guest := a.lobby.enter(a.home.lifetime, socket.Peer(fd).Addr())
+	a.home.handshakes.Go(func() {
+		if fd, t, err := guest.secure(fd); err == nil {
+			a.handOver(number, fd, t)
+		}
+	})
+}
+
+// handOver gives a connection to a loop. Any goroutine may call it.
+func (a *acceptor) handOver(number, fd int, t *encryption) {
 	loop := a.group.loops[number]
-	if !loop.post(func() { loop.adopt(fd, &loop.budget, func(c *Conn) Session { return a.open(number, c) }) }) {
+	if !loop.post(func() { loop.adopt(fd, t, &loop.budget, func(c *Conn) Session { return a.open(number, c) }) }) {
 		_ = unix.Close(fd)
 	}
 }

@@ -48,6 +48,7 @@ type Loop struct {
 	ready      connList // have work for their session: handled by Dispatch
 
 	buffers    bufpool.Pool
+	plaintext  *[pieceBytes]byte // on its way into or out of TLS
 	idleFrames []*Frame
 	budget     budget // of accepted connections
 	unmetered  budget // of dialled ones: it never runs out
@@ -58,7 +59,8 @@ type Loop struct {
 
 	mailbox     mailbox
 	prefetches  sync.WaitGroup
-	lifetime    context.Context // ends at Close, and with it the dialling
+	handshakes  sync.WaitGroup
+	lifetime    context.Context // ends at Close, and with it the dialling and the handshakes
 	endLifetime context.CancelFunc
 }
 
@@ -88,6 +90,7 @@ func newLoop(options Options) (*Loop, error) {
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(wakeFD))
 	}
+	l.plaintext = new([pieceBytes]byte)
 	l.unmetered = newBudget(math.MaxInt64)
 	l.lifetime, l.endLifetime = context.WithCancel(context.Background())
 	return l, nil
@@ -166,15 +169,19 @@ func (l *Loop) runErrands() {
 	}
 }
 
-func (l *Loop) adopt(fd int, budget *budget, open func(*Conn) Session) {
+func (l *Loop) adopt(fd int, t *encryption, budget *budget, open func(*Conn) Session) {
 	l.generation++
-	c := &Conn{loop: l, budget: budget, fd: fd, generation: l.generation, peer: socket.Peer(fd), lastActive: l.now}
+	c := &Conn{loop: l, budget: budget, fd: fd, tls: t, generation: l.generation, peer: socket.Peer(fd), lastActive: l.now}
 	if fd >= len(l.conns) {
 		l.conns = append(l.conns, make([]*Conn, fd+1-len(l.conns))...)
 	}
 	l.conns[fd] = c
 	c.session = open(c)
 	c.markChanged()
+	if t != nil {
+		t.wire.Conn, t.wire.owner = nil, c
+		c.decrypt(nil) // what came in along with the handshake
+	}
 }
 
 func (l *Loop) eachConn(visit func(*Conn)) {
@@ -222,6 +229,7 @@ func (l *Loop) Close() {
 	l.mailbox.closed = true
 	l.mailbox.mu.Unlock()
 	l.endLifetime()
+	l.handshakes.Wait()
 	l.runErrands()
 	l.eachConn(func(c *Conn) {
 		// The peer sees an orderly end ahead of the reset that unread input would bring.

@@ -1,5 +1,5 @@
 // Package netpoll accepts and dials TCP connections, cuts their input into length-prefixed frames and
-// writes their output, on io_uring or on epoll.
+// writes their output, on io_uring or on epoll, in plaintext or under TLS.
 //
 // It starts no thread of its own. Each Loop is driven by one locked thread, which calls Wait and
 // Dispatch in turn. Everything that belongs to a loop (its connections and their frames) is for

@@ -42,6 +42,8 @@ type fileRange struct {
 	warmUntil time.Time
 }
 
+func (r *fileRange) isCold(now time.Time) bool { return r.warmBytes == 0 || now.After(r.warmUntil) }
+
 // output is a run of bytes with file ranges spliced into it.
 type output struct {
 	bytes         bufpool.Queue
@@ -49,13 +51,28 @@ type output struct {
 	nextRange     int
 	trailingBytes int // queued bytes behind the last range
 	fileBytes     int
+	sealed        bufpool.Queue // under TLS, what has been taken from all that and encrypted
 
 	offeredBytes int  // of the send that the back end has not reported on
 	blocked      bool // the socket is full
 	prefetching  bool // another thread is using the next range's file
 }
 
-func (out *output) pendingBytes() int { return out.bytes.Len() + out.fileBytes }
+func (out *output) plainBytes() int   { return out.bytes.Len() + out.fileBytes }
+func (out *output) pendingBytes() int { return out.plainBytes() + out.sealed.Len() }
+
+// consume moves past the first bytes of the next range, which is r.
+func (out *output) consume(r *fileRange, count int) {
+	r.offset += int64(count)
+	r.length -= count
+	r.warmBytes -= count
+	out.fileBytes -= count
+	if r.length == 0 {
+		r.file.Release()
+		*r = fileRange{}
+		out.nextRange++
+	}
+}
 
 // waiting reports whether nothing can be sent for now. A send's report may be several turns late,
 // when the completion queue overflows, and until then the bytes that left are still queued.
@@ -70,8 +87,8 @@ func (c *Conn) Write(data []byte) {
 	}
 }
 
-// WriteFile queues a range of a file, to leave without a copy, and takes over the file's release.
-// The range should be in the page cache now.
+// WriteFile queues a range of a file, to leave without a copy or to be encrypted as the socket drains, and
+// takes over the file's release. The range should be in the page cache now.
 func (c *Conn) WriteFile(file File, offset int64, length int) {
 	if c.state >= stateLingering || length <= 0 {
 		file.Release()
@@ -93,6 +110,10 @@ func (c *Conn) WriteFile(file File, offset int64, length int) {
 }
 
 func (c *Conn) flush() {
+	if c.tls != nil {
+		c.flushSealed()
+		return
+	}
 	out := &c.out
 	for allowance := fileBytesPerTurn; !out.waiting() && c.state < stateClosing; {
 		switch {
@@ -112,7 +133,7 @@ func (c *Conn) flush() {
 // flushRange makes one step toward sending r, and returns how many of the file's bytes left.
 func (c *Conn) flushRange(r *fileRange, allowance int) int {
 	out := &c.out
-	if r.warmBytes == 0 || c.loop.now.After(r.warmUntil) {
+	if r.isCold(c.loop.now) {
 		c.prefetch(r)
 		return 0
 	}
@@ -131,15 +152,7 @@ func (c *Conn) flushRange(r *fileRange, allowance int) int {
 	case errno == unix.EIO || errno == unix.EBADF || errno == unix.EINVAL:
 		c.close(os.NewSyscallError("sendfile", errno)) // the file's fault, not the peer's
 	}
-	r.offset += int64(count)
-	r.length -= count
-	r.warmBytes -= count
-	out.fileBytes -= count
-	if r.length == 0 {
-		r.file.Release()
-		*r = fileRange{}
-		out.nextRange++
-	}
+	out.consume(r, count)
 	c.wrote(count, count < wanted, errno)
 	return count
 }
@@ -149,10 +162,14 @@ func (c *Conn) sent(count int, errno unix.Errno) {
 	out := &c.out
 	offered := out.offeredBytes
 	out.offeredBytes = 0
-	out.bytes.Pop(&c.loop.buffers, count)
-	if out.nextRange < len(out.ranges) {
+	switch {
+	case c.tls != nil:
+		out.sealed.Pop(&c.loop.buffers, count)
+	case out.nextRange < len(out.ranges):
+		out.bytes.Pop(&c.loop.buffers, count)
 		out.ranges[out.nextRange].bytesBefore -= count
-	} else {
+	default:
+		out.bytes.Pop(&c.loop.buffers, count)
 		out.trailingBytes -= count
 	}
 	c.wrote(count, count < offered, errno)
@@ -225,5 +242,6 @@ func (c *Conn) dropOutput() {
 		r.file.Release()
 	}
 	out.bytes.Pop(&c.loop.buffers, out.bytes.Len())
+	out.sealed.Pop(&c.loop.buffers, out.sealed.Len())
 	*out = output{}
 }

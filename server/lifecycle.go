@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -41,7 +42,7 @@ func (b *Broker) startBroker(ctx context.Context) error {
 	for _, l := range b.listeners {
 		b.network.Serve(l.socket, func(loop int, conn *netpoll.Conn) netpoll.Session {
 			c := &connection{processor: b.processors[loop], socket: conn, listener: l.name}
-			c.become(anonymous)
+			c.become(cmp.Or(conn.PeerName(), anonymous))
 			return c
 		})
 	}

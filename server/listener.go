@@ -30,6 +30,7 @@ func (b *Broker) listen() error {
 	options := netpoll.ListenOptions{Backlog: s.SocketListenBacklog, SendBufferBytes: s.SocketSendBufferBytes, ReceiveBufferBytes: s.SocketReceiveBufferBytes}
 	for _, wanted := range s.Listeners {
 		address := net.JoinHostPort(wanted.Host, strconv.Itoa(wanted.Port))
+		options.Handshake = b.handshakeOf(wanted.Name)
 		socket, err := netpoll.Listen(address, options)
 		if err != nil {
 			return fmt.Errorf("cannot listen on %s://%s: %w; %s", wanted.Name, address, err, listenRemedy(err))

@@ -17,6 +17,7 @@ import (
 
 	"millrace/engine"
 	"millrace/internal/admin"
+	"millrace/internal/certs"
 	"millrace/internal/config"
 	"millrace/internal/controller"
 	"millrace/internal/datadir"
@@ -62,6 +63,7 @@ type Broker struct {
 	caughtUp       atomic.Bool // controller is set, and has had the quorum's metadata
 	denials        denialLog
 
+	certificates             map[string]*certs.Keeper // by the name of each listener that has TLS
 	toBrokers, toControllers transport.Dialer
 	controllerGate           transport.Gate
 
@@ -108,7 +110,7 @@ func StartContext(ctx context.Context, c Config) (*Broker, error) {
 }
 
 func (b *Broker) start(ctx context.Context, notices []config.Notice) error {
-	for _, step := range []func() error{b.claimFolders, b.listen, b.startAdmin} {
+	for _, step := range []func() error{b.openCertificates, b.claimFolders, b.listen, b.startAdmin} {
 		if err := step(); err != nil {
 			return err
 		}

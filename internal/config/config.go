@@ -9,6 +9,7 @@ package config
 import (
 	"fmt"
 	"log/slog"
+	"slices"
 	"time"
 
 	"millrace/internal/acl"
@@ -133,7 +134,10 @@ type loader struct {
 }
 
 func (l *loader) notify(level slog.Level, format string, args ...any) {
-	l.notices = append(l.notices, Notice{Level: level, Message: fmt.Sprintf(format, args...)})
+	// Listeners that share a setting would each repeat its notice.
+	if notice := (Notice{Level: level, Message: fmt.Sprintf(format, args...)}); !slices.Contains(l.notices, notice) {
+		l.notices = append(l.notices, notice)
+	}
 }
 
 // value returns the value in force of a setting in the table.

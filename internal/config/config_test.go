@@ -157,7 +157,7 @@ func TestKafkasFilesLoadUnchanged(t *testing.T) {
 		logDir   string
 		warnings int
 	}{
-		"stock":     {plaintext("PLAINTEXT", "", 9092, "localhost", 9092), "/tmp/kraft-combined-logs", 0},
+		"stock":     {plaintext("PLAINTEXT", "", 9092, "localhost", 9092), "/tmp/kraft-combined-logs", 1},
 		"one-node":  {loopback, "data/1", 0},
 		"one-voter": {loopback, "data/1", 0},
 	} {
@@ -169,7 +169,7 @@ func TestKafkasFilesLoadUnchanged(t *testing.T) {
 		if len(infos) != 1 || !strings.Contains(infos[0], "share.coordinator.state.topic.replication.factor") {
 			t.Errorf("%s: notices are %q", file, infos)
 		}
-		if len(warnings) != want.warnings || len(warnings) > 0 && !strings.Contains(warnings[0], "records are kept") {
+		if len(warnings) != want.warnings || len(warnings) > 0 && !strings.Contains(warnings[0], "PLAINTEXT://:9092, CONTROLLER://:9093") {
 			t.Errorf("%s: warnings are %q", file, warnings)
 		}
 	}
@@ -349,7 +349,7 @@ func TestHarmlessKafkaSettingsShareOneNotice(t *testing.T) {
 func TestSecretsAreNeverEchoed(t *testing.T) {
 	const secret = "Hunter2Hunter2"
 	for _, content := range []string{
-		"ssl.key.password=" + secret,
+		"ssl.key.password=" + secret + "\nssl.keystore.key=" + secret + "\nlisteners=SSL://:1",
 		"ssl.key.password=old\nssl.key.password=" + secret,
 		"ssl.key.pasword=" + secret,
 		"ssl.key.password=" + secret + `\u12`,

@@ -19,6 +19,7 @@ type Listener struct {
 	AdvertisedHost string // never empty
 	AdvertisedPort int    // 0 for the port that was bound
 	Protocol       Protocol
+	TLSSettings    *TLSSettings // nil without TLS
 }
 
 type address struct {

@@ -94,7 +94,7 @@ func TestRefusedChangesToABroker(t *testing.T) {
 		{Change{"node.id", Set, "2"}, errcode.InvalidRequest, "and restart"},
 		{Change{"log.retention.hours", Set, "2"}, errcode.InvalidRequest, "set log.retention.ms instead"},
 		{Change{"log.retention.ms", Set, "soon"}, errcode.InvalidRequest, `"soon" is not valid`},
-		{Change{"ssl.key.password", Set, "hunter2"}, errcode.InvalidRequest, "no effect here"},
+		{Change{"num.io.threads", Set, "2"}, errcode.InvalidRequest, "no effect here"},
 		{Change{"retention.ms", Set, "2"}, errcode.InvalidConfig, "called log.retention.ms"},
 		{Change{"log.retention.ms", Append, "2"}, errcode.InvalidConfig, "not a list"},
 		{Change{"min.insync.replicas", Set, "2"}, errcode.InvalidConfig, "for one broker"},

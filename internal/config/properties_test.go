@@ -12,8 +12,8 @@ const cleanFile = `# A comment does not go on \
 node.id=3
 log.dirs=/données/${literal}
 delete.topic.enable=false
-listeners=A://h:1,\
-  B://h:2
+listeners=A://localhost:1,\
+  B://localhost:2
 ` + twoPlaintextNames + "\n"
 
 func inUTF16(text string, order binary.AppendByteOrder) string {

@@ -65,9 +65,12 @@ func (l *loader) resolveProtocols() error {
 			return list.from.refuse("%s uses %s, but there is no SASL; remove the listener, or give it another protocol", listener.Name, protocol)
 		}
 		if listener.TLS() {
-			return list.from.refuse("%s uses %s, but there is no TLS; remove the listener, or give it another protocol", listener.Name, protocol)
+			if err := l.resolveTLS(listener); err != nil {
+				return err
+			}
 		}
 	}
+	l.warnOfOpenListeners()
 	return nil
 }
 

@@ -55,7 +55,7 @@ const (
 	rackAwareSelector = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
 )
 
-var settings = slices.Concat(brokerSettings, cleanerSettings, topicSettings, groupSettings, transactionSettings, authorizerSettings)
+var settings = slices.Concat(brokerSettings, tlsSettings, cleanerSettings, topicSettings, groupSettings, transactionSettings, authorizerSettings)
 
 var brokerSettings = []setting{
 	// The node.

@@ -26,6 +26,11 @@ type safeguard struct {
 
 var safeguards = []safeguard{
 	{"max.connections.per.ip.overrides", choice{""}, "clients are not told apart by address"},
+	{"ssl.engine.factory.class", choice{"", "org.apache.kafka.common.security.ssl.DefaultSslEngineFactory"}, "Java plug-ins cannot run, so its checks would not be made"},
+	{"ssl.provider", choice{"", "SunJSSE"}, "TLS always comes from Go's library"},
+	{"ssl.trustmanager.algorithm", choice{"PKIX", "SunX509"}, "certificates are always checked by the rules of PKIX"},
+	{"security.providers", choice{""}, "Java plug-ins cannot run, so their checks would not be made"},
+	{"principal.builder.class", choice{"", "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder"}, "Java plug-ins cannot run, so clients would get other names"},
 	{"create.topic.policy.class.name", choice{""}, "Java plug-ins cannot run, so the policy would not be enforced"},
 	{"alter.config.policy.class.name", choice{""}, "Java plug-ins cannot run, so the policy would not be enforced"},
 	{"cordoned.log.dirs", choice{""}, "new partitions would still go into the cordoned folder"},
@@ -90,8 +95,11 @@ func isWellFormed(name string) bool {
 
 func (l *loader) refuseSafeguards() error {
 	for _, s := range safeguards {
-		if given, ok := l.given[s.name]; ok && !s.harmless.has(given.text) {
-			return given.refuse("not supported: %s; remove the setting to run without it", s.reason)
+		for name, given := range l.given {
+			applies := name == s.name || strings.HasPrefix(name, overridePrefix) && strings.HasSuffix(name, "."+s.name)
+			if applies && !s.harmless.has(given.text) {
+				return given.refuse("not supported: %s; remove the setting to run without it", s.reason)
+			}
 		}
 	}
 	// Zero is no limit but a closed door: Kafka then admits only the addresses in the overrides.

@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"net"
 	"time"
+
+	"millrace/internal/certs"
 )
 
 const (
@@ -17,6 +19,7 @@ const (
 
 // Dialer connects to other nodes. The zero value speaks plaintext. Its methods wait, so they are not for pinned threads.
 type Dialer struct {
+	TLS *certs.Keeper // nil for plaintext
 	// Login, if not nil, runs on each connection after TLS and before first use, under a deadline.
 	// It must read no further than its last reply.
 	Login func(net.Conn) error
@@ -36,9 +39,14 @@ func (d Dialer) Dial(ctx context.Context, address string) (net.Conn, error) {
 }
 
 // Prepare is the part of Dial that follows the connect. After an error the caller closes the socket.
-func (d Dialer) Prepare(ctx context.Context, socket net.Conn, _ string) (net.Conn, error) {
+func (d Dialer) Prepare(ctx context.Context, socket net.Conn, address string) (net.Conn, error) {
 	conn := socket
-	err := limited(ctx, socket, func() error {
+	err := limited(ctx, socket, func() (err error) {
+		if d.TLS != nil {
+			if conn, err = d.TLS.Connect(socket, address); err != nil {
+				return err
+			}
+		}
 		if d.Login != nil {
 			if err := d.Login(conn); err != nil {
 				return fmt.Errorf("cannot log in: %w", err)

@@ -5,13 +5,13 @@ import (
 	"fmt"
 	"net"
 	"net/netip"
-)
 
-// Anonymous is the principal of a peer that has not been asked who it is.
-const Anonymous = "User:ANONYMOUS"
+	"millrace/internal/certs"
+)
 
 // Gate decides who may use the controller port. The zero value admits everyone, in plaintext.
 type Gate struct {
+	TLS *certs.Keeper // nil for plaintext
 	// Authenticate, if not nil, runs after TLS, under a deadline. It must read no further than its last request.
 	Authenticate func(net.Conn) (principal string, err error)
 	// Allow, if not nil, has the last word on each new connection.
@@ -21,8 +21,13 @@ type Gate struct {
 // Admit returns the connection on which calls may be read. The caller bounds how many sockets are
 // in here at once, and closes the socket after an error.
 func (g Gate) Admit(ctx context.Context, socket net.Conn) (net.Conn, error) {
-	conn, principal := socket, Anonymous
+	conn, principal := socket, certs.Anonymous
 	err := limited(ctx, socket, func() (err error) {
+		if g.TLS != nil {
+			if conn, principal, err = g.TLS.Accept(socket); err != nil {
+				return err
+			}
+		}
 		if g.Authenticate != nil {
 			principal, err = g.Authenticate(conn)
 		}

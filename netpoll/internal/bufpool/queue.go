@@ -26,6 +26,13 @@ func (q *Queue) Push(pool *Pool, data []byte) {
 	q.buffer = append(q.buffer, data...)
 }
 
+// Reserve makes room for count more bytes, which must then be pushed.
+func (q *Queue) Reserve(pool *Pool, count int) {
+	if count > cap(q.buffer)-len(q.buffer) {
+		q.move(pool, q.Len()+count)
+	}
+}
+
 // Pop drops the oldest count bytes.
 func (q *Queue) Pop(pool *Pool, count int) {
 	q.head += count
