@@ -70,16 +70,16 @@ func (a *classicActor) disconnect() {
 func (a *classicActor) step(r *rig) {
 	code := errcode.None
 	switch {
-	case a.joining != nil && a.joining.reply == nil, a.syncing != nil && a.syncing.reply == nil:
+	case a.joining != nil && a.joining.reply() == nil, a.syncing != nil && a.syncing.reply() == nil:
 	case a.joining != nil:
-		a.joined, a.joining = a.joining.reply, nil
+		a.joined, a.joining = a.joining.reply(), nil
 		if a.id, code = a.joined.MemberID, errcode.Code(a.joined.ErrorCode); code == errcode.None {
 			a.syncing = r.sync(a.joined, dealOut(r, a.joined.Members)...)
 		}
 	case a.syncing != nil:
 		var assignment kmsg.ConsumerMemberAssignment
-		_ = assignment.ReadFrom(a.syncing.reply.MemberAssignment) // a refusal has none
-		code, a.syncing = errcode.Code(a.syncing.reply.ErrorCode), nil
+		_ = assignment.ReadFrom(a.syncing.reply().MemberAssignment) // a refusal has none
+		code, a.syncing = errcode.Code(a.syncing.reply().ErrorCode), nil
 		for _, t := range assignment.Topics {
 			a.owned = t.Partitions
 		}

@@ -15,27 +15,27 @@ func TestClassicRebalance(t *testing.T) {
 		leader := r.settleAlone(joinRequest("", "sticky", "range"))
 		expect(r, "the protocol", *leader.Protocol, "sticky")
 		second := r.join(joinRequest("", "range"))
-		expect(r, "the answer before all have joined", second.reply, nil)
+		expect(r, "the answer before all have joined", second.reply(), nil)
 		expect(r, "the heartbeat's code", r.heartbeat(leader), errcode.RebalanceInProgress)
 		r.commit(r.commitOf("a", 0, 5).by(leader.MemberID, 1), errcode.None)
 
 		stale := leader
-		leader = r.join(joinRequest(leader.MemberID, "sticky", "range")).reply
+		leader = r.join(joinRequest(leader.MemberID, "sticky", "range")).reply()
 		expect(r, "the generation", leader.Generation, 2)
 		expect(r, "the protocol", *leader.Protocol, "range")
 		expect(r, "the members shown to the leader", len(leader.Members), 2)
-		expect(r, "the members shown to the other", len(second.reply.Members), 0)
+		expect(r, "the members shown to the other", len(second.reply().Members), 0)
 		expect(r, "a stale heartbeat's code", r.heartbeat(stale), errcode.IllegalGeneration)
 		r.commit(r.commitOf("a", 0, 6).by(leader.MemberID, 2), errcode.RebalanceInProgress)
 
-		synced := r.sync(second.reply)
-		expect(r, "the answer before the leader's sync", synced.reply, nil)
-		r.sync(leader, kmsg.SyncGroupRequestGroupAssignment{MemberID: second.reply.MemberID, MemberAssignment: []byte("yours")})
-		expect(r, "the assignment", string(synced.reply.MemberAssignment), "yours")
+		synced := r.sync(second.reply())
+		expect(r, "the answer before the leader's sync", synced.reply(), nil)
+		r.sync(leader, kmsg.SyncGroupRequestGroupAssignment{MemberID: second.reply().MemberID, MemberAssignment: []byte("yours")})
+		expect(r, "the assignment", string(synced.reply().MemberAssignment), "yours")
 
 		r.reload()
 		expect(r, "the heartbeat's code after a failover", r.heartbeat(leader), errcode.None)
-		expect(r, "the assignment after a failover", string(r.sync(second.reply).reply.MemberAssignment), "yours")
+		expect(r, "the assignment after a failover", string(r.sync(second.reply()).reply().MemberAssignment), "yours")
 		r.commit(r.commitOf("a", 0, 7).by(leader.MemberID, 1), errcode.IllegalGeneration)
 		r.commit(r.commitOf("a", 0, 7), errcode.UnknownMemberID)
 		r.expectOffset("a", 0, 5)
@@ -48,9 +48,9 @@ func TestFirstRebalanceWaitsWhileMembersKeepComing(t *testing.T) {
 		pass(2 * time.Second)
 		r.join(joinRequest(""))
 		pass(3 * time.Second)
-		expect(r, "the answer after 5 s", first.reply, nil)
+		expect(r, "the answer after 5 s", first.reply(), nil)
 		pass(time.Second)
-		expect(r, "the number of members", len(first.reply.Members), 2)
+		expect(r, "the number of members", len(first.reply().Members), 2)
 	}, "group.initial.rebalance.delay.ms", "3000")
 }
 
@@ -78,11 +78,11 @@ func TestClassicTimeouts(t *testing.T) {
 			slow := r.settleAlone(joinRequest(""))
 			second := r.join(joinRequest(""))
 			keepBeating(r, slow)
-			expect(r, "the leader", second.reply.LeaderID, second.reply.MemberID)
+			expect(r, "the leader", second.reply().LeaderID, second.reply().MemberID)
 		})
 	})
 	t.Run("sync", func(t *testing.T) {
-		run(t, func(r *rig) { keepBeating(r, r.join(joinRequest("")).reply) })
+		run(t, func(r *rig) { keepBeating(r, r.join(joinRequest("")).reply()) })
 	})
 }
 
@@ -90,7 +90,7 @@ func TestInvitationsAreBoundedAndExpire(t *testing.T) {
 	run(t, func(r *rig) {
 		request := joinRequest("")
 		request.Version = 4
-		invitation := r.join(request).reply
+		invitation := r.join(request).reply()
 		r.expectCode(invitation.ErrorCode, errcode.MemberIDRequired)
 		member := r.settleAlone(joinRequest(invitation.MemberID))
 		before := r.used()
@@ -108,19 +108,19 @@ func TestInvitationsAreBoundedAndExpire(t *testing.T) {
 func TestClassicStaticMemberComesBackWithoutARebalance(t *testing.T) {
 	run(t, func(r *rig) {
 		former := r.settleAlone(staticJoin(""))
-		member := r.join(staticJoin("")).reply
+		member := r.join(staticJoin("")).reply()
 		expect(r, "the generation", member.Generation, former.Generation)
 		expect(r, "whether to skip assigning", member.SkipAssignment, true)
 		r.reload()
-		r.expectCode(r.join(staticJoin(former.MemberID)).reply.ErrorCode, errcode.FencedInstanceID)
+		r.expectCode(r.join(staticJoin(former.MemberID)).reply().ErrorCode, errcode.FencedInstanceID)
 
 		old := staticJoin("")
 		old.Version = 5
-		expect(r, "the leader shown to an old client", r.join(old).reply.LeaderID, member.MemberID)
+		expect(r, "the leader shown to an old client", r.join(old).reply().LeaderID, member.MemberID)
 
 		resubscribed := staticJoin("")
 		resubscribed.Protocols[0].Metadata = (&kmsg.ConsumerMemberMetadata{Topics: []string{"b"}}).AppendTo(nil)
-		expect(r, "the generation with other topics", r.join(resubscribed).reply.Generation, former.Generation+1)
+		expect(r, "the generation with other topics", r.join(resubscribed).reply().Generation, former.Generation+1)
 
 		expect(r, "the code of a removal", r.leave(kmsg.LeaveGroupRequestMember{InstanceID: new("i")}), errcode.None)
 		expect(r, "the state", r.state(), "classic Empty")
@@ -147,7 +147,7 @@ func TestRefusedJoinsChangeNothing(t *testing.T) {
 				r.settleAlone(joinRequest(""))
 				before, request := r.used(), joinRequest("")
 				c.spoil(request)
-				r.expectCode(r.join(request).reply.ErrorCode, c.want)
+				r.expectCode(r.join(request).reply().ErrorCode, c.want)
 				expect(r, "the state", r.state(), "classic Stable")
 				expect(r, "the memory", r.used(), before)
 			}, "max.groups.per.broker", "1", "max.group.member.bytes.per.broker", "10000")
@@ -158,19 +158,19 @@ func TestRefusedJoinsChangeNothing(t *testing.T) {
 func TestGroupsHaveAMaximumSize(t *testing.T) {
 	run(t, func(r *rig) {
 		r.settleAlone(joinRequest(""))
-		r.expectCode(r.join(joinRequest("")).reply.ErrorCode, errcode.GroupMaxSizeReached)
+		r.expectCode(r.join(joinRequest("")).reply().ErrorCode, errcode.GroupMaxSizeReached)
 		pass(sessionTimeout)
 		r.beat(consumerJoin("1", "a"), 6)
 		r.expectCode(r.tryBeat(consumerJoin("2", "a")).ErrorCode, errcode.GroupMaxSizeReached)
-		r.expectCode(r.join(joinRequest("")).reply.ErrorCode, errcode.GroupMaxSizeReached)
+		r.expectCode(r.join(joinRequest("")).reply().ErrorCode, errcode.GroupMaxSizeReached)
 	}, "group.max.size", "1", "group.consumer.max.size", "1")
 }
 
 func TestAssignmentsThatCannotBeStoredAreNotHandedOut(t *testing.T) {
 	run(t, func(r *rig) {
-		leader := r.join(joinRequest("")).reply
+		leader := r.join(joinRequest("")).reply()
 		huge := kmsg.SyncGroupRequestGroupAssignment{MemberID: leader.MemberID, MemberAssignment: make([]byte, 2<<20)}
-		r.expectCode(r.sync(leader, huge).reply.ErrorCode, errcode.UnknownServerError)
+		r.expectCode(r.sync(leader, huge).reply().ErrorCode, errcode.UnknownServerError)
 		expect(r, "the state", r.state(), "classic PreparingRebalance")
 	})
 }

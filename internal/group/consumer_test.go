@@ -188,7 +188,7 @@ func TestGroupsThatWouldLoseSomethingAreNotUpgraded(t *testing.T) {
 			run(t, func(r *rig) {
 				request := joinRequest("")
 				request.ProtocolType = c.protocolType
-				member := r.join(request).reply
+				member := r.join(request).reply()
 				r.sync(member, kmsg.SyncGroupRequestGroupAssignment{MemberID: member.MemberID, MemberAssignment: c.assignment})
 				r.expectCode(r.tryBeat(consumerJoin("1", "a")).ErrorCode, errcode.GroupIDNotFound)
 				expect(r, "the heartbeat's code", r.heartbeat(member), errcode.None)

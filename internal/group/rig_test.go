@@ -5,6 +5,7 @@ import (
 	"flag"
 	"log/slog"
 	"os"
+	"sync/atomic"
 	"testing"
 	"testing/synctest"
 	"time"
@@ -118,11 +119,13 @@ func call[R any](r *rig, handle func(*Machine) R) R {
 }
 
 // awaited is the reply to a request that may wait. It is nil until then.
-type awaited[R any] struct{ reply *R }
+type awaited[R any] struct{ atomic.Pointer[R] }
+
+func (a *awaited[R]) reply() *R { return a.Load() }
 
 func ask[R any](r *rig, handle func(*Machine, func(*R))) *awaited[R] {
 	a := &awaited[R]{}
-	r.Each(func(m *Machine) { handle(m, func(reply *R) { a.reply = reply }) })
+	r.Each(func(m *Machine) { handle(m, a.Store) })
 	synctest.Wait()
 	return a
 }
@@ -253,9 +256,9 @@ func (r *rig) leave(who kmsg.LeaveGroupRequestMember) errcode.Code {
 // settleAlone makes a stable classic group of one member.
 func (r *rig) settleAlone(request *kmsg.JoinGroupRequest) *kmsg.JoinGroupResponse {
 	r.Helper()
-	joined := r.join(request).reply
+	joined := r.join(request).reply()
 	r.expectCode(joined.ErrorCode, errcode.None)
-	r.expectCode(r.sync(joined).reply.ErrorCode, errcode.None)
+	r.expectCode(r.sync(joined).reply().ErrorCode, errcode.None)
 	return joined
 }
 
