@@ -28,8 +28,8 @@ func (m *Machine) drop(id string) {
 }
 
 func (m *Machine) forget(t *transaction) {
-	if m.shard.Write(coordinator.Record{Key: encodeKey(t.Status.ID)}) == nil {
-		m.drop(t.Status.ID)
+	if m.shard.Write(coordinator.Record{Key: encodeKey(t.ID)}) == nil {
+		m.drop(t.ID)
 	}
 }
 
