@@ -116,10 +116,10 @@ func baseOffsetOf(t *testing.T, path string) int {
 // dumpOutput is the stdout and stderr of Kafka's DumpLogSegments.
 type dumpOutput string
 
-func dump(t *testing.T, files []string) dumpOutput {
+func dump(t *testing.T, files []string, flags ...string) dumpOutput {
 	t.Helper()
 	output, err := harness.Kafka(t).Command(t.Context(), "org.apache.kafka.tools.DumpLogSegments",
-		"--deep-iteration", "--files", strings.Join(files, ",")).CombinedOutput()
+		append(flags, "--deep-iteration", "--files", strings.Join(files, ","))...).CombinedOutput()
 	if !strings.Contains(string(output), "Dumping "+files[0]) {
 		t.Fatalf("DumpLogSegments did not run: %v\n%s", err, output)
 	}
