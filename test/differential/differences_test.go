@@ -14,19 +14,13 @@ var intendedDifferences = []intendedDifference{
 		scenario: "ApiVersions/*", path: "*.ApiKeys[*]", kafka: present, ours: absent,
 	},
 	{
-		reason:   "Feature flags govern upgrades of a Kafka cluster, and group and transaction protocols that are not served.",
+		reason:   "Feature flags govern upgrades of a Kafka cluster, and group protocols that are not served.",
 		scenario: "ApiVersions/*", path: "*.SupportedFeatures[*]|*.FinalizedFeatures[*]", kafka: present, ours: absent,
 		consequences: "*.FinalizedFeaturesEpoch",
 	},
 	{
-		reason:   "There are no transactions, and a client would retry Kafka's code for ever.",
-		scenario: "InitProducerId/transactional id before any coordinator exists",
-		path:     "*.ErrorCode", kafka: "NOT_COORDINATOR", ours: "UNSUPPORTED_VERSION",
-	},
-	{
-		reason:   "There are no transactions, and a client would retry Kafka's code until its timeout.",
-		scenario: "Produce/transactional batch before any coordinator exists",
-		path:     "*.ErrorCode", kafka: "NOT_ENOUGH_REPLICAS", ours: "INVALID_TXN_STATE",
+		reason:   "A feature has one level. Kafka's begin at 0, which it hides from versions that take that for an error.",
+		scenario: "ApiVersions/*", path: "*.SupportedFeatures[*].MinVersion|*.SupportedFeatures[*.version]", kafka: "0|" + absent, ours: "1|2|" + present,
 	},
 	{
 		reason:   "A node that is alone needs no controller listener.",
@@ -38,6 +32,30 @@ var intendedDifferences = []intendedDifference{
 	{
 		reason:   "A refusal says why.",
 		scenario: "ClassicGroup/*", path: "*deletion*.ErrorMessage", kafka: "null", ours: "some text",
+	},
+
+	// Transactions and the deletion of records.
+	{
+		reason:   "A request waits up to 100 ms for markers, which spares the client a round of backing off.",
+		scenario: "Transactions/a new epoch within", path: "*first try: reply.ErrorCode", kafka: "CONCURRENT_TRANSACTIONS", ours: "0",
+		consequences: "*first try: *",
+	},
+	{
+		reason:   "A fenced producer cannot abort its successor's transaction.",
+		scenario: "Transactions/a fenced producer wants a new epoch", path: "*bump: reply.ErrorCode", kafka: "CONCURRENT_TRANSACTIONS", ours: "PRODUCER_FENCED",
+		consequences: "*transaction: *",
+	},
+	{
+		reason:   "The partition refuses an old epoch by itself, and names its start as it does in other refusals. Kafka asks the coordinator first.",
+		scenario: "Transactions/*", path: "*write: *.LogStartOffset", kafka: "-1", ours: "0",
+	},
+	{
+		reason:   "DescribeProducers has no message that would only repeat its code.",
+		scenario: "Transactions/odd descriptions", path: "*.Partitions[0].ErrorMessage", kafka: "some text", ours: "null",
+	},
+	{
+		reason:   "A deletion is confirmed once no restart can undo it, which takes a write to the disk.",
+		scenario: "DeleteRecords/no time to wait", path: "*.ErrorCode", kafka: "0", ours: "REQUEST_TIMED_OUT", consequences: "*.LowWatermark",
 	},
 
 	// Settings.
@@ -126,7 +144,7 @@ var intendedDifferences = []intendedDifference{
 	},
 	{
 		reason:   "A refused batch comes with its cause.",
-		scenario: "Produce/*|Batch/*|Idempotence/*", path: "*.Partitions[*].ErrorMessage", kafka: "null", ours: "some text",
+		scenario: "Produce/*|Batch/*|Idempotence/*|Transactions/*|DeleteRecords/*", path: "*.Partitions[*].ErrorMessage", kafka: "null", ours: "some text",
 	},
 	{
 		reason:   "Values are kept in their canonical spelling.",

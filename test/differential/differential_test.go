@@ -60,6 +60,8 @@ var apis = []struct {
 	{"TxnOffsetCommit", txnOffsetCommitScenarios},
 	{"ClassicGroup", classicGroupScenarios},
 	{"ConsumerGroup", consumerGroupScenarios},
+	{"DeleteRecords", deleteRecordsScenarios},
+	{"Transactions", transactionScenarios}, // after those that need there to be no coordinator
 }
 
 func TestMain(m *testing.M) { harness.Main(m) }

@@ -44,6 +44,7 @@ var unorderedLists = map[reflect.Type]bool{
 	reflect.TypeFor[kmsg.ApiVersionsResponseFinalizedFeature]():      true,
 
 	reflect.TypeFor[kmsg.ListConfigResourcesResponseConfigResource](): true,
+	reflect.TypeFor[kmsg.AddPartitionsToTxnResponseTopicPartition]():  true,
 
 	reflect.TypeFor[kmsg.ConsumerGroupDescribeResponseGroupMember](): true,
 	reflect.TypeFor[kmsg.OffsetDeleteResponseTopic]():                true,
@@ -250,7 +251,7 @@ func (n *normaliser) describeNumber(name string, number int64) string {
 		if number >= 0 {
 			return "a metadata offset"
 		}
-	case "LogAppendTime", "MaxTimestamp", "Timestamp":
+	case "LogAppendTime", "MaxTimestamp", "Timestamp", "FirstTimestamp", "LastTimestamp", "StartTimestamp":
 		if n.began.UnixMilli() <= number && number <= time.Now().UnixMilli() {
 			return "the broker's time"
 		}
