@@ -15,7 +15,7 @@ import (
 // Options describes the load. Start from [DefaultOptions].
 type Options struct {
 	// Workloads names those to run, among [Workloads]. Empty means all in Compare, and in Run those that need only
-	// one broker.
+	// one plaintext broker.
 	Workloads []string
 	// Runs is how often to measure each workload. The report gives the median and the range.
 	Runs int

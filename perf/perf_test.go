@@ -70,6 +70,7 @@ func TestRunRefusesWhatItCannotMeasure(t *testing.T) {
 	broker := mockbroker.Start(t, 3, nil)
 	for want, spoil := range map[string]func(*RunOptions){
 		"only compare":           func(o *RunOptions) { o.Workloads = []string{"failover"} },
+		"TLS workloads":          func(o *RunOptions) { o.Workloads = []string{"tls-fetch"} },
 		"every broker's process": func(o *RunOptions) { o.Workloads = []string{"replicated"} },
 		"transaction.version 2":  func(o *RunOptions) { o.Workloads = []string{"transactions"} },
 		"positive and differ":    func(o *RunOptions) { o.BrokerPIDs = []int{os.Getpid(), os.Getpid()} },

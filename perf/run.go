@@ -49,6 +49,8 @@ func (o RunOptions) check(plan bench.Plan) error {
 	switch {
 	case o.Bootstrap == "":
 		return errors.New("no broker to load; give its address as host:port")
+	case plan.NeedsTLS():
+		return errors.New("only compare runs the TLS workloads, on a broker with a certificate of its making")
 	case plan.Needs() == bench.OwnCluster:
 		return errors.New("the failover workload kills brokers, so only compare runs it, on a cluster of its own")
 	case plan.Needs() == bench.AnyCluster && len(o.BrokerPIDs) > 0 && len(o.BrokerPIDs) < load.Replicas:

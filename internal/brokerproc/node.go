@@ -16,6 +16,7 @@ import (
 // Node is a broker and controller laid out in a folder, not yet running.
 type Node struct {
 	Addr       string // the client listener
+	TLSAddr    string // a second one, which is opened if the settings name a key store
 	SpareAddr  string // one more free loopback address, for an admin listener
 	Dir        string
 	DataDir    string
@@ -74,7 +75,7 @@ func NewNodes(dir string, count int, settings map[string]string) ([]Node, error)
 }
 
 func placeNodes(dirs ...string) ([]Node, error) {
-	const addrsPerNode = 3
+	const addrsPerNode = 4
 	addrs, err := freeAddrs(addrsPerNode * len(dirs))
 	if err != nil {
 		return nil, err
@@ -88,6 +89,7 @@ func placeNodes(dirs ...string) ([]Node, error) {
 		own := addrs[addrsPerNode*i:]
 		nodes = append(nodes, Node{
 			Addr:           own[0],
+			TLSAddr:        own[3],
 			SpareAddr:      own[1],
 			Dir:            dir,
 			DataDir:        filepath.Join(dir, "data"),
@@ -115,6 +117,11 @@ func (n Node) writeProperties(layers ...map[string]string) error {
 	}
 	for _, layer := range layers {
 		maps.Copy(all, layer)
+	}
+	if all["ssl.keystore.location"] != "" {
+		listeners += ",SSL://" + n.TLSAddr
+		all["listeners"], all["advertised.listeners"] = listeners, listeners
+		all["listener.security.protocol.map"] += ",SSL:SSL"
 	}
 	if err := os.MkdirAll(n.Dir, 0o755); err != nil {
 		return err

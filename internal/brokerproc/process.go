@@ -24,6 +24,7 @@ const (
 // Process is a running broker.
 type Process struct {
 	Addr    string
+	TLSAddr string // as in Node
 	PID     int
 	LogFile string        // the broker's stdout and stderr
 	Startup time.Duration // from exec to the first Metadata reply that names every broker
@@ -49,7 +50,7 @@ func (n Node) Launch(ctx context.Context, cpus []int, argv ...string) (*Process,
 	cmd.Stdout, cmd.Stderr = log, log
 	// Its own process group keeps Ctrl-C from the broker, so that the parent decides the order of the clean-up.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
-	p := &Process{Addr: n.Addr, LogFile: log.Name(), cmd: cmd, exited: make(chan struct{})}
+	p := &Process{Addr: n.Addr, TLSAddr: n.TLSAddr, LogFile: log.Name(), cmd: cmd, exited: make(chan struct{})}
 
 	launched := make(chan error)
 	go p.supervise(cpus, launched)

@@ -44,8 +44,8 @@ type watched struct {
 	started func(*brokerproc.Process)
 }
 
-func (w *watched) Start(ctx context.Context, dir string) (*brokerproc.Process, error) {
-	broker, err := w.Millrace.Start(ctx, dir)
+func (w *watched) Start(ctx context.Context, dir string, more map[string]string) (*brokerproc.Process, error) {
+	broker, err := w.Millrace.Start(ctx, dir, more)
 	if err == nil {
 		w.started(broker)
 	}

@@ -21,6 +21,13 @@ type Setup struct {
 	CPUs     []int
 }
 
+func (s Setup) with(more map[string]string) map[string]string {
+	all := map[string]string{}
+	maps.Copy(all, more)
+	maps.Copy(all, s.Settings)
+	return all
+}
+
 // Kafka is Apache Kafka as a contender.
 type Kafka struct {
 	Setup
@@ -31,7 +38,8 @@ type Kafka struct {
 func (k Kafka) Name() string { return "Kafka " + k.Dist.Version }
 
 // Start runs one node.
-func (k Kafka) Start(ctx context.Context, dir string) (*brokerproc.Process, error) {
+func (k Kafka) Start(ctx context.Context, dir string, more map[string]string) (*brokerproc.Process, error) {
+	k.Settings = k.with(more)
 	return k.Dist.StartBroker(ctx, k.options(dir))
 }
 
@@ -62,8 +70,8 @@ func (m *Millrace) Name() string { return "millrace (" + cmp.Or(m.chosenBackend,
 var readyLine = regexp.MustCompile(`msg=ready .*\bbackend=(\w+)`)
 
 // Start runs the binary on the common settings.
-func (m *Millrace) Start(ctx context.Context, dir string) (*brokerproc.Process, error) {
-	node, err := brokerproc.NewNode(dir, m.Settings)
+func (m *Millrace) Start(ctx context.Context, dir string, more map[string]string) (*brokerproc.Process, error) {
+	node, err := brokerproc.NewNode(dir, m.with(more))
 	if err != nil {
 		return nil, err
 	}

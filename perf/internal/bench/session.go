@@ -2,11 +2,13 @@ package bench
 
 import (
 	"context"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"io"
 	"io/fs"
 	"path/filepath"
+	"slices"
 	"strings"
 	"time"
 
@@ -47,12 +49,18 @@ func (p Plan) Needs() Needs {
 	return most
 }
 
+// NeedsTLS reports whether any of the workloads does.
+func (p Plan) NeedsTLS() bool {
+	return slices.ContainsFunc(p.Workloads, func(w Workload) bool { return w.TLS })
+}
+
 // Target is a running broker or cluster.
 type Target struct {
 	Addr    string
 	PIDs    []int  // empty if not on this machine
 	DataDir string // empty if not known
 
+	tls   *tls.Config // nil for plaintext
 	nodes nodeControl // nil unless it is a cluster that the benchmark started
 }
 
@@ -70,7 +78,7 @@ func (p Plan) Load(ctx context.Context, target Target) (report.Column, error) {
 }
 
 func (p Plan) runOnce(ctx context.Context, target Target, label string) ([]report.Figure, error) {
-	cluster, err := load.Connect(ctx, target.Addr)
+	cluster, err := load.ConnectWith(ctx, target.Addr, target.tls)
 	if err != nil {
 		return nil, err
 	}

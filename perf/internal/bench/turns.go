@@ -19,8 +19,8 @@ var idleTime = 3 * time.Second
 
 // Contender is a broker that can be started.
 type Contender interface {
-	// Start runs a new broker with all its files in dir.
-	Start(ctx context.Context, dir string) (*brokerproc.Process, error)
+	// Start runs a new broker with all its files in dir, and with more settings.
+	Start(ctx context.Context, dir string, more map[string]string) (*brokerproc.Process, error)
 	// StartCluster runs a new cluster with all its files in dir.
 	StartCluster(ctx context.Context, dir string, size int) (*brokerproc.Cluster, error)
 	// Name may be more exact after a start than before.
@@ -44,11 +44,12 @@ func (p Plan) TakeTurns(ctx context.Context, dir string, contenders []Contender)
 }
 
 func (p Plan) takeTurn(ctx context.Context, parent string, contender Contender, run int) ([]report.Figure, error) {
-	alone, together := p, p
-	alone.Workloads = slices.DeleteFunc(slices.Clone(p.Workloads), func(w Workload) bool { return w.Needs > OneBroker })
+	alone, together, secured := p, p, p
+	alone.Workloads = slices.DeleteFunc(slices.Clone(p.Workloads), func(w Workload) bool { return w.Needs > OneBroker || w.TLS })
 	together.Workloads = slices.DeleteFunc(slices.Clone(p.Workloads), func(w Workload) bool { return w.Needs == OneBroker })
+	secured.Workloads = slices.DeleteFunc(slices.Clone(p.Workloads), func(w Workload) bool { return !w.TLS })
 	var all []report.Figure
-	for _, part := range []Plan{alone, together} {
+	for _, part := range []Plan{alone, together, secured} {
 		if len(part.Workloads) == 0 {
 			continue
 		}
@@ -78,17 +79,29 @@ func (p Plan) startAndRun(ctx context.Context, parent string, contender Contende
 
 func (p Plan) runOnBroker(ctx context.Context, dir string, contender Contender, run int) (figures []report.Figure, err error) {
 	p.progress(p.label(contender.Name(), run), "starting")
-	broker, err := contender.Start(ctx, dir)
+	var settings map[string]string
+	target := Target{DataDir: dir}
+	if p.NeedsTLS() {
+		if settings, target.tls, err = prepareTLS(dir); err != nil {
+			return nil, err
+		}
+	}
+	broker, err := contender.Start(ctx, dir, settings)
 	if err != nil {
 		return nil, err
 	}
 	defer func() { err = errors.Join(err, broker.Stop()) }()
 
+	target.Addr, target.PIDs = broker.Addr, []int{broker.PID}
+	if p.NeedsTLS() {
+		target.Addr = broker.TLSAddr
+		return p.runOnce(ctx, target, p.label(contender.Name(), run))
+	}
 	idle, err := idleFigures(ctx, broker)
 	if err != nil {
 		return nil, err
 	}
-	figures, err = p.runOnce(ctx, Target{Addr: broker.Addr, PIDs: []int{broker.PID}, DataDir: dir}, p.label(contender.Name(), run))
+	figures, err = p.runOnce(ctx, target, p.label(contender.Name(), run))
 	return append(figures, idle...), err
 }
 

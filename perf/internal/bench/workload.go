@@ -29,6 +29,7 @@ type Workload struct {
 	Name    string
 	title   string
 	Needs   Needs
+	TLS     bool // it needs one broker, started for it
 	figures figureSet
 	// stage prepares the broker, hands use the means to run rounds, and cleans up.
 	stage func(ctx context.Context, s *session, use func(round) error) error
@@ -60,7 +61,10 @@ func workloads(rate int) []Workload {
 		replicatedSmall(),
 		replicatedBulk(),
 		transactions("replicated-transactions", "Three replicas, transactions", AnyCluster),
-		failover(), // last, as it leaves a node dead
+		failover(), // the cluster's last, as it leaves a node dead
+		overTLS(bulkProduce(16)),
+		overTLS(bulkProduce(512)),
+		overTLS(bulkFetch()),
 	}
 }
 
@@ -83,7 +87,7 @@ func Select(names []string, usual Needs, rate int) ([]Workload, error) {
 	}
 	return slices.DeleteFunc(workloads(rate), func(w Workload) bool {
 		if len(names) == 0 {
-			return w.Needs > usual
+			return w.Needs > usual || w.TLS && usual < OwnCluster
 		}
 		return !slices.Contains(names, w.Name)
 	}), nil

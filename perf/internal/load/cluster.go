@@ -5,6 +5,7 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"crypto/tls"
 	"errors"
 	"fmt"
 	"net"
@@ -31,11 +32,19 @@ var patience = 30 * time.Second
 func errSilent() error { return fmt.Errorf("the broker has not answered for %v", patience) }
 
 // Cluster does the work around a measurement, where speed does not matter.
-type Cluster struct{ client *kgo.Client }
+type Cluster struct {
+	client *kgo.Client
+	tls    *tls.Config // nil for plaintext
+}
 
 // Connect checks that a broker answers at the address.
 func Connect(ctx context.Context, bootstrap string) (*Cluster, error) {
-	client, err := kgo.NewClient(kgo.SeedBrokers(bootstrap), kgo.ClientID(wire.ClientID), kgo.DisableClientMetrics())
+	return ConnectWith(ctx, bootstrap, nil)
+}
+
+// ConnectWith is Connect with TLS, unless config is nil. Only Producers and Fetchers can load such a cluster.
+func ConnectWith(ctx context.Context, bootstrap string, config *tls.Config) (*Cluster, error) {
+	client, err := kgo.NewClient(kgo.SeedBrokers(bootstrap), kgo.ClientID(wire.ClientID), kgo.DisableClientMetrics(), kgo.DialTLSConfig(config))
 	if err != nil {
 		return nil, err
 	}
@@ -45,7 +54,7 @@ func Connect(ctx context.Context, bootstrap string) (*Cluster, error) {
 		client.Close()
 		return nil, fmt.Errorf("no broker answers at %s; name a plaintext listener: %w", bootstrap, err)
 	}
-	return &Cluster{client}, nil
+	return &Cluster{client, config}, nil
 }
 
 // Close drops the connections.
@@ -64,6 +73,7 @@ type partition struct {
 	leaderID    int32
 	leaderEpoch int32
 	addr        string
+	tls         *tls.Config // nil for plaintext
 	ledger
 }
 
@@ -159,7 +169,7 @@ func (t *Topic) findLeaders(ctx context.Context, partitions int) error {
 	t.partitions = nil
 	for _, p := range view.partitions {
 		if addr, known := view.addrs[p.Leader]; known {
-			t.partitions = append(t.partitions, &partition{index: p.Partition, leaderID: p.Leader, leaderEpoch: p.LeaderEpoch, addr: addr})
+			t.partitions = append(t.partitions, &partition{index: p.Partition, leaderID: p.Leader, leaderEpoch: p.LeaderEpoch, addr: addr, tls: t.cluster.tls})
 		}
 	}
 	if len(t.partitions) != partitions {

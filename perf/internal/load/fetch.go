@@ -33,7 +33,8 @@ func (l Fetchers) Verify(ctx context.Context, topic *Topic) error {
 }
 
 // Run reads the topic over and over. Copying the records would cost more than a broker spends on sending them, so
-// it checks the headers of the first and last batch in each reply and has the kernel drop the rest.
+// it checks the headers of the first and last batch in each reply and has the kernel drop the rest, unless
+// that must be decrypted.
 func (l Fetchers) Run(ctx context.Context, topic *Topic, window Window) (Sample, error) {
 	return l.each(ctx, topic, window, func(f *fetcher, start time.Time) error {
 		for f.batches == 0 || time.Since(start) < window.Duration {
@@ -93,8 +94,8 @@ func fetchError(p *partition, err error) error {
 }
 
 type fetcher struct {
-	conn      *net.TCPConn
-	raw       syscall.RawConn
+	conn      net.Conn
+	raw       syscall.RawConn // nil under TLS
 	partition *partition
 	request   *wire.Fetch
 	batch     wire.Batch
@@ -118,6 +119,10 @@ func dialFetcher(ctx context.Context, topic string, p *partition, batch wire.Bat
 	context.AfterFunc(ctx, func() { _ = conn.Close() })
 	f := &fetcher{conn: conn, partition: p, request: wire.NewFetch(topic, p.index), batch: batch}
 	f.buffer = make([]byte, wire.FetchMaxBytes)
+	if p.tls != nil {
+		f.conn, err = secure(conn, p.tls)
+		return f, err
+	}
 	f.dropArrived = func(fd uintptr) bool {
 		for f.toDrop > 0 && f.dropErr == nil {
 			var n int
@@ -208,6 +213,10 @@ func (f *fetcher) checkNextHeader(offset int64) error {
 }
 
 func (f *fetcher) discard(size int) error {
+	if f.raw == nil {
+		_, err := io.ReadFull(f.conn, f.buffer[:size])
+		return err
+	}
 	f.toDrop = size
 	if err := f.raw.Read(f.dropArrived); err != nil {
 		return err

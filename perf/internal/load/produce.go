@@ -23,6 +23,9 @@ type Producers struct {
 
 // Run produces as fast as the broker acknowledges, dealing the connections out over the topic's partitions.
 func (l Producers) Run(ctx context.Context, topic *Topic, window Window) (Sample, error) {
+	if topic.cluster.tls != nil {
+		return l.runSecured(ctx, topic, window)
+	}
 	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
 	if err != nil {
 		return Sample{}, os.NewSyscallError("epoll_create1", err)
