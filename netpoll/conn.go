@@ -29,6 +29,10 @@ type Conn struct {
 	peer       netip.AddrPort
 	lastActive time.Time
 
+	restriction   restriction
+	countedOutput int
+	lastDrained   time.Time // when its output last began to wait, or some of it left
+
 	state       connState
 	closeReason error
 	isChanged   bool // on the loop's changed list
@@ -44,6 +48,20 @@ type Conn struct {
 
 // RemoteAddr returns the peer's address.
 func (c *Conn) RemoteAddr() netip.AddrPort { return c.peer }
+
+// restriction is for a peer that has yet to say who it is. The zero value is none.
+type restriction struct {
+	maxFrameBytes int
+	deadline      time.Time
+}
+
+// Restrict lowers the limit on frames, and closes the connection unless Unrestrict follows in time.
+func (c *Conn) Restrict(maxFrameBytes int, timeout time.Duration) {
+	c.restriction = restriction{maxFrameBytes, c.loop.now.Add(timeout)}
+}
+
+// Unrestrict undoes Restrict.
+func (c *Conn) Unrestrict() { c.restriction = restriction{} }
 
 // Pause holds back the frames that have not begun: all of them, when called from Session.Frame.
 // After a few kilobytes more, the socket is no longer read.
@@ -109,6 +127,7 @@ func (c *Conn) sync() {
 		c.markReady()
 	case stateClosed:
 	}
+	c.recountOutput()
 }
 
 // windDown moves a connection that was shut down toward its close. Input that meets a closed socket

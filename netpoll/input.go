@@ -243,6 +243,8 @@ func (c *Conn) startFrame(data []byte) bool {
 	limit := l.options.MaxFrameBytes
 	if c.dialled() {
 		limit = math.MaxInt32
+	} else if lower := c.restriction.maxFrameBytes; lower > 0 {
+		limit = min(limit, lower)
 	}
 	if size < 0 || size > limit {
 		in.endReason = fmt.Errorf("a frame claims %d bytes, and the limit is %d", size, limit)

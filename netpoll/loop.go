@@ -1,6 +1,7 @@
 package netpoll
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -18,7 +19,10 @@ import (
 
 const sweepInterval = time.Second
 
-var errTooSlow = errors.New("a frame arrived too slowly while others waited for its memory")
+var (
+	errTooSlow         = errors.New("a frame arrived too slowly while others waited for its memory")
+	errStillRestricted = errors.New("it has not authenticated in time")
+)
 
 // driver is what differs between the back ends.
 type driver interface {
@@ -51,6 +55,7 @@ type Loop struct {
 	plaintext  *[pieceBytes]byte // on its way into or out of TLS
 	idleFrames []*Frame
 	budget     budget // of accepted connections
+	output     outputBudget
 	unmetered  budget // of dialled ones: it never runs out
 
 	clock     func() time.Time
@@ -79,6 +84,8 @@ func newLoop(options Options) (*Loop, error) {
 	}
 	l := &Loop{options: options, wakeFD: wakeFD, clock: time.Now, now: time.Now(), budget: newBudget(options.BudgetBytes / int64(options.Loops))}
 	l.nextSweep = l.now.Add(sweepInterval)
+	l.output.limit = cmp.Or(options.OutputBytes, math.MaxInt64) / int64(options.Loops)
+	l.buffers.Limit(l.output.limit)
 	switch options.Backend {
 	case IOUring:
 		l.driver, err = newUringDriver(l)
@@ -102,6 +109,9 @@ func (l *Loop) Wait(timeout time.Duration) {
 	for _, c := range l.changed.take() {
 		c.isChanged = false
 		c.sync()
+	}
+	if l.output.used > l.output.limit {
+		l.shedOutput()
 	}
 	if len(l.ready.conns) > 0 || len(l.changed.conns) > 0 {
 		timeout = 0
@@ -207,6 +217,8 @@ func (l *Loop) sweep() {
 		switch {
 		case c.in.checkProgress(l.now) && contended && !c.dialled():
 			c.close(errTooSlow)
+		case c.restriction.maxFrameBytes > 0 && l.now.After(c.restriction.deadline):
+			c.close(errStillRestricted)
 		case l.options.IdleTimeout > 0 && l.now.Sub(c.lastActive) > l.options.IdleTimeout && !c.dialled():
 			c.close(nil)
 		case c.state == stateLingering:

@@ -34,6 +34,9 @@ type Options struct {
 	// BudgetBytes bounds the frames that are being received or not yet released, over all loops.
 	// A loop admits a frame above its share when it holds no other large one.
 	BudgetBytes int64
+	// OutputBytes bounds the replies that wait in memory, over all loops. Beyond it, the peers that have
+	// gone longest without reading are thrown out. Zero means no bound.
+	OutputBytes int64
 	// IdleTimeout closes a connection that has neither sent nor taken a byte. Zero means never.
 	IdleTimeout time.Duration
 	Logger      *slog.Logger

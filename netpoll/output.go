@@ -22,6 +22,8 @@ const (
 	// warmPeriod, the rest of a range is read ahead on another thread, a piece at a time.
 	warmPeriod    = time.Second
 	prefetchBytes = 1 << 20
+
+	fileRangeBytes = 80
 )
 
 var errFileEnded = errors.New("a file ended within the range that was being sent")
@@ -61,6 +63,10 @@ type output struct {
 func (out *output) plainBytes() int   { return out.bytes.Len() + out.fileBytes }
 func (out *output) pendingBytes() int { return out.plainBytes() + out.sealed.Len() }
 
+func (out *output) memoryBytes() int {
+	return out.bytes.Len() + out.sealed.Len() + (len(out.ranges)-out.nextRange)*fileRangeBytes
+}
+
 // consume moves past the first bytes of the next range, which is r.
 func (out *output) consume(r *fileRange, count int) {
 	r.offset += int64(count)
@@ -83,6 +89,7 @@ func (c *Conn) Write(data []byte) {
 	if c.state < stateLingering {
 		c.out.bytes.Push(&c.loop.buffers, data)
 		c.out.trailingBytes += len(data)
+		c.recountOutput()
 		c.markChanged()
 	}
 }
@@ -181,8 +188,8 @@ func (c *Conn) wrote(count int, short bool, errno unix.Errno) {
 		return
 	}
 	c.out.blocked = short
-	if count > 0 {
-		c.lastActive = c.loop.now
+	if c.recountOutput(); count > 0 {
+		c.lastActive, c.lastDrained = c.loop.now, c.loop.now
 	}
 	if pending := c.out.pendingBytes(); pending <= outputHighWaterBytes && pending+count > outputHighWaterBytes {
 		c.revisitInput()

@@ -40,6 +40,7 @@ type fetchExchange struct {
 	request     wire.FetchRequest
 	session     *fetchsession.Session // held until the response; nil without one
 	incremental bool
+	weight      int
 	sessionless []fetchsession.Entry
 	entries     []*fetchsession.Entry
 	topics      []*topic
@@ -78,6 +79,10 @@ func startFetch(c *connection, raw rawRequest) error {
 	catalog := p.broker.catalog.current.Load()
 	x.response.Code = x.gather(catalog)
 	x.route(catalog)
+	if x.weight = 0; x.work.Follower == nil {
+		x.weight = (len(x.entries) + len(request.Topics) + len(request.ForgottenTopics) + len(request.ForgottenPartitions)/8) * bytesPerPart
+		c.hold(x.weight)
+	}
 	clear(request.Topics)
 	clear(request.ForgottenTopics)
 	request.Rack = nil
@@ -284,6 +289,7 @@ func (x *fetchExchange) reply() {
 	}
 	p.keepScratch(frame)
 	clear(response.Partitions)
+	c.letGo(x.weight)
 	clear(x.entries)
 	clear(x.topics)
 	clear(x.work.Parts)

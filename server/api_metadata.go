@@ -184,6 +184,7 @@ func (c *call) describeByName(view metadataView, request *kmsg.MetadataRequest) 
 // autoCreate waits briefly, so that the client's next request usually finds the topics. It does not wait
 // for a quorum that is down: the client needs this answer to reach the partitions that still have leaders.
 func (c *call) autoCreate(specs []controller.TopicSpec) {
+	c.makeWay()
 	done := make(chan struct{})
 	started := c.broker.tasks.start(kmsg.CreateTopics.Name(), func(ctx context.Context) {
 		defer close(done)

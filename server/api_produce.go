@@ -51,9 +51,12 @@ func startProduce(c *connection, raw rawRequest) error {
 	c.begin(&x.exchange)
 	x.route(p.broker.catalog.current.Load())
 	c.partsInFlight += len(x.topics)
+	c.hold(x.weight())
 	x.validate()
 	return nil
 }
+
+func (x *produceExchange) weight() int { return (len(x.topics) + len(x.request.Topics)) * bytesPerPart }
 
 // route finds each partition and its one batch. What fails here never reaches the engine.
 func (x *produceExchange) route(catalog *snapshot) {
@@ -164,6 +167,7 @@ func (x *produceExchange) reply() {
 	clear(x.response.Topics)
 	clear(x.response.Partitions)
 	c.partsInFlight -= len(x.topics)
+	c.letGo(x.weight())
 	x.conn = nil
 	p.idleProduces.keep(x, max(cap(x.topics), cap(x.request.Topics)))
 }

@@ -49,6 +49,7 @@ func init() {
 		&alterPartitionReassignmentsAPI, &listPartitionReassignmentsAPI, &describeQuorumAPI, &describeClusterAPI, &unregisterBrokerAPI,
 		&describeTopicPartitionsAPI, &addRaftVoterAPI, &removeRaftVoterAPI,
 		&describeConfigsAPI, &alterConfigsAPI, &listConfigResourcesAPI,
+		&saslHandshakeAPI, &saslAuthenticateAPI, &describeUserSCRAMCredentialsAPI, &alterUserSCRAMCredentialsAPI,
 		&describeACLsAPI, &createACLsAPI, &deleteACLsAPI,
 	}
 	apis = slices.Concat(apis, groupAPIs, transactionAPIs)

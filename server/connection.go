@@ -17,6 +17,8 @@ const (
 	maxPipelinedParts = 10_000
 )
 
+const maxKeptPostponedBytes = 4 << 10
+
 // exchange is a request between its start and its response.
 type exchange struct {
 	conn *connection
@@ -31,11 +33,13 @@ type exchange struct {
 // Produce requests overlap. Any other request waits for those before it, and holds up those after.
 // Responses always leave in the order of the requests.
 type connection struct {
-	processor *processor
-	socket    *netpoll.Conn
-	listener  string
-	identity  *identity
-	grants    *grants // nil until an ACL has had to be checked
+	processor  *processor
+	socket     *netpoll.Conn
+	listener   string
+	admittedBy *listener // nil if it was one too many
+	login      *login    // nil without SASL
+	identity   *identity
+	grants     *grants // nil until an ACL has had to be checked
 
 	first, last   *exchange
 	inFlight      int
@@ -44,7 +48,10 @@ type connection struct {
 	postponed     []byte     // the buffer for that
 	exclusive     *exchange  // holds up the requests after it
 
-	stopWaiting  func()                             // ends the wait of the request in flight, if it is one that waits
+	heldBytes    int
+	evicted      bool
+	cancelCall   func()                             // of the request in flight, if that has a goroutine
+	callWaits    bool                               // it is one that ends with the connection
 	fetch        *fetchExchange                     // in flight
 	fetchSession weak.Pointer[fetchsession.Session] // the last one used; the cache decides how long it lives
 
@@ -57,9 +64,14 @@ type connection struct {
 func (c *connection) Frame(frame *netpoll.Frame) {
 	header, clientID, rest, err := wire.ReadHeader(frame.Bytes())
 	a := findAPI(header)
+	if c.login != nil && a != nil && err == nil {
+		err = c.login.admit(a, c.processor.handler.SteadyMs())
+	}
 	switch {
 	case c.ending:
 		frame.Release()
+	case c.login != nil && c.login.state == loginBare:
+		c.bareMessage(frame)
 	case err != nil:
 		frame.Release()
 		c.refuse(err)
@@ -88,7 +100,7 @@ func (c *connection) postpone(request rawRequest) {
 	}
 	c.postponed = append(append(c.postponed[:0], request.clientID...), request.rest...)
 	c.waiting = rawRequest{Header: request.Header, api: request.api, clientID: c.postponed[:len(request.clientID)], rest: c.postponed[len(request.clientID):]}
-	if len(c.postponed) > largeControlBytes {
+	if c.hold(len(request.rest)); len(c.postponed) > maxKeptPostponedBytes {
 		c.postponed = nil // not worth keeping for the next
 	}
 }
@@ -111,20 +123,33 @@ func (c *connection) InputEnded(reason error) {
 
 // Closed lets the requests in flight run out; the socket ignores their responses.
 func (c *connection) Closed(reason error) {
-	c.waiting = rawRequest{}
-	c.InputEnded(reason)
+	if c.refuse(reason); c.admittedBy != nil {
+		c.processor.broker.admission.leave(c.admittedBy, c.identity.host)
+		delete(c.processor.holdings.connections, c)
+		c.letGo(c.heldBytes)
+		c.evicted = true
+	}
 }
 
 // refuse closes the connection once the earlier requests are answered, as Kafka does.
-func (c *connection) refuse(reason error) { c.Closed(reason) }
+func (c *connection) refuse(reason error) {
+	c.takeWaiting()
+	c.InputEnded(reason)
+}
+
+func (c *connection) takeWaiting() (request rawRequest) {
+	request, c.waiting = c.waiting, rawRequest{}
+	c.letGo(len(request.rest))
+	return request
+}
 
 // regulate lets frames flow exactly when the next one could be taken.
 func (c *connection) regulate() {
 	if c.ending && c.fetch != nil {
 		c.fetch.work.Hurry()
 	}
-	if c.ending && c.stopWaiting != nil {
-		c.stopWaiting()
+	if c.ending && c.callWaits {
+		c.cancelCall()
 	}
 	if c.ending && c.inFlight == 0 && c.waiting.api == nil {
 		c.socket.Shutdown()
@@ -164,9 +189,8 @@ func (e *exchange) finish() {
 		c.inFlight--
 		answered.respond()
 	}
-	if request := c.waiting; request.api != nil && c.inFlight == 0 {
-		c.waiting = rawRequest{}
-		c.start(request)
+	if c.waiting.api != nil && c.inFlight == 0 {
+		c.start(c.takeWaiting())
 	}
 	c.regulate()
 }

@@ -8,6 +8,7 @@ import (
 	"runtime/debug"
 	"runtime/pprof"
 	"sync"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -16,10 +17,15 @@ import (
 )
 
 const (
-	// Decoded, a request can take a hundred times its size. Only Produce and Fetch may be larger.
-	maxControlBytes   = 4 << 20
-	largeControlBytes = 64 << 10
-	maxLargeControls  = 4
+	// Only Produce and Fetch may be larger.
+	maxControlBytes = 4 << 20
+	// Few requests at a time may take more memory than this.
+	largeControlBytes = 256 << 10
+	maxLargeControls  = 2
+
+	// Other requests take turns, as a small one can have a large response. One that is slow loses its place.
+	turnsPerHandler = 4
+	longestTurn     = 250 * time.Millisecond
 )
 
 var errStopping = errors.New("the broker is stopping")
@@ -30,6 +36,8 @@ type call struct {
 	broker   *Broker
 	listener string
 	identity *identity
+	// makeWay gives up the request's turn, before a wait.
+	makeWay func()
 	// These are set for a request that waits.
 	clientID, clientHost string
 }
@@ -50,25 +58,31 @@ func startControl[Request kmsg.Request](c *connection, raw rawRequest, waits boo
 	if len(raw.rest) > maxControlBytes {
 		return fmt.Errorf("the request has %d bytes, and the limit for this API is %d", len(raw.rest), maxControlBytes)
 	}
+	weight, err := raw.weight()
+	if err != nil {
+		return err
+	}
 	b, handler, received := c.processor.broker, c.processor.handler, raw
-	setting, cancel := &call{ctx: b.tasks.ctx, broker: b, listener: c.listener, identity: c.identity}, context.CancelFunc(func() {})
+	ctx, cancel := context.WithCancel(b.tasks.ctx)
+	setting := &call{ctx: ctx, broker: b, listener: c.listener, identity: c.identity, makeWay: func() {}}
 	if waits {
 		raw.frame, raw.rest = nil, bytes.Clone(raw.rest)
 		setting.clientID, setting.clientHost = string(raw.clientID), "/"+c.identity.host.String()
-		setting.ctx, cancel = context.WithCancel(setting.ctx)
 	}
 	var response []byte
-	var err error
 	e := &exchange{respond: func() {
 		raw.release()
-		if c.stopWaiting = nil; err != nil {
+		c.letGo(weight)
+		if c.cancelCall, c.callWaits = nil, false; err != nil && !errors.Is(err, context.Canceled) {
 			c.refuse(fmt.Errorf("%s v%d: %w", kmsg.NameForKey(raw.Key), raw.Version, err))
+		} else if err != nil {
+			c.refuse(nil)
 		}
 		c.socket.Write(response)
 	}}
 	if !b.tasks.start(kmsg.NameForKey(raw.Key), func(context.Context) {
 		defer cancel()
-		response, err = serveControl(setting, raw, waits, answer)
+		response, err = serveControl(setting, raw, weight, waits, answer)
 		handler.Post(e.finish)
 	}) {
 		cancel()
@@ -76,40 +90,67 @@ func startControl[Request kmsg.Request](c *connection, raw rawRequest, waits boo
 	}
 	if waits {
 		received.release()
-		c.stopWaiting = cancel
 	}
 	c.begin(e)
-	c.exclusive = e
+	c.exclusive, c.cancelCall, c.callWaits = e, cancel, waits
+	c.hold(weight)
 	return nil
 }
 
-func serveControl[Request kmsg.Request](c *call, raw rawRequest, waits bool, answer func(*call, Request) kmsg.Response) (_ []byte, err error) {
+// weight checks a request's counts, and returns about how much memory it will take.
+func (r rawRequest) weight() (int, error) {
+	entries, err := wire.CountEntries(r.Header, r.rest)
+	return 2*(len(r.rest)+len(r.clientID)) + entries*bytesPerEntry, err
+}
+
+// decode is for a request whose weight is known. The result may point into it.
+func decode[Request kmsg.Request](raw rawRequest) (none Request, err error) {
+	request, body := kmsg.RequestForKey(raw.Key), raw.rest
+	if request.SetVersion(raw.Version); request.IsFlexible() {
+		if body, err = wire.SkipTags(body); err != nil {
+			return none, err
+		}
+	}
+	return request.(Request), request.ReadFrom(body)
+}
+
+// awaitTurn returns a function that ends the turn, and may be called more than once.
+func (c *call) awaitTurn(turns chan struct{}) (end func(), err error) {
+	select {
+	case turns <- struct{}{}:
+		return sync.OnceFunc(func() { <-turns }), nil
+	case <-c.ctx.Done():
+		return nil, c.ctx.Err()
+	}
+}
+
+func serveControl[Request kmsg.Request](c *call, raw rawRequest, weight int, waits bool, answer func(*call, Request) kmsg.Response) (_ []byte, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
 			c.broker.logger.Error("a request met a bug", "panic", fmt.Sprint(cause), "stack", string(debug.Stack()))
 			err = errors.New("the request met a bug")
 		}
 	}()
-	leave := func() {}
-	if len(raw.rest) > largeControlBytes {
-		c.broker.largeRequests <- struct{}{}
-		leave = sync.OnceFunc(func() { <-c.broker.largeRequests })
-		defer leave()
-	}
-	request, body := kmsg.RequestForKey(raw.Key), raw.rest
-	request.SetVersion(raw.Version)
-	if request.IsFlexible() {
-		if body, err = wire.SkipTags(body); err != nil {
+	switch {
+	case weight > largeControlBytes:
+		if c.makeWay, err = c.awaitTurn(c.broker.largeTurns); err != nil {
 			return nil, err
 		}
+	case !waits:
+		if c.makeWay, err = c.awaitTurn(c.broker.turns); err != nil {
+			return nil, err
+		}
+		defer time.AfterFunc(longestTurn, c.makeWay).Stop()
 	}
-	if err := request.ReadFrom(body); err != nil {
+	defer c.makeWay()
+	request, err := decode[Request](raw)
+	if err != nil {
 		return nil, err
 	}
 	if waits {
-		leave()
+		c.makeWay()
 	}
-	response := answer(c, request.(Request))
+	response := answer(c, request)
 	if response == nil {
 		return nil, errors.New("a field has a value that does not exist")
 	}
@@ -132,6 +173,7 @@ func describe(err error) (int16, *string) {
 
 // changeMetadata runs a change through the controller, and returns once this broker shows it.
 func (c *call) changeMetadata(change func(context.Context)) {
+	c.makeWay()
 	ctx, cancel := context.WithTimeout(c.ctx, controllerTimeout)
 	defer cancel()
 	change(ctx)

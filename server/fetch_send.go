@@ -28,7 +28,7 @@ func (x *fetchExchange) send(frame []byte) (err error) {
 		switch {
 		case x.conversion != nil:
 			socket.Write(x.conversion.parts[i].messages)
-		case records.Length <= maxCopiedSliceBytes && copied < maxCopiedResponseBytes:
+		case records.Length <= maxCopiedSliceBytes && copied < maxCopiedResponseBytes && !x.conn.processor.OutputShort():
 			copied += records.Length
 			socket.Write(records.Bytes())
 			records.Release()

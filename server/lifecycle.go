@@ -1,7 +1,6 @@
 package server
 
 import (
-	"cmp"
 	"context"
 	"fmt"
 	"slices"
@@ -41,9 +40,7 @@ func (b *Broker) startBroker(ctx context.Context) error {
 	}
 	for _, l := range b.listeners {
 		b.network.Serve(l.socket, func(loop int, conn *netpoll.Conn) netpoll.Session {
-			c := &connection{processor: b.processors[loop], socket: conn, listener: l.name}
-			c.become(cmp.Or(conn.PeerName(), anonymous))
-			return c
+			return b.processors[loop].accept(l, conn)
 		})
 	}
 	return nil
@@ -63,12 +60,12 @@ func (b *Broker) startEngine() (err error) {
 	handlers := b.engine.Handlers()
 	b.network, err = netpoll.NewGroup(netpoll.Options{
 		Backend: netpoll.Backend(s.NetworkBackend), Loops: len(handlers), MaxFrameBytes: s.SocketRequestMaxBytes,
-		BudgetBytes: s.QueuedMaxRequestBytes, IdleTimeout: s.ConnectionsMaxIdle, Logger: b.logger,
+		BudgetBytes: s.QueuedMaxRequestBytes, OutputBytes: s.MemoryBytes / outputShare, IdleTimeout: s.ConnectionsMaxIdle, Logger: b.logger,
 	})
 	if err != nil {
 		return fmt.Errorf("network.backend: %w; allow it, or set network.backend=auto", err)
 	}
-	b.largeRequests = make(chan struct{}, maxLargeControls)
+	b.turns, b.largeTurns, b.admission = make(chan struct{}, turnsPerHandler*len(handlers)), make(chan struct{}, maxLargeControls), newAdmission(s)
 	b.codecs = newCodecPool(len(handlers), s.SocketRequestMaxBytes)
 	var threads []engine.Processor
 	for i, handler := range handlers {

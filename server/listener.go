@@ -10,6 +10,7 @@ import (
 
 	"millrace/internal/config"
 	"millrace/internal/metadata"
+	"millrace/internal/sasl"
 	"millrace/netpoll"
 )
 
@@ -18,6 +19,7 @@ type listener struct {
 	name       string
 	settings   config.Listener
 	socket     *netpoll.Listener
+	logins     *sasl.Server // nil without SASL
 	advertised metadata.Endpoint
 }
 
@@ -37,6 +39,7 @@ func (b *Broker) listen() error {
 		}
 		b.closers = append(b.closers, socket.Close)
 		l := &listener{name: wanted.Name, settings: wanted, socket: socket}
+		l.logins = saslServer(wanted.Logins, func() sasl.Store { return b.catalog.current.Load().image.Credentials() })
 		l.advertised = metadata.Endpoint{Listener: wanted.Name, Host: wanted.AdvertisedHost, Port: int32(wanted.AdvertisedPort)}
 		if l.advertised.Port == 0 {
 			l.advertised.Port = int32(socket.Addr().Port())

@@ -1,6 +1,7 @@
 package server
 
 import (
+	"cmp"
 	"net/netip"
 	"time"
 
@@ -26,6 +27,7 @@ type processor struct {
 	handler  *engine.Handler
 	fetchers *follower.Set
 
+	holdings     holdings
 	validator    batch.Validator
 	scratch      []byte // a response, between its encoding and its connection's queue
 	idleProduces idleList[produceExchange]
@@ -37,7 +39,23 @@ type processor struct {
 }
 
 func newProcessor(b *Broker, loop *netpoll.Loop, handler *engine.Handler) *processor {
-	return &processor{Loop: loop, broker: b, handler: handler, fetchers: follower.NewSet(loop, b.toBrokers, handler, b.settings, &b.catalog.followerRate, b.logger)}
+	share := holdings{limit: b.settings.MemoryBytes / holdingsShare / int64(len(b.engine.Handlers())), connections: map[*connection]struct{}{}}
+	return &processor{holdings: share, Loop: loop, broker: b, handler: handler, fetchers: follower.NewSet(loop, b.toBrokers, handler, b.settings, &b.catalog.followerRate, b.logger)}
+}
+
+// accept begins a connection, or closes it if it is one too many.
+func (p *processor) accept(l *listener, socket *netpoll.Conn) *connection {
+	c := &connection{processor: p, socket: socket, listener: l.name}
+	c.become(cmp.Or(socket.PeerName(), anonymous))
+	if err := p.broker.admission.enter(l, c.identity.host); err != nil {
+		p.complain(socket.RemoteAddr(), err)
+		socket.Abort()
+		return c
+	}
+	if c.admittedBy, p.holdings.connections[c] = l, struct{}{}; l.logins != nil {
+		c.demandLogin(l)
+	}
+	return c
 }
 
 // Wait sleeps no longer than the fetchers allow.

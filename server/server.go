@@ -21,6 +21,7 @@ import (
 	"millrace/internal/config"
 	"millrace/internal/controller"
 	"millrace/internal/datadir"
+	"millrace/internal/memory"
 	"millrace/internal/transport"
 	"millrace/netpoll"
 	"millrace/server/internal/fetchsession"
@@ -67,10 +68,11 @@ type Broker struct {
 	toBrokers, toControllers transport.Dialer
 	controllerGate           transport.Gate
 
-	fetchSessions *fetchsession.Cache
-	codecs        *codecPool
-	tasks         tasks
-	largeRequests chan struct{} // a place for each that is being served off the fast path
+	fetchSessions     *fetchsession.Cache
+	codecs            *codecPool
+	tasks             tasks
+	turns, largeTurns chan struct{} // a place for each request that is being served off the fast path
+	admission         *admission
 
 	serving   bool           // the start has succeeded
 	closers   []func() error // run last to first
@@ -84,17 +86,18 @@ type Broker struct {
 // Its error is one line that names the cause and the remedy.
 //
 // The broker pins one thread to each CPU of engine.cpus, and raises GOMAXPROCS if it must to leave
-// room for other goroutines.
+// room for other goroutines. Unless the process has a memory limit for the collector, it sets one.
 func Start(c Config) (*Broker, error) { return StartContext(context.Background(), c) }
 
 // StartContext is Start with a way to end the wait for the quorum, in which case its error wraps
 // ctx.Err(). Once it has returned, ctx has no effect.
 func StartContext(ctx context.Context, c Config) (*Broker, error) {
-	settings, notices, err := config.Load(config.Sources{File: c.File, Environment: c.Environment, Overrides: c.Settings})
+	settings, notices, err := config.Load(config.Sources{File: c.File, Environment: c.Environment, Overrides: c.Settings, MemoryBytes: memory.Available()})
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{settings: settings, logger: c.Logger, fetchSessions: fetchsession.NewCache(settings.FetchSessionSlots), done: make(chan struct{})}
+	memory.Govern(settings.MemoryBytes)
+	b := &Broker{settings: settings, logger: c.Logger, fetchSessions: fetchsession.NewCache(settings.FetchSessionSlots, settings.MemoryBytes/sessionsShare), done: make(chan struct{})}
 	if b.logger == nil {
 		b.logger = slog.Default()
 	}
@@ -110,7 +113,7 @@ func StartContext(ctx context.Context, c Config) (*Broker, error) {
 }
 
 func (b *Broker) start(ctx context.Context, notices []config.Notice) error {
-	for _, step := range []func() error{b.openCertificates, b.claimFolders, b.listen, b.startAdmin} {
+	for _, step := range []func() error{b.openCertificates, b.prepareLogins, b.claimFolders, b.listen, b.startAdmin} {
 		if err := step(); err != nil {
 			return err
 		}

@@ -20,6 +20,8 @@ type Sources struct {
 	File        string            // path of a properties file; empty for none
 	Environment []string          // KEY=value, as from os.Environ; MILLRACE_LOG_DIRS sets log.dirs
 	Overrides   map[string]string // by setting name
+	// MemoryBytes is what the process may use, for the defaults that follow from it. 0 is plenty.
+	MemoryBytes int64
 }
 
 // Notice is something that the operator should hear of, but that does not stop the start.
@@ -71,14 +73,17 @@ type Broker struct {
 	AdminListener          string // host:port; empty for off
 	AdminListenerIsDefault bool
 
-	SocketRequestMaxBytes    int
-	SocketSendBufferBytes    int // -1 for the operating system's default
-	SocketReceiveBufferBytes int // -1 for the operating system's default
-	SocketListenBacklog      int
-	QueuedMaxRequestBytes    int64         // at least SocketRequestMaxBytes
-	ConnectionsMaxIdle       time.Duration // 0 for never
-	FetchMaxBytes            int32
-	FetchSessionSlots        int
+	SocketRequestMaxBytes          int
+	SocketSendBufferBytes          int // -1 for the operating system's default
+	SocketReceiveBufferBytes       int // -1 for the operating system's default
+	SocketListenBacklog            int
+	QueuedMaxRequestBytes          int64         // at least SocketRequestMaxBytes
+	ConnectionsMaxIdle             time.Duration // 0 for never
+	FetchMaxBytes                  int32
+	FetchSessionSlots              int
+	Connections                    Connections
+	LoginTimeout, FailedLoginDelay time.Duration
+	MemoryBytes                    int64
 
 	NumPartitions            int32
 	DefaultReplicationFactor int16
@@ -110,11 +115,13 @@ func Load(sources Sources) (*Broker, []Notice, error) {
 		l.refuseSafeguards,
 		l.parseTable,
 		l.parseOverrides,
+		func() error { return l.resolveMemory(sources.MemoryBytes) },
 		l.resolveNode,
 		l.resolveFolders,
 		l.resolveNetwork,
 		l.useStandaloneDefaults,
 		l.resolveMemoryBudget,
+		l.resolveConnectionLimits,
 		l.checkOrder,
 		l.checkTimeouts,
 	} {

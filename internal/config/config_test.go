@@ -35,11 +35,11 @@ func loadText(t *testing.T, content string) (*Broker, []Notice) {
 	return mustLoad(t, Sources{File: writeFile(t, content)})
 }
 
-// exported drops the record of where each value came from, and the coordinators' settings, which are tested apart.
+// exported drops the record of where each value came from, and the settings of coordinators, limits and logins, which are tested apart.
 func exported(b *Broker) Broker {
 	plain := *b
 	plain.values, plain.Groups, plain.Transactions = nil, Groups{}, Transactions{}
-	plain.atStart = nil
+	plain.atStart, plain.Connections, plain.MemoryBytes, plain.LoginTimeout, plain.FailedLoginDelay = nil, Connections{}, 0, 0, 0
 	return plain
 }
 
@@ -249,7 +249,7 @@ func TestRefusals(t *testing.T) {
 		"listeners=PLAINTEXT://a b:1":                      "write NAME://host:port",
 		"listeners=":                                       "no listener for clients",
 		"listeners=PLAINTEXT://:1,plaintext://:2":          "appears twice",
-		"listeners=PLAINTEXT://:1,SASL_SSL://:2":           "SASL_SSL uses SASL_SSL",
+		"listeners=PLAINTEXT://:1,SASL_SSL://:2":           "SASL_SSL uses SASL",
 		`node.id="1"`:                                      "quotation mark",
 		"listeners=PLAINTEXT://:1,CONTROLLER://:2":         "opened to clients",
 		"listeners=INSIDE://:1":                            "add INSIDE:PLAINTEXT",
@@ -271,7 +271,7 @@ func TestRefusals(t *testing.T) {
 		"authorizer.class.name=x.Authorizer":               "write " + standardAuthorizer,
 		"super.users=User:a;b":                             `"b" is not valid`,
 		"zookeeper.connect=zk:2181":                        "ZooKeeper",
-		"max.connections.per.ip=0":                         "every address",
+		"max.connections.per.ip=0":                         "nobody could connect",
 		"remote.log.storage.system.enable=TRUE":            "tiered storage",
 
 		"controller.quorum.voters=1@a:1,2@b:1":                                  "could not reach this one",
@@ -327,7 +327,7 @@ func TestWarnings(t *testing.T) {
 		"[broker]":                           "not a setting",
 		"num.partitions=1\nnum.partitions=2": ":2: num.partitions is set again",
 		"log.dirs=/a\nlog.dir=/b":            "log.dir has no effect",
-		"max.connections=10":                 "open files",
+		"max.connection.creation.rate=10":    "number of connections",
 		"default.replication.factor=3":       "will fail",
 		"advertised.listeners=PLAINTEXT://far.example:1": "only 127.0.0.1",
 	} {
@@ -339,8 +339,8 @@ func TestWarnings(t *testing.T) {
 }
 
 func TestHarmlessKafkaSettingsShareOneNotice(t *testing.T) {
-	_, notices := loadText(t, "create.topic.policy.class.name=\nmax.connections=2147483647\nnum.io.threads=8\nlistener.name.a.ssl.protocol=TLS")
-	want := "create.topic.policy.class.name, listener.name.a.ssl.protocol, max.connections, num.io.threads"
+	_, notices := loadText(t, "create.topic.policy.class.name=\nmax.connection.creation.rate=2147483647\nnum.io.threads=8\nlistener.name.a.ssl.protocol=TLS")
+	want := "create.topic.policy.class.name, listener.name.a.ssl.protocol, max.connection.creation.rate, num.io.threads"
 	if len(notices) != 1 || notices[0].Level != slog.LevelInfo || !strings.HasSuffix(notices[0].Message, want) {
 		t.Errorf("got %v", notices)
 	}

@@ -19,6 +19,8 @@ type Listener struct {
 	AdvertisedHost string // never empty
 	AdvertisedPort int    // 0 for the port that was bound
 	Protocol       Protocol
+	Logins         *Logins      // nil without SASL
+	MaxConnections *int         // nil if only the broker's limit holds
 	TLSSettings    *TLSSettings // nil without TLS
 }
 

@@ -119,7 +119,7 @@ func (l *loader) resolveMemoryBudget() error {
 	budget, largestRequest := l.value("queued.max.request.bytes"), int64(l.broker.SocketRequestMaxBytes)
 	switch {
 	case budget.number <= 0:
-		l.broker.QueuedMaxRequestBytes = max(defaultMemoryBudgetBytes, largestRequest)
+		l.broker.QueuedMaxRequestBytes = max(min(defaultMemoryBudgetBytes, l.broker.MemoryBytes/8), largestRequest)
 	case budget.number < largestRequest:
 		return budget.from.refuse("%d bytes cannot hold the largest request; raise it to %d, or lower socket.request.max.bytes",
 			budget.number, largestRequest)

@@ -62,7 +62,9 @@ func (l *loader) resolveProtocols() error {
 		}
 		listener.Protocol, secured = protocol, secured || protocol != Plaintext
 		if listener.SASL() {
-			return list.from.refuse("%s uses %s, but there is no SASL; remove the listener, or give it another protocol", listener.Name, protocol)
+			if err := l.resolveSASL(listener); err != nil {
+				return err
+			}
 		}
 		if listener.TLS() {
 			if err := l.resolveTLS(listener); err != nil {

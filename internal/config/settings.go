@@ -55,7 +55,7 @@ const (
 	rackAwareSelector = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
 )
 
-var settings = slices.Concat(brokerSettings, tlsSettings, cleanerSettings, topicSettings, groupSettings, transactionSettings, authorizerSettings)
+var settings = slices.Concat(brokerSettings, tlsSettings, cleanerSettings, topicSettings, groupSettings, transactionSettings, saslSettings, limitSettings, authorizerSettings)
 
 var brokerSettings = []setting{
 	// The node.
@@ -268,7 +268,7 @@ var brokerSettings = []setting{
 	{
 		name: "queued.max.request.bytes", kind: int64From(-1, "bytes"), byDefault: "-1",
 		doc: "The memory for requests in progress; when it is spent, reading pauses. " +
-			"-1 or 0 means 256 MiB, or `socket.request.max.bytes` if that is more.",
+			"-1 or 0 means 256 MiB or an eighth of the memory, whichever is less, but at least `socket.request.max.bytes`.",
 	},
 	{
 		name: "connections.max.idle.ms", kind: int64From(-1, "ms"), byDefault: "600000",

@@ -25,7 +25,7 @@ type safeguard struct {
 }
 
 var safeguards = []safeguard{
-	{"max.connections.per.ip.overrides", choice{""}, "clients are not told apart by address"},
+	{"sasl.server.callback.handler.class", choice{""}, "Java plug-ins cannot run, so other passwords would be checked"},
 	{"ssl.engine.factory.class", choice{"", "org.apache.kafka.common.security.ssl.DefaultSslEngineFactory"}, "Java plug-ins cannot run, so its checks would not be made"},
 	{"ssl.provider", choice{"", "SunJSSE"}, "TLS always comes from Go's library"},
 	{"ssl.trustmanager.algorithm", choice{"PKIX", "SunX509"}, "certificates are always checked by the rules of PKIX"},
@@ -47,10 +47,7 @@ type shortfall struct {
 }
 
 var shortfalls = []shortfall{
-	{
-		[]string{"max.connections", "max.connections.per.ip", "max.connection.creation.rate"},
-		choice{"2147483647"}, "connections are limited only by the limit on open files",
-	},
+	{[]string{"max.connection.creation.rate"}, choice{"2147483647"}, "only the number of connections is limited"},
 	{[]string{"max.decompressed.message.bytes"}, choice{"2147483639"}, "the limit cannot be set"},
 	{
 		[]string{"group.coordinator.rebalance.protocols"},
@@ -101,10 +98,6 @@ func (l *loader) refuseSafeguards() error {
 				return given.refuse("not supported: %s; remove the setting to run without it", s.reason)
 			}
 		}
-	}
-	// Zero is no limit but a closed door: Kafka then admits only the addresses in the overrides.
-	if given := l.given["max.connections.per.ip"]; given.text == "0" {
-		return given.refuse("not supported: every address could still connect; remove the setting to run without it")
 	}
 	return nil
 }

@@ -42,6 +42,8 @@ const (
 	GroupAuthorizationFailed           Code = 30
 	ClusterAuthorizationFailed         Code = 31
 	InvalidTimestamp                   Code = 32
+	UnsupportedSASLMechanism           Code = 33
+	IllegalSASLState                   Code = 34
 	UnsupportedVersion                 Code = 35
 	TopicAlreadyExists                 Code = 36
 	InvalidPartitions                  Code = 37
@@ -64,6 +66,7 @@ const (
 	OperationNotAttempted              Code = 55
 	KafkaStorageError                  Code = 56
 	LogDirNotFound                     Code = 57
+	SASLAuthenticationFailed           Code = 58
 	UnknownProducerID                  Code = 59
 	NonEmptyGroup                      Code = 68
 	GroupIDNotFound                    Code = 69
@@ -88,6 +91,9 @@ const (
 	UnstableOffsetCommit               Code = 88
 	ThrottlingQuotaExceeded            Code = 89
 	ProducerFenced                     Code = 90
+	ResourceNotFound                   Code = 91
+	DuplicateResource                  Code = 92
+	UnacceptableCredential             Code = 93
 	InvalidUpdateVersion               Code = 95
 	UnknownTopicID                     Code = 100
 	DuplicateBrokerRegistration        Code = 101

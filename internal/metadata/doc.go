@@ -31,7 +31,7 @@
 // or a [list] starts with its length, and all else is a zigzag varint, with 0 and 1 for false and true.
 //
 //	kind 0    snapshot            index [broker] [unregistered broker] [node config] [group:string config]
-//	                              [topic] [deleted:id] nextProducerID
+//	                              [topic] [deleted:id] credentials nextProducerID
 //	kind 1    RegisterBroker      broker previousEpoch stop
 //	kind 2    CreateTopics        [topic]
 //	kind 3    DeleteTopics        [id]
@@ -46,11 +46,13 @@
 //	kind 12   CreatePartitions    [topic:id first [partition]]
 //	kind 13   Configure           [scope (topic:id, node or group:string) before:config after:config [node config]]
 //	kind 14   LoseReplicas        node epoch wiped [topic:id index]
+//	kind 24   SetCredentials      credentials
 //	kind 255  outcome             [code message:string] firstProducerID
 //
 //	broker     node epoch rack:string [listener:string host:string port] directory:id incarnation
 //	           fenced shuttingDown minISR uncleanElection
 //	topic      name:string id [partition] config
+//	credentials  [mechanism user salt storedKey serverKey (all strings) iterations] decoyKey:string
 //	config     [name:string value:string]
 //	partition  leader leaderEpoch partitionEpoch lastLeader, then a [node] for each of
 //	           Replicas, ISR, ELR, LastKnownELR, Cached, Failed, Adding and Removing

@@ -17,6 +17,7 @@ func EncodeSnapshot(im *Image) []byte {
 	encodeMap(e, im.groupConfigs, e.string, e.config)
 	encodeList(e, im.topics.sorted, e.topic)
 	encodeList(e, im.deleted.ids, e.id)
+	e.credentials(im.credentials)
 	e.int64(im.nextProducerID)
 	encodeList(e, im.acls.Entries(), e.aclEntry)
 	return e.finish()
@@ -35,6 +36,7 @@ func DecodeSnapshot(data []byte) (*Image, error) {
 	}
 	topics := decodeList(d, d.topic)
 	im.deleted = newDeletions(decodeList(d, d.id))
+	im.credentials = d.credentials()
 	im.nextProducerID = d.int64()
 	im.acls = d.aclSet()
 	if err := d.finish(); err != nil {

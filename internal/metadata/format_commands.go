@@ -23,7 +23,8 @@ const (
 	kindCreateACLs byte = 20
 	kindDeleteACLs byte = 21
 
-	kindOutcome byte = 255
+	kindSetCredentials byte = 24
+	kindOutcome        byte = 255
 )
 
 // EncodeCommand returns the stored form of a command.
@@ -73,6 +74,8 @@ func DecodeCommand(data []byte) (Command, error) {
 		command = CreateACLs{decodeList(d, d.aclEntry)}
 	case kindDeleteACLs:
 		command = DeleteACLs{decodeList(d, d.aclEntry)}
+	case kindSetCredentials:
+		command = d.setCredentials()
 	case kindSnapshot, kindOutcome:
 		return nil, fmt.Errorf("%w: kind %d in place of a command", ErrDamaged, kind)
 	default:

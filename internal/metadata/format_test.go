@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"millrace/internal/acl"
+	"millrace/internal/sasl"
 )
 
 const (
@@ -46,6 +47,8 @@ var samples = []struct {
 	{FenceBroker{1, 2}, "01 05 02 04"},
 	{ShutDownBroker{1, 2}, "01 07 02 04"},
 	{AlterPartitions{1, 2, []ISRChange{{idOf(7), 3, 4, 5, []Member{{6, 7}}}}}, "01 09 02 04 02" + storedID + "06 08 0a 02 0c0e"},
+	{SetCredentials{[]UserCredential{{"m", "u", sasl.Credential{Salt: []byte{1}, StoredKey: []byte{2}, ServerKey: []byte{3}, Iterations: 4}}}, []byte{5}},
+		"01 18 02 026d 0275 0201 0202 0203 08 0205"},
 	{LoseReplicas{1, 2, true, []PartitionID{{idOf(7), 3}}}, "01 0e 02 04 02 02" + storedID + "06"},
 	{ElectLeaders{true, []PartitionID{{idOf(7), 3}}}, "01 0a 02 02" + storedID + "06"},
 	{Reassign{true, []Move{{PartitionID{idOf(7), 3}, []int32{1}}}}, "01 0b 02 02" + storedID + "06 02 02"},
@@ -85,8 +88,8 @@ func TestStoredForm(t *testing.T) {
 		commands = append(commands, sample.command)
 	}
 	for count, want := range map[int]string{
-		4: "01 00 08 02" + storedBroker + "00 00 00 02" + storedTopic + "00 d00f 00",
-		7: "01 00 0e 00 02" + storedBroker + "02 02 02 0261 0231" + "02 0267 02 0262 0232" + "00 02" + storedID + "d00f 00",
+		4: "01 00 08 02" + storedBroker + "00 00 00 02" + storedTopic + "00 00 00 d00f 00",
+		7: "01 00 0e 00 02" + storedBroker + "02 02 02 0261 0231" + "02 0267 02 0262 0232" + "00 02" + storedID + "00 00 d00f 00",
 	} {
 		if got := EncodeSnapshot(replay(commands[:count]...)); !bytes.Equal(got, envelope(t, want)) {
 			t.Errorf("the snapshot after %d commands is %x", count, got)

@@ -25,6 +25,7 @@ type Image struct {
 	groupConfigs   configs[string]
 	topics         topicTable
 	deleted        deletions
+	credentials    Credentials
 	nextProducerID int64
 	acls           *acl.Set
 }

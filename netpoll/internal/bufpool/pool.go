@@ -17,7 +17,11 @@ const (
 type Pool struct {
 	classes   [classCount]class
 	idleBytes int
+	forgone   int // of maxIdleBytes
 }
+
+// Limit keeps fewer bytes idle than the pool would by itself.
+func (p *Pool) Limit(idleBytes int64) { p.forgone = maxIdleBytes - int(min(idleBytes, maxIdleBytes)) }
 
 type class struct {
 	idle   [][]byte
@@ -62,7 +66,7 @@ func (p *Pool) Get(size int) []byte {
 // Put takes back a buffer that Get or Idle returned. A nil buffer is ignored.
 func (p *Pool) Put(buffer []byte) {
 	index, capacity := classOf(cap(buffer))
-	if buffer == nil || index >= classCount || p.idleBytes+capacity > maxIdleBytes {
+	if buffer == nil || index >= classCount || p.idleBytes+capacity > maxIdleBytes-p.forgone {
 		return
 	}
 	p.classes[index].idle = append(p.classes[index].idle, buffer[:0])

@@ -15,26 +15,29 @@ const (
 	evictableAfterMs = 120_000
 	// maxCachedPartitions bounds the memory of all sessions together.
 	maxCachedPartitions = 1_000_000
+	entryBytes          = 200
 )
 
 // Cache holds a broker's sessions. It is safe for concurrent use, and a request that continues its
 // connection's session without changing the set of partitions takes no lock.
 type Cache struct {
-	slots int
+	slots, maxPartitions int
 
 	mu         sync.Mutex
 	byID       map[int32]*Session
 	partitions int
 }
 
-// NewCache returns a cache for the given number of sessions.
-func NewCache(slots int) *Cache { return &Cache{slots: slots, byID: make(map[int32]*Session)} }
+// NewCache returns a cache for the given number of sessions, in about the given memory.
+func NewCache(slots int, memoryBytes int64) *Cache {
+	return &Cache{slots: slots, maxPartitions: int(min(maxCachedPartitions, memoryBytes/entryBytes)), byID: make(map[int32]*Session)}
+}
 
 // Create starts a session, or returns nil if there is no room.
 func (c *Cache) Create(owner acl.Client, usesIDs bool, nowMs int64) *Session {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if (len(c.byID) >= c.slots || c.partitions > maxCachedPartitions-wire.MaxEntries) && !c.evict(nowMs) {
+	if (len(c.byID) >= c.slots || c.partitions > c.maxPartitions/10*9) && !c.evict(nowMs) {
 		return nil
 	}
 	s := &Session{owner: owner, usesIDs: usesIDs, byKey: make(map[key]*Entry)}
@@ -96,7 +99,7 @@ func (c *Cache) Commit(s *Session) bool {
 	}
 	c.partitions += len(s.entries) - s.counted
 	s.counted = len(s.entries)
-	if s.counted == 0 || s.counted > wire.MaxEntries || c.partitions > maxCachedPartitions {
+	if s.counted == 0 || s.counted > wire.MaxEntries || c.partitions > c.maxPartitions {
 		c.remove(s)
 		return false
 	}

@@ -27,7 +27,7 @@ func create(t *testing.T, cache *Cache, nowMs int64, partitions ...int32) *Sessi
 }
 
 func TestAFullCacheGivesUpOnlyASilentSession(t *testing.T) {
-	cache := NewCache(2)
+	cache := NewCache(2, 1<<30)
 	silent, lively := create(t, cache, 0, 0), create(t, cache, evictableAfterMs, 0)
 	if cache.Create(acl.Client{}, false, evictableAfterMs) != nil {
 		t.Fatal("a session gave way too early")
@@ -45,7 +45,7 @@ func TestAFullCacheGivesUpOnlyASilentSession(t *testing.T) {
 }
 
 func TestServedPartitionsMoveToTheBackAndTheEpochWraps(t *testing.T) {
-	cache := NewCache(1)
+	cache := NewCache(1, 1<<30)
 	s := create(t, cache, 0, 0, 1, 2, 3)
 	s.epoch = math.MaxInt32
 	s.Forget(Topic{Name: "t"}, 2)

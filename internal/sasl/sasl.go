@@ -1,0 +1,93 @@
+// Package sasl checks and presents passwords: PLAIN, SCRAM-SHA-256 and SCRAM-SHA-512.
+//
+// No error holds a password or a user's name, and none tells an unknown user from a wrong password.
+package sasl
+
+import (
+	"bytes"
+	"crypto/sha256"
+	"crypto/subtle"
+	"errors"
+	"sync"
+)
+
+// Mechanism is a way to authenticate, by its registered name.
+type Mechanism string
+
+// The mechanisms.
+const (
+	Plain       Mechanism = "PLAIN"
+	ScramSHA256 Mechanism = "SCRAM-SHA-256"
+	ScramSHA512 Mechanism = "SCRAM-SHA-512"
+)
+
+// The reasons for which an exchange fails.
+var (
+	ErrRefused   = errors.New("the user name or the password is wrong")
+	ErrMalformed = errors.New("the message does not follow the mechanism")
+)
+
+// Passwords are by user.
+type Passwords map[string]string
+
+// Store holds SCRAM credentials. It never changes, and is safe for concurrent use.
+type Store interface {
+	Credential(mechanism Mechanism, user string) (Credential, bool)
+	// Sample returns a credential that a number picks, if there is any.
+	Sample(mechanism Mechanism, pick uint32) (Credential, bool)
+	// DecoyKey returns a secret that all nodes share, if there is any credential.
+	DecoyKey() []byte
+}
+
+// Server authenticates the clients of one listener. It is safe for concurrent use.
+type Server struct {
+	// Configured has an entry for each enabled mechanism. A user's stored credential beats these passwords.
+	Configured map[Mechanism]Passwords
+	// Stored returns the credentials as they are now. It may be nil.
+	Stored func() Store
+
+	derived sync.Map // of configured passwords, by derivation
+}
+
+// Mechanisms returns the names of those that are enabled.
+func (s *Server) Mechanisms() (names []string) {
+	for _, m := range []Mechanism{Plain, ScramSHA256, ScramSHA512} {
+		if _, enabled := s.Configured[m]; enabled {
+			names = append(names, string(m))
+		}
+	}
+	return names
+}
+
+// Exchange is one client's try. One goroutine at a time may use it.
+type Exchange interface {
+	// Step answers the client's next message. Once it names the user or fails, the exchange is over.
+	Step(message []byte) (reply []byte, user string, err error)
+}
+
+// Begin returns nil for a mechanism that is not enabled.
+func (s *Server) Begin(m Mechanism) Exchange {
+	switch passwords, enabled := s.Configured[m]; {
+	case !enabled:
+		return nil
+	case m == Plain:
+		return plainExchange(passwords)
+	}
+	return &scramExchange{server: s, mechanism: m}
+}
+
+type plainExchange Passwords
+
+func (e plainExchange) Step(message []byte) ([]byte, string, error) {
+	parts := bytes.SplitN(message, []byte{0}, 4)
+	if len(parts) != 3 || len(parts[1]) == 0 || len(parts[2]) == 0 {
+		return nil, "", ErrMalformed
+	}
+	actsAs, user := string(parts[0]), string(parts[1])
+	password, known := e[user]
+	want, got := sha256.Sum256([]byte(password)), sha256.Sum256(parts[2])
+	if subtle.ConstantTimeCompare(want[:], got[:]) != 1 || !known || actsAs != "" && actsAs != user {
+		return nil, "", ErrRefused
+	}
+	return []byte{}, user, nil
+}

@@ -1,0 +1,90 @@
+package sasl
+
+import (
+	"bytes"
+	"errors"
+	"io"
+	"net"
+	"strings"
+	"testing"
+)
+
+var mechanisms = []Mechanism{Plain, ScramSHA256, ScramSHA512}
+
+const oddUser = "a=b,c"
+
+func newServer() *Server {
+	passwords := Passwords{"alice": "secret", oddUser: "other"}
+	return &Server{Configured: map[Mechanism]Passwords{Plain: passwords, ScramSHA256: passwords, ScramSHA512: passwords}}
+}
+
+func TestOnlyTheRightPasswordIsAccepted(t *testing.T) {
+	server := newServer()
+	for _, m := range mechanisms {
+		for login, want := range map[Login]error{{m, "alice", "secret"}: nil, {m, oddUser, "other"}: nil, {m, "alice", "other"}: ErrRefused, {m, "bob", "secret"}: ErrRefused} {
+			near, far := net.Pipe()
+			presented := make(chan error)
+			go func() { presented <- login.Present(near) }()
+			user, err := server.Accept(far)
+			if clients := <-presented; !errors.Is(err, want) || (clients == nil) != (want == nil) || (user == login.User) != (want == nil) {
+				t.Errorf("%v: the server found %q and %v, the client %v", login, user, err, clients)
+			}
+		}
+	}
+}
+
+func TestAnUnknownUserIsChallengedLikeAKnownOne(t *testing.T) {
+	server := newServer()
+	challenge := func(user string) string {
+		reply, _, err := server.Begin(ScramSHA256).Step([]byte("n,,n=" + user + ",r=x"))
+		if err != nil {
+			t.Fatal(err)
+		}
+		_, saltAndCount, _ := strings.Cut(string(reply), ",")
+		return saltAndCount
+	}
+	if known, unknown := challenge("alice"), challenge("bob"); len(known) != len(unknown) || unknown != challenge("bob") || unknown == challenge("eve") {
+		t.Errorf("a known user gets %s, and an unknown one %s", known, unknown)
+	}
+}
+
+func TestAProofCannotBeReplayed(t *testing.T) {
+	server := newServer()
+	near, far := net.Pipe()
+	go Login{ScramSHA512, "alice", "secret"}.Present(near) //nolint:errcheck // the server's verdict counts
+	var overheard bytes.Buffer
+	if _, err := server.Accept(duplex{io.TeeReader(far, &overheard), far}); err != nil {
+		t.Fatal(err)
+	}
+	if user, err := server.Accept(duplex{&overheard, io.Discard}); err == nil {
+		t.Fatalf("the replay was taken for %s", user)
+	}
+}
+
+type duplex struct {
+	io.Reader
+	io.Writer
+}
+
+// No seed holds a password, so nothing may be accepted.
+func FuzzExchange(f *testing.F) {
+	f.Add([]byte("\x00alice\x00wrong"), []byte{})
+	f.Add([]byte("n,a=alice,n=alice,r=x,k=v"), []byte("c=biws,r=x,p="+strings.Repeat("A", 43)+"="))
+	f.Add([]byte("\x00\x00\x00\x11\x00\x11\x00\x01\x00\x00\x00\x00\xff\xff\x00\x05PLAIN"), []byte("\x00\x00\x00\x0f\x00\x24\x00\x01\x00\x00\x00\x00\xff\xff\x00\x00\x00\x01x"))
+	server := newServer()
+	f.Fuzz(func(t *testing.T, first, second []byte) {
+		if user, _ := server.Accept(duplex{io.MultiReader(bytes.NewReader(first), bytes.NewReader(second)), io.Discard}); user != "" {
+			t.Fatalf("the port took %q", user)
+		}
+		for _, m := range mechanisms {
+			exchange := server.Begin(m)
+			reply, user, err := exchange.Step(first)
+			if nonce, _, _ := bytes.Cut(reply, []byte(",")); err == nil && user == "" {
+				_, user, _ = exchange.Step(bytes.Replace(second, []byte("r=x"), nonce, 1))
+			}
+			if user != "" {
+				t.Fatalf("%s took %q", m, user)
+			}
+		}
+	})
+}

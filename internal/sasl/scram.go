@@ -1,0 +1,86 @@
+package sasl
+
+import (
+	"crypto/rand"
+	"crypto/subtle"
+	"encoding/base64"
+	"fmt"
+	"strings"
+)
+
+// scramExchange is the server's side of RFC 5802, without channel binding. It is our own because the
+// libraries refuse librdkafka before 2.6.1, which sends its nonce twice, and which Kafka accepts.
+type scramExchange struct {
+	server    *Server
+	mechanism Mechanism
+
+	user       string
+	credential Credential
+	known      bool
+	header     string // of the first message, which the last must repeat
+	nonce      string
+	transcript string // empty until the first message is answered
+}
+
+var (
+	base64Text = base64.StdEncoding
+	unescape   = strings.NewReplacer("=2C", ",", "=3D", "=")
+)
+
+func (e *scramExchange) Step(message []byte) (reply []byte, user string, err error) {
+	if e.transcript == "" {
+		reply, err = e.challenge(string(message))
+		return reply, "", err
+	}
+	if reply, err = e.verify(string(message)); err != nil {
+		return nil, "", err
+	}
+	return reply, e.user, nil
+}
+
+// attributes returns the values of a message's first attributes, which must have the given names.
+func attributes(message string, names ...string) ([]string, bool) {
+	values := strings.SplitN(message, ",", len(names)+1)
+	ok := len(values) >= len(names)
+	for i := 0; ok && i < len(names); i++ {
+		values[i], ok = strings.CutPrefix(values[i], names[i]+"=")
+		ok = ok && values[i] != ""
+	}
+	return values, ok
+}
+
+func (e *scramExchange) challenge(message string) ([]byte, error) {
+	parts := strings.SplitN(message, ",", 3)
+	if len(parts) < 3 || parts[0] != "n" && parts[0] != "y" {
+		return nil, ErrMalformed
+	}
+	actsAs, bare := parts[1], parts[2]
+	values, ok := attributes(bare, "n", "r")
+	switch {
+	case !ok || strings.Count(values[0], "=") != strings.Count(values[0], "=2C")+strings.Count(values[0], "=3D"):
+		return nil, ErrMalformed
+	case actsAs != "" && actsAs != "a="+values[0], strings.Contains(bare, ",tokenauth=true"): // there are no delegation tokens
+		return nil, ErrRefused
+	}
+	e.user, e.header, e.nonce = unescape.Replace(values[0]), message[:len(message)-len(bare)], values[1]+rand.Text()
+	e.credential, e.known = e.server.credential(e.mechanism, e.user)
+	challenge := fmt.Sprintf("r=%s,s=%s,i=%d", e.nonce, base64Text.EncodeToString(e.credential.Salt), e.credential.Iterations)
+	e.transcript = bare + "," + challenge + ","
+	return []byte(challenge), nil
+}
+
+func (e *scramExchange) verify(message string) ([]byte, error) {
+	signed, proofText, _ := strings.Cut(message, ",p=")
+	values, ok := attributes(signed, "c", "r")
+	clientKey, err := base64Text.DecodeString(proofText)
+	if !ok || err != nil || len(clientKey) != e.mechanism.KeyBytes() ||
+		values[0] != base64Text.EncodeToString([]byte(e.header)) || !strings.HasSuffix(values[1], e.nonce) {
+		return nil, ErrMalformed
+	}
+	m, transcript := e.mechanism, e.transcript+signed
+	subtle.XORBytes(clientKey, clientKey, m.sign(e.credential.StoredKey, transcript))
+	if subtle.ConstantTimeCompare(m.digest(clientKey), e.credential.StoredKey) != 1 || !e.known {
+		return nil, ErrRefused
+	}
+	return []byte("v=" + base64Text.EncodeToString(m.sign(e.credential.ServerKey, transcript))), nil
+}

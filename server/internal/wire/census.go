@@ -1,0 +1,77 @@
+package wire
+
+import (
+	"errors"
+	"sync"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+)
+
+var errTooManyEntries = errors.New("the request's lists have more than 100,000 entries")
+
+// layouts holds each version of each request, from its first use on.
+var layouts sync.Map // of *field, by Header without a correlation id
+
+// CountEntries walks what follows the client id, and returns how many entries all its lists have.
+// kmsg allocates a list at its declared length, a hundred bytes for each one sent, so it must be given
+// nothing that has not passed here. The key and version must be known to kmsg.
+func CountEntries(header Header, data []byte) (int, error) {
+	header.CorrelationID = 0
+	layout, known := layouts.Load(header)
+	if !known {
+		layout, _ = layouts.LoadOrStore(header, probe(header))
+	}
+	request := kmsg.RequestForKey(header.Key)
+	request.SetVersion(header.Version)
+	c := census{reader: reader{data: data, flexible: request.IsFlexible()}}
+	c.tags()
+	c.walk(layout.(*field))
+	return c.entries, c.err
+}
+
+type census struct {
+	reader
+	entries int
+}
+
+func (c *census) add(count int) int {
+	if count > len(c.data) {
+		c.fail(errMalformed)
+	} else if c.entries += max(count, 0); c.entries > MaxEntries {
+		c.fail(errTooManyEntries)
+	}
+	if c.err != nil {
+		return 0
+	}
+	return count
+}
+
+func (c *census) tags() {
+	for range c.add(c.tagCount()) {
+		c.tag()
+	}
+}
+
+func (c *census) walk(f *field) {
+	switch f.kind {
+	case fixedField:
+		c.fixed(f.size)
+	case stringField:
+		c.nullableString()
+	case bytesField:
+		c.span(c.length())
+	case listField:
+		for left := c.add(c.length()); left > 0 && c.err == nil; left-- {
+			c.walk(f.parts[0])
+		}
+	case optionalField:
+		if c.int8() != -1 {
+			c.walk(f.parts[0])
+		}
+	case structField:
+		for _, part := range f.parts {
+			c.walk(part)
+		}
+		c.tags()
+	}
+}
