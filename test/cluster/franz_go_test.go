@@ -51,8 +51,8 @@ func judgeSuite(t *testing.T, events []byte) (outcomes map[string]int) {
 		if json.Unmarshal(line, &event) != nil || event.Test == "" {
 			continue
 		}
-		output := append(running[event.Test], event.Output)
-		running[event.Test] = output[max(len(output)-30, 0):]
+		earlier := running[event.Test]
+		running[event.Test] = append(slices.Clip(earlier[max(len(earlier)-29, 0):]), event.Output)
 		if !slices.Contains([]string{"pass", "skip", "fail"}, event.Action) {
 			continue
 		}
