@@ -11,6 +11,7 @@ import (
 	"millrace/engine"
 	"millrace/internal/errcode"
 	"millrace/internal/metadata"
+	"millrace/internal/quota"
 	"millrace/internal/replica"
 	"millrace/server/internal/fetchsession"
 	"millrace/server/internal/wire"
@@ -45,7 +46,9 @@ type fetchExchange struct {
 	entries     []*fetchsession.Entry
 	topics      []*topic
 	follower    metadata.Member
-	aclVersion  uint64 // under which the partitions were allowed
+	aclVersion  uint64       // under which the partitions were allowed
+	meter       *quota.Meter // nil without a quota
+	throttleMs  int32
 	work        engine.Fetch
 	response    wire.FetchResponse
 	answered    []*engine.FetchPart // the part behind each of response.Partitions
@@ -86,8 +89,14 @@ func startFetch(c *connection, raw rawRequest) error {
 	clear(request.Topics)
 	clear(request.ForgottenTopics)
 	request.Rack = nil
+	if x.meter, x.throttleMs = nil, 0; x.work.Follower == nil || raw.Version < wire.FetchBatches {
+		x.meter = c.meter(catalog, quota.Fetch, raw.clientID)
+	}
 	raw.release()
 	x.work.MaxBytes = int(min(request.MaxBytes, p.broker.settings.FetchMaxBytes))
+	if x.meter != nil {
+		x.work.MaxBytes = min(x.work.MaxBytes, max(x.meter.BurstBytes(), 1))
+	}
 	x.work.MinBytes = min(int(request.MinBytes), x.work.MaxBytes)
 	if raw.Version < wire.FetchBatches {
 		x.beginConversion()
@@ -227,6 +236,21 @@ func (x *fetchExchange) withholdRevoked(catalog *snapshot) {
 	}
 }
 
+// complete ends the reading.
+func (x *fetchExchange) complete() {
+	if x.meter != nil {
+		x.chargeForRecords()
+	}
+	x.finish()
+}
+
+func (x *fetchExchange) recordBytesOf(i int) int {
+	if x.conversion != nil {
+		return len(x.conversion.parts[i].messages)
+	}
+	return x.work.Parts[i].Records.Length
+}
+
 func (x *fetchExchange) dropRecords(i int) {
 	x.work.Parts[i].Records.Release()
 	if x.conversion != nil {
@@ -240,11 +264,8 @@ func (x *fetchExchange) result(i int) wire.FetchResult {
 		Index: x.entries[i].Index, Code: storageErrorFor(part.Code, version >= wire.FetchStorageError),
 		HighWatermark: part.HighWatermark, LastStableOffset: part.LastStableOffset, LogStartOffset: part.LogStartOffset, Aborted: part.Aborted,
 		PreferredReplica: part.NearbyReplica,
-		DivergingEpoch:   part.Divergence.Epoch, DivergingOffset: part.Divergence.End, RecordBytes: part.Records.Length,
+		DivergingEpoch:   part.Divergence.Epoch, DivergingOffset: part.Divergence.End, RecordBytes: x.recordBytesOf(i),
 		ListsAborted: x.request.IsolationLevel == readCommitted && part.Code == errcode.None,
-	}
-	if x.conversion != nil {
-		result.RecordBytes = len(x.conversion.parts[i].messages)
 	}
 	switch part.Code {
 	case errcode.UnknownTopicOrPartition, errcode.UnknownTopicID, errcode.TopicAuthorizationFailed:
@@ -260,7 +281,7 @@ func (x *fetchExchange) result(i int) wire.FetchResult {
 
 func (x *fetchExchange) reply() {
 	c, p, response := x.conn, x.conn.processor, &x.response
-	*response = wire.FetchResponse{Code: response.Code, Topics: response.Topics[:0], Partitions: response.Partitions[:0]}
+	*response = wire.FetchResponse{ThrottleMs: x.throttleMs, Code: response.Code, Topics: response.Topics[:0], Partitions: response.Partitions[:0]}
 	x.answered = x.answered[:0]
 	if catalog := p.broker.catalog.current.Load(); catalog.aclVersion != x.aclVersion {
 		x.withholdRevoked(catalog)

@@ -9,6 +9,7 @@ import (
 	"millrace/internal/batch"
 	"millrace/internal/errcode"
 	"millrace/internal/legacy"
+	"millrace/internal/quota"
 	"millrace/netpoll"
 	"millrace/server/internal/wire"
 )
@@ -49,7 +50,13 @@ func startProduce(c *connection, raw rawRequest) error {
 	x.header, x.frame, x.checked, x.blamed = raw.Header, raw.frame, 0, 0
 	x.work.AcksAll, x.work.TimeoutMs = x.request.Acks == -1, int64(x.request.TimeoutMs)
 	c.begin(&x.exchange)
-	x.route(p.broker.catalog.current.Load())
+	catalog := p.broker.catalog.current.Load()
+	x.route(catalog)
+	// The charge comes now and not with the response, or the requests behind this one would slip through.
+	x.response.ThrottleMs = 0
+	if meter := c.meter(catalog, quota.Produce, raw.clientID); meter != nil {
+		x.response.ThrottleMs = x.charge(meter, len(raw.frame.Bytes()), raw.Version < produceSelfThrottling)
+	}
 	c.partsInFlight += len(x.topics)
 	c.hold(x.weight())
 	x.validate()

@@ -50,7 +50,7 @@ func init() {
 		&describeTopicPartitionsAPI, &addRaftVoterAPI, &removeRaftVoterAPI,
 		&describeConfigsAPI, &alterConfigsAPI, &listConfigResourcesAPI,
 		&saslHandshakeAPI, &saslAuthenticateAPI, &describeUserSCRAMCredentialsAPI, &alterUserSCRAMCredentialsAPI,
-		&describeACLsAPI, &createACLsAPI, &deleteACLsAPI,
+		&describeACLsAPI, &createACLsAPI, &deleteACLsAPI, &describeClientQuotasAPI, &alterClientQuotasAPI,
 	}
 	apis = slices.Concat(apis, groupAPIs, transactionAPIs)
 	slices.SortFunc(apis, func(a, b *api) int { return cmp.Compare(a.key, b.key) })

@@ -47,6 +47,9 @@ func (b *Broker) refreshCatalog() error {
 	if r.next.aclVersion = r.previous.aclVersion; image.ACLs() != r.previous.image.ACLs() {
 		r.next.aclVersion++
 	}
+	if r.next.quotaVersion = r.previous.quotaVersion; image.Quotas() != r.previous.image.Quotas() {
+		r.next.quotaVersion++
+	}
 	for _, described := range image.Topics() {
 		if err := r.planTopic(described); err != nil {
 			return fmt.Errorf("topic %s: %w", described.Name, err)

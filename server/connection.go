@@ -24,6 +24,7 @@ type exchange struct {
 	conn *connection
 	next *exchange
 	done bool
+	held bool // its response waits for the end of the connection's pause
 	// respond is called when the request is done and all before it are answered.
 	respond func()
 }
@@ -39,7 +40,8 @@ type connection struct {
 	admittedBy *listener // nil if it was one too many
 	login      *login    // nil without SASL
 	identity   *identity
-	grants     *grants // nil until an ACL has had to be checked
+	grants     *grants     // nil until an ACL has had to be checked
+	quota      *quotaState // nil until the cluster has a quota
 
 	first, last   *exchange
 	inFlight      int
@@ -151,10 +153,13 @@ func (c *connection) regulate() {
 	if c.ending && c.callWaits {
 		c.cancelCall()
 	}
+	if c.ending && c.isOverQuota() {
+		c.cutPauseShort()
+	}
 	if c.ending && c.inFlight == 0 && c.waiting.api == nil {
 		c.socket.Shutdown()
 	}
-	pause := c.exclusive != nil || c.waiting.api != nil || c.inFlight >= maxPipelined || c.partsInFlight >= maxPipelinedParts || c.throttled || c.ending
+	pause := c.exclusive != nil || c.waiting.api != nil || c.inFlight >= maxPipelined || c.partsInFlight >= maxPipelinedParts || c.throttled || c.isOverQuota() || c.ending
 	if pause == c.paused {
 		return
 	}
@@ -183,7 +188,11 @@ func (e *exchange) finish() {
 	if e.done = true; c.exclusive == e {
 		c.exclusive = nil
 	}
-	for c.first != nil && c.first.done {
+	c.answer()
+}
+
+func (c *connection) answer() {
+	for c.first != nil && c.first.done && !c.first.held {
 		answered := c.first
 		c.first = answered.next
 		c.inFlight--

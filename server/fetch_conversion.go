@@ -126,5 +126,5 @@ func (x *fetchExchange) endConversion() {
 		rotate(x.work.Parts, len(v.parts)-v.rotation)
 		rotate(v.parts, len(v.parts)-v.rotation)
 	}
-	x.finish()
+	x.complete()
 }

@@ -13,7 +13,7 @@ import (
 func (x *fetchExchange) adapt() {
 	switch {
 	case x.conversion == nil:
-		x.finish()
+		x.complete()
 	case x.recordBytes() == 0:
 		x.endConversion()
 	default:

@@ -8,6 +8,7 @@ import (
 
 	"millrace/engine"
 	"millrace/internal/metadata"
+	"millrace/internal/quota"
 	"millrace/netpoll"
 )
 
@@ -66,6 +67,7 @@ func (b *Broker) startEngine() (err error) {
 		return fmt.Errorf("network.backend: %w; allow it, or set network.backend=auto", err)
 	}
 	b.turns, b.largeTurns, b.admission = make(chan struct{}, turnsPerHandler*len(handlers)), make(chan struct{}, maxLargeControls), newAdmission(s)
+	b.ledger = quota.NewLedger(s.QuotaWindow.Burst())
 	b.codecs = newCodecPool(len(handlers), s.SocketRequestMaxBytes)
 	var threads []engine.Processor
 	for i, handler := range handlers {

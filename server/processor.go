@@ -33,6 +33,7 @@ type processor struct {
 	idleProduces idleList[produceExchange]
 	idleFetches  idleList[fetchExchange]
 	throttled    []*connection // paused until the rings have room
+	overQuota    pausedConnections
 
 	nextComplaintMs   int64
 	skippedComplaints int
@@ -58,8 +59,10 @@ func (p *processor) accept(l *listener, socket *netpoll.Conn) *connection {
 	return c
 }
 
-// Wait sleeps no longer than the fetchers allow.
-func (p *processor) Wait(timeout time.Duration) { p.Loop.Wait(min(timeout, p.fetchers.Patience())) }
+// Wait sleeps no longer than the fetchers and the paused connections allow.
+func (p *processor) Wait(timeout time.Duration) {
+	p.Loop.Wait(p.overQuota.patience(min(timeout, p.fetchers.Patience()), p.handler.SteadyMs()))
+}
 
 // Dispatch lets throttled connections go on, if they may, before it serves the sockets.
 func (p *processor) Dispatch() {
@@ -71,6 +74,7 @@ func (p *processor) Dispatch() {
 		clear(p.throttled)
 		p.throttled = p.throttled[:0]
 	}
+	p.endPauses()
 	p.Loop.Dispatch()
 	p.fetchers.Tick()
 }

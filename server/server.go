@@ -22,6 +22,7 @@ import (
 	"millrace/internal/controller"
 	"millrace/internal/datadir"
 	"millrace/internal/memory"
+	"millrace/internal/quota"
 	"millrace/internal/transport"
 	"millrace/netpoll"
 	"millrace/server/internal/fetchsession"
@@ -69,6 +70,7 @@ type Broker struct {
 	controllerGate           transport.Gate
 
 	fetchSessions     *fetchsession.Cache
+	ledger            *quota.Ledger
 	codecs            *codecPool
 	tasks             tasks
 	turns, largeTurns chan struct{} // a place for each request that is being served off the fast path

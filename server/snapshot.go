@@ -14,12 +14,13 @@ import (
 // snapshot is the metadata that this broker's partitions reflect. It never changes, so any thread
 // reads it without a lock.
 type snapshot struct {
-	image      *metadata.Image
-	self       int32
-	settings   *config.Broker // with what has been set at run time
-	aclVersion uint64         // rises when the ACLs change
-	byName     map[string]*topic
-	byID       map[metadata.TopicID]*topic
+	image    *metadata.Image
+	self     int32
+	settings *config.Broker // with what has been set at run time
+	byName   map[string]*topic
+	byID     map[metadata.TopicID]*topic
+	// These rise at each change, so that a connection can tell without keeping the old state alive.
+	aclVersion, quotaVersion uint64
 }
 
 // topic is a topic, with this broker's replicas of it.

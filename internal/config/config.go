@@ -98,6 +98,7 @@ type Broker struct {
 	Groups       Groups
 	Transactions Transactions
 	Authorizer   acl.Policy
+	QuotaWindow  QuotaWindow
 
 	values map[string]value // of every setting in the table, by its main name
 	// What has been assigned to the names in the table, and to no others, which may hold secrets.

@@ -55,7 +55,8 @@ const (
 	rackAwareSelector = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
 )
 
-var settings = slices.Concat(brokerSettings, tlsSettings, cleanerSettings, topicSettings, groupSettings, transactionSettings, saslSettings, limitSettings, authorizerSettings)
+var settings = slices.Concat(brokerSettings, tlsSettings, cleanerSettings, topicSettings, groupSettings, transactionSettings,
+	saslSettings, limitSettings, authorizerSettings, quotaSettings)
 
 var brokerSettings = []setting{
 	// The node.

@@ -33,6 +33,7 @@ var safeguards = []safeguard{
 	{"principal.builder.class", choice{"", "org.apache.kafka.common.security.authenticator.DefaultKafkaPrincipalBuilder"}, "Java plug-ins cannot run, so clients would get other names"},
 	{"create.topic.policy.class.name", choice{""}, "Java plug-ins cannot run, so the policy would not be enforced"},
 	{"alter.config.policy.class.name", choice{""}, "Java plug-ins cannot run, so the policy would not be enforced"},
+	{"client.quota.callback.class", choice{""}, "Java plug-ins cannot run, so its quotas would not be enforced"},
 	{"cordoned.log.dirs", choice{""}, "new partitions would still go into the cordoned folder"},
 	{"remote.log.storage.system.enable", choice{"false"}, noTiering},
 	{"controller.quorum.auto.join.enable", choice{"false"}, "an observer gets its vote only through AddRaftVoter"},

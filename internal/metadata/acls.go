@@ -58,10 +58,6 @@ func (d *decoder) aclEntry() acl.Entry {
 func (d *decoder) aclSet() *acl.Set {
 	var empty *acl.Set
 	set, errs := empty.With(decodeList(d, d.aclEntry))
-	for _, err := range errs {
-		if err != nil {
-			d.fail()
-		}
-	}
+	d.failOnAny(errs)
 	return set
 }

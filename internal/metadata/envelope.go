@@ -80,6 +80,12 @@ func openEnvelope(data []byte) (d *decoder, kind byte, err error) {
 
 func (d *decoder) fail() { d.rest, d.failed = nil, true }
 
+func (d *decoder) failOnAny(errs []error) {
+	if errors.Join(errs...) != nil {
+		d.fail()
+	}
+}
+
 func (d *decoder) finish() error {
 	if d.failed || len(d.rest) > 0 {
 		return fmt.Errorf("%w: malformed body", ErrDamaged)

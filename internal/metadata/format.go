@@ -20,6 +20,7 @@ func EncodeSnapshot(im *Image) []byte {
 	e.credentials(im.credentials)
 	e.int64(im.nextProducerID)
 	encodeList(e, im.acls.Entries(), e.aclEntry)
+	encodeList(e, im.quotas.All(), e.quotaChange)
 	return e.finish()
 }
 
@@ -38,7 +39,7 @@ func DecodeSnapshot(data []byte) (*Image, error) {
 	im.deleted = newDeletions(decodeList(d, d.id))
 	im.credentials = d.credentials()
 	im.nextProducerID = d.int64()
-	im.acls = d.aclSet()
+	im.acls, im.quotas = d.aclSet(), d.quotaTable()
 	if err := d.finish(); err != nil {
 		return nil, err
 	}

@@ -20,8 +20,9 @@ const (
 	kindConfigure
 	kindLoseReplicas
 
-	kindCreateACLs byte = 20
-	kindDeleteACLs byte = 21
+	kindCreateACLs  byte = 20
+	kindDeleteACLs  byte = 21
+	kindAlterQuotas byte = 22
 
 	kindSetCredentials byte = 24
 	kindOutcome        byte = 255
@@ -76,6 +77,8 @@ func DecodeCommand(data []byte) (Command, error) {
 		command = DeleteACLs{decodeList(d, d.aclEntry)}
 	case kindSetCredentials:
 		command = d.setCredentials()
+	case kindAlterQuotas:
+		command = AlterQuotas{decodeList(d, d.quotaChange)}
 	case kindSnapshot, kindOutcome:
 		return nil, fmt.Errorf("%w: kind %d in place of a command", ErrDamaged, kind)
 	default:

@@ -10,6 +10,7 @@ import (
 	"testing"
 
 	"millrace/internal/acl"
+	"millrace/internal/quota"
 	"millrace/internal/sasl"
 )
 
@@ -58,6 +59,9 @@ var samples = []struct {
 	}}}}}, "01 0c 02" + storedID + "02 02" + storedEveryList},
 	{CreateACLs{[]acl.Entry{sampleACL}}, "01 14 02" + storedACL},
 	{DeleteACLs{[]acl.Entry{sampleACL}}, "01 15 02" + storedACL},
+	{AlterQuotas{[]quota.Change{{
+		Entity: quota.Entity{User: quota.Part{Scope: quota.Named, Name: "a"}, ClientID: quota.Part{Scope: quota.Default}}, Rates: quota.Rates{3, quota.Remove},
+	}}}, "01 16 02 04 0261 02 00 06 01"},
 }
 
 const storedACL = "04 08 0274 06553a61 022a 06 04"
@@ -88,8 +92,8 @@ func TestStoredForm(t *testing.T) {
 		commands = append(commands, sample.command)
 	}
 	for count, want := range map[int]string{
-		4: "01 00 08 02" + storedBroker + "00 00 00 02" + storedTopic + "00 00 00 d00f 00",
-		7: "01 00 0e 00 02" + storedBroker + "02 02 02 0261 0231" + "02 0267 02 0262 0232" + "00 02" + storedID + "00 00 d00f 00",
+		4: "01 00 08 02" + storedBroker + "00 00 00 02" + storedTopic + "00 00 00 d00f 00 00",
+		7: "01 00 0e 00 02" + storedBroker + "02 02 02 0261 0231" + "02 0267 02 0262 0232" + "00 02" + storedID + "00 00 d00f 00 00",
 	} {
 		if got := EncodeSnapshot(replay(commands[:count]...)); !bytes.Equal(got, envelope(t, want)) {
 			t.Errorf("the snapshot after %d commands is %x", count, got)

@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"millrace/internal/acl"
+	"millrace/internal/quota"
 )
 
 // Topic keeps its address from one Image to the next for as long as nothing in it changes.
@@ -28,6 +29,7 @@ type Image struct {
 	credentials    Credentials
 	nextProducerID int64
 	acls           *acl.Set
+	quotas         *quota.Table
 }
 
 // Index returns the log index of the last command applied.

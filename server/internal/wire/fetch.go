@@ -129,6 +129,7 @@ func (m *FetchRequest) decodeForgotten(r *reader, version int16) {
 
 // FetchResponse is a Fetch response of version 0 to 18, without its records.
 type FetchResponse struct {
+	ThrottleMs int32
 	Code       errcode.Code
 	SessionID  int32
 	Topics     []ResponseTopic
@@ -167,7 +168,7 @@ func (m *FetchResponse) Encode(buffer []byte, header Header) []byte {
 	version, results, recordBytes := header.Version, m.Partitions, 0
 	w := startResponse(buffer, header.CorrelationID, version >= fetchFlexible)
 	if version >= fetchThrottle {
-		w.int32(0)
+		w.int32(m.ThrottleMs)
 	}
 	if version >= fetchSessions {
 		w.int16(int16(m.Code))

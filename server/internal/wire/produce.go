@@ -61,6 +61,7 @@ func (m *ProduceRequest) Decode(data []byte, version int16) error {
 
 // ProduceResponse is a Produce response of version 0 to 13.
 type ProduceResponse struct {
+	ThrottleMs int32
 	Topics     []ResponseTopic
 	Partitions []ProduceResult
 	Endpoints  []Endpoint // empty below ProduceLeaderHint
@@ -90,7 +91,7 @@ func (m *ProduceResponse) Encode(buffer []byte, header Header) []byte {
 		w.noTags()
 	}
 	if version >= produceThrottle {
-		w.int32(0)
+		w.int32(m.ThrottleMs)
 	}
 	w.endpointTags(m.Endpoints)
 	return w.finish(0)
