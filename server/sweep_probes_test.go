@@ -30,6 +30,12 @@ var probes = map[kmsg.Key]probe{
 	kmsg.ApiVersions:     {request: always(&kmsg.ApiVersionsRequest{ClientSoftwareName: "a", ClientSoftwareVersion: "1", NodeID: -1})},
 	kmsg.DescribeCluster: {request: always(&kmsg.DescribeClusterRequest{EndpointType: 1, IncludeClusterAuthorizedOperations: true})},
 
+	// Logins.
+	kmsg.SASLHandshake:                {request: always(&kmsg.SASLHandshakeRequest{Mechanism: "PLAIN"})},
+	kmsg.SASLAuthenticate:             {request: always(&kmsg.SASLAuthenticateRequest{})},
+	kmsg.DescribeUserSCRAMCredentials: {shows: "secret-user", request: always(&kmsg.DescribeUserSCRAMCredentialsRequest{})},
+	kmsg.AlterUserSCRAMCredentials:    {request: always(newCredential("intruder"))},
+
 	// Records.
 	kmsg.Produce: {needsAll: true, version: 11, request: func(s *scene, version int16) kmsg.Request {
 		if version < 11 {

@@ -21,11 +21,30 @@ import (
 type scene struct {
 	*transactor // on the administrator's connection, with an open transaction on topic "t"
 	broker      *server.Broker
+	loginAddr   string // of its SASL listener
 	member      string // of the classic group, which waits for its assignment
 }
 
-func newScene(t *testing.T, settings ...string) *scene {
-	s := &scene{broker: startGuarded(t, settings...)}
+// startWithLogins is startGuarded with a second listener, whose address it returns.
+func startWithLogins(t *testing.T) (*server.Broker, string) {
+	addr := freeAddrs(t, 1)[0]
+	return startGuarded(t, "listeners=PLAINTEXT://127.0.0.1:0,SASL_PLAINTEXT://"+addr, "sasl.enabled.mechanisms=PLAIN", "connection.failed.authentication.delay.ms=0",
+		`listener.name.sasl_plaintext.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_guest="password";`), addr
+}
+
+var plainHandshake = &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"}
+
+func logInAsGuest(t *testing.T, addr string) *kafkatest.Conn {
+	conn := kafkatest.DialFrom(t, guest, addr)
+	conn.Do(plainHandshake)
+	response := conn.Do(&kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("\x00guest\x00password")})
+	requireCode(t, "the login", response.(*kmsg.SASLAuthenticateResponse).ErrorCode, errcode.None)
+	return conn
+}
+
+func newScene(t *testing.T) *scene {
+	s := new(scene)
+	s.broker, s.loginAddr = startWithLogins(t)
 	s.transactor = newTransactor(t, s.broker, false)
 	s.Append(s.topic, 1, kafkatest.Values("secret-record"))
 	s.write()
@@ -36,7 +55,14 @@ func newScene(t *testing.T, settings ...string) *scene {
 	s.Configure(kmsg.ConfigResourceTypeTopic, "t", "segment.ms=42424242")
 	s.SetQuota(produceRate, 4242, "user=secret-user")
 	s.Grant(secretACL)
+	s.Do(newCredential("secret-user"))
 	return s
+}
+
+func newCredential(user string) kmsg.Request {
+	return &kmsg.AlterUserSCRAMCredentialsRequest{Upsertions: []kmsg.AlterUserSCRAMCredentialsRequestUpsertion{
+		{Name: user, Mechanism: 1, Iterations: 4096, Salt: []byte("salt"), SaltedPassword: make([]byte, 32)},
+	}}
 }
 
 var secretACL = kafkatest.Allow("192.0.2.1", kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, "secret-acl")
@@ -57,6 +83,7 @@ func (s *scene) state() string {
 		kafkatest.DescribeConfigsRequest(4, kmsg.ConfigResourceTypeBroker, ""),
 		kafkatest.DescribeACLsRequest(3),
 		&kmsg.DescribeClientQuotasRequest{},
+		&kmsg.DescribeUserSCRAMCredentialsRequest{},
 		&kmsg.ListGroupsRequest{Version: 5},
 		&kmsg.DescribeGroupsRequest{Version: 5, Groups: []string{"classic"}},
 		&kmsg.DescribeTransactionsRequest{TransactionalIDs: []string{"id"}},
@@ -107,21 +134,22 @@ func (p probe) at(s *scene, version int16) kmsg.Request {
 	return request
 }
 
-// An outsider learns nothing if a full broker answers it exactly as an empty one does.
+// An outsider has logged in, and has no right. It learns nothing if a full broker answers it exactly as an empty one does.
 func TestEveryAPIKeepsToItsRule(t *testing.T) {
-	empty := startGuarded(t)
+	empty, emptyAddr := startWithLogins(t)
 	eachAdvertisedAPI(t, kafkatest.Dial(t, empty.Addr()), func(t *testing.T, versions kmsg.ApiVersionsResponseApiKey, p probe) {
 		s, key := newScene(t), kmsg.Key(versions.ApiKey)
-		outsider, atEmpty := kafkatest.DialFrom(t, guest, s.broker.Addr()), kafkatest.DialFrom(t, guest, empty.Addr())
+		outsider, atEmpty := logInAsGuest(t, s.loginAddr), logInAsGuest(t, emptyAddr)
 		before := s.state()
 		for version := versions.MinVersion; version <= versions.MaxVersion; version++ {
 			request := p.at(s, version)
+			s.requireShutOut(request)
 			if got, want := impersonal(outsider.Do(request)), impersonal(atEmpty.Do(request)); got != want {
 				t.Errorf("version %d is answered with\n%s and by an empty broker with\n%s", version, got, want)
 			}
 		}
 		if after := s.state(); after != before {
-			t.Fatalf("an outsider has changed\n%s into\n%s", before, after)
+			t.Fatalf("an outsider or a stranger has changed\n%s into\n%s", before, after)
 		}
 
 		request, rights := p.at(s, cmp.Or(p.version, versions.MaxVersion)), server.StatedRights(key)
@@ -148,6 +176,28 @@ func TestEveryAPIKeepsToItsRule(t *testing.T) {
 	}
 }
 
+// requireShutOut sends a request at each stage before a login. It comes from the administrator's
+// address, so that no ACL is in its way.
+func (s *scene) requireShutOut(request kmsg.Request) {
+	if key := kmsg.Key(request.Key()); key == kmsg.ApiVersions || key == kmsg.SASLHandshake || key == kmsg.SASLAuthenticate {
+		return
+	}
+	wrongPassword := &kmsg.SASLAuthenticateRequest{SASLAuthBytes: []byte("\x00guest\x00wrong")}
+	for _, prelude := range [][]kmsg.Request{{}, {&kmsg.ApiVersionsRequest{}}, {plainHandshake}, {plainHandshake, wrongPassword}} {
+		stranger := kafkatest.Dial(s.t, s.loginAddr)
+		var frames []byte
+		for _, each := range append(prelude, request) {
+			frames = append(frames, stranger.Frame(each)...)
+		}
+		stranger.SendRaw(frames)
+		for range prelude {
+			stranger.Receive()
+		}
+		stranger.RequireClosed()
+		stranger.Close()
+	}
+}
+
 // hasEffect makes a request with just some rights.
 func (s *scene) hasEffect(p probe, conn *kafkatest.Conn, request kmsg.Request, rights []acl.Right) (bool, string) {
 	var entries []kafkatest.ACL
@@ -156,7 +206,9 @@ func (s *scene) hasEffect(p probe, conn *kafkatest.Conn, request kmsg.Request, r
 		if right.Resource == kmsg.ACLResourceTypeCluster {
 			name = acl.ClusterName
 		}
-		entries = append(entries, kafkatest.Allow(guest, right.Operation, right.Resource, name))
+		entry := kafkatest.Allow("*", right.Operation, right.Resource, name)
+		entry.Principal = "User:guest"
+		entries = append(entries, entry)
 	}
 	s.Grant(entries...)
 	defer s.Revoke(entries...)
