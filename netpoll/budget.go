@@ -8,9 +8,10 @@ const frameOverheadBytes = 256
 // budget bounds the memory that one loop's peers can tie up.
 //
 // Small frames have an account of their own and are charged only once they have arrived whole.
-// So senders that stall within large frames cannot hold up the small requests of others.
+// So senders that stall within large frames cannot hold up the small requests of others. Nor can they
+// hold up a peer that has sent a large frame whole before: it may use the reserve without queueing.
 type budget struct {
-	small, large account
+	small, large, reserve account
 
 	// backlogBytes were read, but are not yet part of a frame. Above backlogLimit the loop turns
 	// thrifty: it reads only what each connection can use, instead of all that has arrived.
@@ -19,14 +20,24 @@ type budget struct {
 }
 
 func newBudget(bytes int64) budget {
-	return budget{small: account{limit: bytes / 8}, large: account{limit: bytes / 4 * 3}, backlogLimit: bytes / 8}
+	return budget{small: account{limit: bytes / 8}, large: account{limit: bytes / 8 * 5}, reserve: account{limit: bytes / 8}, backlogLimit: bytes / 8}
 }
 
-func (b *budget) accountFor(frameBytes int) *account {
-	if frameBytes <= smallFrameBytes {
-		return &b.small
+// request grants the connection's next frame now, or queues the connection for it.
+func (b *budget) request(c *Conn) {
+	in := &c.in
+	if in.account = &b.large; in.frameBytes <= smallFrameBytes {
+		in.account = &b.small
 	}
-	return &b.large
+	switch {
+	case !in.account.contended() && in.account.take(in.frameBytes):
+		in.grant = grantHeld
+	case in.account == &b.large && in.proven && int64(in.frameBytes) < b.reserve.limit && b.reserve.take(in.frameBytes):
+		in.account, in.grant = &b.reserve, grantHeld
+	default:
+		in.grant, in.queuedAt = grantAwaited, c.loop.now
+		in.account.waiting = append(in.account.waiting, c)
+	}
 }
 
 // short reports whether reads must be sparing. Unlike thrifty, it turns true within a turn.
@@ -58,14 +69,10 @@ func (a *account) take(frameBytes int) bool {
 	return true
 }
 
-// request grants the connection's next frame now, or queues the connection for it.
-func (a *account) request(c *Conn) {
-	if !a.contended() && a.take(c.in.frameBytes) {
-		c.in.grant = grantHeld
-		return
-	}
-	c.in.grant = grantAwaited
-	a.waiting = append(a.waiting, c)
+// favourNewest is for when a sender has been found to stall. More of its kind may be waiting, and
+// each would take a grace period to find out.
+func (a *account) favourNewest() {
+	slices.SortStableFunc(a.waiting, func(x, y *Conn) int { return y.in.queuedAt.Compare(x.in.queuedAt) })
 }
 
 func (a *account) withdraw(c *Conn) {

@@ -60,6 +60,6 @@ func FuzzFraming(f *testing.F) {
 		equal(t, "frames match the model", bytes.Equal(echoed, want), true)
 		equal(t, "ended", s.ended, true)
 		equal(t, "ended for a bad length", s.endReason != nil, badLength)
-		equal(t, "bytes still charged", l.budget.small.used+l.budget.large.used+l.budget.backlogBytes, 0)
+		equal(t, "bytes still charged", l.budget.small.used+l.budget.large.used+l.budget.reserve.used+l.budget.backlogBytes, 0)
 	})
 }

@@ -23,9 +23,9 @@ const (
 
 // Frame is one message, without its length prefix.
 type Frame struct {
-	loop   *Loop
-	budget *budget
-	bytes  []byte
+	loop    *Loop
+	account *account
+	bytes   []byte
 }
 
 // Bytes returns the content. Any thread may read and change it, until Release.
@@ -34,20 +34,20 @@ func (f *Frame) Bytes() []byte { return f.bytes }
 // Release returns the frame's memory to the budget. Call it once, on the loop's thread.
 func (f *Frame) Release() {
 	l := f.loop
-	f.budget.accountFor(len(f.bytes)).refund(len(f.bytes))
+	f.account.refund(len(f.bytes))
 	l.buffers.Put(f.bytes)
 	f.bytes = nil
 	l.idleFrames = append(l.idleFrames, f)
 }
 
-func (l *Loop) newFrame(bytes []byte, budget *budget) *Frame {
+func (l *Loop) newFrame(bytes []byte, account *account) *Frame {
 	last := len(l.idleFrames) - 1
 	if last < 0 {
-		return &Frame{loop: l, budget: budget, bytes: bytes}
+		return &Frame{loop: l, account: account, bytes: bytes}
 	}
 	frame := l.idleFrames[last]
 	l.idleFrames = l.idleFrames[:last]
-	frame.bytes, frame.budget = bytes, budget
+	frame.bytes, frame.account = bytes, account
 	return frame
 }
 
@@ -65,6 +65,9 @@ type input struct {
 
 	frameBytes    int // the size of the next frame, once its grant is awaited or held
 	grant         grantState
+	account       *account // of that grant
+	queuedAt      time.Time
+	proven        bool      // it has sent a large frame whole
 	partial       []byte    // what has arrived of that frame; nil between frames
 	deadline      time.Time // for more of it
 	creditedBytes int       // how much of it has moved the deadline
@@ -256,7 +259,7 @@ func (c *Conn) startFrame(data []byte) bool {
 	}
 	if in.grant == grantNone {
 		in.frameBytes = size
-		c.budget.accountFor(size).request(c)
+		c.budget.request(c)
 	}
 	if in.grant != grantHeld {
 		return false
@@ -283,7 +286,8 @@ func (c *Conn) extendFrame(data []byte) {
 
 func (c *Conn) deliverIfWhole() {
 	if in := &c.in; len(in.partial) == in.frameBytes {
-		frame := c.loop.newFrame(in.partial, c.budget)
+		frame := c.loop.newFrame(in.partial, in.account)
+		in.proven = in.proven || in.frameBytes > smallFrameBytes
 		in.partial, in.grant = nil, grantNone
 		c.session.Frame(frame)
 	}
@@ -291,7 +295,7 @@ func (c *Conn) deliverIfWhole() {
 
 func (c *Conn) dropInput() {
 	in := &c.in
-	switch account := c.budget.accountFor(in.frameBytes); in.grant {
+	switch account := in.account; in.grant {
 	case grantAwaited:
 		account.withdraw(c)
 	case grantHeld:

@@ -212,11 +212,12 @@ func (l *Loop) sweep() {
 			l.driver.startAccepting(a)
 		}
 	}
-	contended := l.budget.large.contended()
+	contended, stalled := l.budget.large.contended(), false
 	l.eachConn(func(c *Conn) {
 		switch {
 		case c.in.checkProgress(l.now) && contended && !c.dialled():
 			c.close(errTooSlow)
+			stalled = true
 		case c.restriction.maxFrameBytes > 0 && l.now.After(c.restriction.deadline):
 			c.close(errStillRestricted)
 		case l.options.IdleTimeout > 0 && l.now.Sub(c.lastActive) > l.options.IdleTimeout && !c.dialled():
@@ -225,6 +226,9 @@ func (l *Loop) sweep() {
 			c.markChanged() // no event tells of the last acknowledgement
 		}
 	})
+	if stalled {
+		l.budget.large.favourNewest()
+	}
 }
 
 // Close writes what the sockets take at once and closes every connection. If the loop ever ran,

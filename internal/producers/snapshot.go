@@ -79,7 +79,9 @@ func Restore(snapshot []byte, earliestMs, latestMs int64) (Table, error) {
 			openedAt[p] = offset
 		}
 	}
-	for _, p := range slices.SortedFunc(maps.Keys(openedAt), func(a, b *producer) int { return cmp.Compare(openedAt[a], openedAt[b]) }) {
+	for _, p := range slices.SortedFunc(maps.Keys(openedAt), func(a, b *producer) int {
+		return cmp.Or(cmp.Compare(openedAt[a], openedAt[b]), cmp.Compare(a.id, b.id))
+	}) {
 		table.begin(p, openedAt[p])
 	}
 	return table, nil
