@@ -73,8 +73,10 @@ func judgeSuite(t *testing.T, events []byte) (outcomes map[string]int) {
 		if json.Unmarshal(line, &event) != nil || event.Test == "" {
 			continue
 		}
-		output := append(running[event.Test], event.Output)
-		running[event.Test] = output[max(len(output)-30, 0):]
+		running[event.Test] = append(running[event.Test], event.Output)
+		if lines := running[event.Test]; len(lines) > 30 {
+			running[event.Test] = lines[1:]
+		}
 		if !slices.Contains([]string{"pass", "skip", "fail"}, event.Action) {
 			continue
 		}

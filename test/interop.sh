@@ -73,8 +73,8 @@ install_clients
 [[ $mode != install ]] || exit 0
 run_interop_tests
 if [[ $mode == full ]]; then
-	go test -count 1 -timeout 30m ./test -run Kill9 -long
-	go test -count 1 -timeout 2h -tags interop ./test/cluster -run 'Faults|GroupsOutlive|FranzGoSuite' -long
+	go test -count 1 -timeout 30m ./test -run 'Kill9|Siege' -long
+	go test -count 1 -timeout 2h -tags interop ./test/cluster -run 'Faults|GroupsOutlive' -long
 	go test -count 1 -timeout 2h ./internal/simulation -sim.seeds 10000 -sim.mutants
 	go test -tags interop -count 1 -timeout 40m ./test -run FranzGoSuite -long -v
 	fuzz_every_target
