@@ -62,6 +62,7 @@ func (b *Broker) prepareLogins() error {
 		return func(conn net.Conn) error { return logins.Login().Present(conn) }
 	}
 	logins := b.settings.ToControllers.Logins
+	b.controllerGate.Allow = b.mayActAsNode
 	b.toBrokers.Login, b.toControllers.Login = present(b.settings.InterBroker().Logins), present(logins)
 	if server := saslServer(logins, nil); server != nil {
 		b.controllerGate.Authenticate = func(conn net.Conn) (string, error) {
@@ -113,12 +114,13 @@ func (c *connection) step(message []byte, answer func(reply []byte, lifetimeMs i
 		}
 	}}
 	if !p.broker.tasks.start(kmsg.SASLAuthenticate.Name(), func(ctx context.Context) {
+		refusalDue := time.After(p.broker.settings.FailedLoginDelay) // from now, which hides how long the check takes
 		if reply, user, err = l.exchange.Step(message); user != "" && l.user != "" && user != l.user {
 			reply, err = nil, errors.New("a connection cannot change its user")
 		}
 		if err != nil {
 			select {
-			case <-time.After(p.broker.settings.FailedLoginDelay):
+			case <-refusalDue:
 			case <-ctx.Done():
 			}
 		}

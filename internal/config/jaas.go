@@ -3,6 +3,7 @@ package config
 import (
 	"errors"
 	"regexp"
+	"strconv"
 	"strings"
 )
 
@@ -15,7 +16,7 @@ type loginModule struct {
 var (
 	jaasHead   = regexp.MustCompile(`^\s*([\w.$]+)\s+(?i:required|requisite|sufficient|optional)\b`)
 	jaasOption = regexp.MustCompile(`^\s*` + jaasWord + `\s*=\s*` + jaasWord)
-	jaasEscape = regexp.MustCompile(`\\.`)
+	jaasEscape = regexp.MustCompile(`\\(?:[0-3][0-7]{2}|[0-7]{1,2}|.)`)
 
 	// It says no more, as the text holds passwords.
 	errJAAS = errors.New(`write one login module, as in: <class> required username="name" password="secret";`) //nolint:revive,staticcheck // the semicolon is syntax
@@ -46,6 +47,9 @@ func unquoteJAAS(word string) string {
 	return jaasEscape.ReplaceAllStringFunc(word[1:len(word)-1], func(escape string) string {
 		if i := strings.Index("abfnrtv", escape[1:]); i >= 0 {
 			return "\a\b\f\n\r\t\v"[i : i+1]
+		}
+		if code, err := strconv.ParseUint(escape[1:], 8, 8); err == nil {
+			return string(rune(code))
 		}
 		return escape[1:]
 	})

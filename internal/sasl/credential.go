@@ -61,8 +61,8 @@ func NewCredential(m Mechanism, salt, saltedPassword []byte, iterations int32) C
 // ownDecoyKey serves until the cluster has one.
 var ownDecoyKey = sync.OnceValue(func() []byte { return []byte(rand.Text()) })
 
-// credential never fails. An unknown user gets a decoy, which no password matches.
-func (s *Server) credential(m Mechanism, user string) (c Credential, known bool) {
+// credential never fails. A user who has none in the store gets a decoy, which no password matches.
+func (s *Server) credential(m Mechanism, user string) (c Credential, isStored bool) {
 	var store Store
 	if s.Stored != nil {
 		store = s.Stored()
@@ -73,6 +73,12 @@ func (s *Server) credential(m Mechanism, user string) (c Credential, known bool)
 			return stored, true
 		}
 	}
+	return c, false
+}
+
+// derive gives a decoy the keys of the user's configured password, if there is one. The first time is slow, so
+// it must wait for the proof: a slow challenge would show that the user exists.
+func (s *Server) derive(m Mechanism, user string, c Credential) (_ Credential, known bool) {
 	password, known := s.Configured[m][user]
 	if !known {
 		return c, false

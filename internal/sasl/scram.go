@@ -77,6 +77,9 @@ func (e *scramExchange) verify(message string) ([]byte, error) {
 		values[0] != base64Text.EncodeToString([]byte(e.header)) || !strings.HasSuffix(values[1], e.nonce) {
 		return nil, ErrMalformed
 	}
+	if !e.known {
+		e.credential, e.known = e.server.derive(e.mechanism, e.user, e.credential)
+	}
 	m, transcript := e.mechanism, e.transcript+signed
 	subtle.XORBytes(clientKey, clientKey, m.sign(e.credential.StoredKey, transcript))
 	if subtle.ConstantTimeCompare(m.digest(clientKey), e.credential.StoredKey) != 1 || !e.known {
