@@ -7,6 +7,7 @@ import (
 	"syscall"
 	"testing"
 
+	"millrace/internal/kafkatest"
 	"millrace/test/internal/harness"
 	"millrace/test/internal/links"
 )
@@ -23,8 +24,9 @@ type cluster struct {
 	owner    *testing.T
 	network  *links.Network
 	nodes    []*node
-	settings []string // of every node
-	topics   int      // how many createTopic has made
+	settings []string                                        // of every node
+	dial     func(t *testing.T, addr string) *kafkatest.Conn // nil for plaintext without a login
+	topics   int                                             // how many createTopic has made
 }
 
 // newCluster lays out nodes 1, 2 and so on, with the controllers among them as the voters. It starts none.

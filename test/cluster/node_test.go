@@ -176,8 +176,10 @@ func (n *node) wipe() { must(n.cluster.t, os.RemoveAll(n.dataDir())) }
 
 // conn returns a client's connection to the node, the same one for as long as the node and the subtest last.
 func (n *node) conn() *kafkatest.Conn {
-	if n.client == nil {
-		n.client = kafkatest.Dial(n.cluster.t, n.addr())
+	if c := n.cluster; n.client == nil && c.dial != nil {
+		n.client = c.dial(c.t, n.addr())
+	} else if n.client == nil {
+		n.client = kafkatest.Dial(c.t, n.addr())
 	}
 	return n.client
 }

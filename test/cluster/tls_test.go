@@ -11,6 +11,7 @@ import (
 	"time"
 
 	"millrace/internal/kafkatest"
+	"millrace/internal/sasl"
 )
 
 // secureLinks gives each node a certificate for its own address, and has the nodes require them of one another.
@@ -85,13 +86,16 @@ func (n *node) hasLogged(text string) error {
 }
 
 // greet opens the controller protocol, asks for the status, and returns all that comes back.
-func greet(t *testing.T, n *node, config *tls.Config) string {
+func greet(t *testing.T, n *node, config *tls.Config, logins ...sasl.Login) string {
 	conn, err := net.Dial("tcp", n.bound[controllerListener])
 	must(t, err)
 	defer conn.Close() //nolint:errcheck // all has been read
 	must(t, conn.SetDeadline(time.Now().Add(kafkatest.Patience)))
 	if config != nil {
 		conn = tls.Client(conn, config)
+	}
+	for _, login := range logins {
+		_ = login.Present(conn) // A refusal shows in the answer.
 	}
 	_, _ = io.WriteString(conn, "M\x00\x00\x00\x02{}"+"\x00\x00\x00\x00\x02{}") // A refusal shows in the answer.
 	answer, _ := io.ReadAll(conn)
