@@ -1,7 +1,6 @@
 package server
 
 import (
-	"regexp"
 	"slices"
 	"time"
 
@@ -9,6 +8,7 @@ import (
 
 	"millrace/internal/coordinator"
 	"millrace/internal/errcode"
+	"millrace/internal/namepattern"
 	"millrace/internal/txn"
 )
 
@@ -49,17 +49,16 @@ func transactionFilter(request *kmsg.ListTransactionsRequest) (wanted func(*txn.
 	if len(text) > maxPatternBytes {
 		return nil, false
 	}
-	pattern, err := regexp.Compile(text)
+	pattern, _, err := namepattern.Compile(text)
 	if err != nil {
 		return nil, false
 	}
-	pattern.Longest()
 	states, ids := slices.Sorted(slices.Values(request.StateFilters)), slices.Sorted(slices.Values(request.ProducerIDFilters))
 	nowMs := time.Now().UnixMilli()
 	return func(s *txn.Status) bool {
 		_, hasState := slices.BinarySearch(states, s.State.String())
 		_, hasID := slices.BinarySearch(ids, s.Producer.ID)
-		return (hasState || len(states) == 0) && (hasID || len(ids) == 0) && (text == "" || pattern.FindString(s.ID) == s.ID) &&
+		return (hasState || len(states) == 0) && (hasID || len(ids) == 0) && (text == "" || pattern.MatchString(s.ID)) &&
 			(request.DurationFilterMillis < 0 || nowMs-s.StartedMs > request.DurationFilterMillis)
 	}, true
 }

@@ -37,3 +37,9 @@ func TestAFetchCannotParkRepeatsOrStoreLongNames(t *testing.T) {
 	conn.Send(longPoll(kafkatest.Topic{Name: strings.Repeat("n", 250)}, 0))
 	conn.RequireClosed()
 }
+
+func TestAShortPatternCannotUnfoldWithoutBound(t *testing.T) {
+	request := &kmsg.ListTransactionsRequest{Version: 2, DurationFilterMillis: -1, TransactionalIDPattern: new(strings.Repeat("a{1000}b", 100))}
+	response := kafkatest.Dial(t, start(t).Addr()).Do(request).(*kmsg.ListTransactionsResponse)
+	requireCode(t, "the pattern", response.ErrorCode, errcode.InvalidRegularExpression)
+}

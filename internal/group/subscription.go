@@ -3,22 +3,17 @@ package group
 import (
 	"fmt"
 	"regexp"
-	"regexp/syntax"
 	"slices"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/internal/acl"
-	"millrace/internal/errcode"
 	"millrace/internal/group/assignor"
 	"millrace/internal/metadata"
+	"millrace/internal/namepattern"
 )
 
-const (
-	// maxPatternSteps bounds the memory and time of a regular expression, with its repeats written out.
-	maxPatternSteps = 20_000
-	stepOverhead    = 64
-)
+const stepOverhead = 64
 
 // pattern is a regular expression with the topics that it matches.
 type pattern struct {
@@ -33,27 +28,13 @@ func compilePattern(expression string, image *metadata.Image) (*pattern, error) 
 	if expression == "" {
 		return nil, nil
 	}
-	tree, err := syntax.Parse(expression, syntax.Perl)
+	whole, steps, err := namepattern.Compile(expression)
 	if err != nil {
-		return nil, errcode.Errorf(errcode.InvalidRegularExpression, "the subscription is not in RE2 syntax: %.200s", err)
+		return nil, err
 	}
-	p := &pattern{steps: countSteps(tree), image: &metadata.Image{}}
-	if p.steps > maxPatternSteps {
-		return nil, errcode.Errorf(errcode.InvalidRegularExpression, "the regular expression has %d steps, and the limit is %d", p.steps, maxPatternSteps)
-	}
-	if p.regexp, err = regexp.Compile(`^(?:` + tree.String() + `)$`); err != nil {
-		return nil, errcode.Errorf(errcode.InvalidRegularExpression, "the subscription is not in RE2 syntax: %.200s", err)
-	}
+	p := &pattern{regexp: whole, steps: steps, image: &metadata.Image{}}
 	p.follow(image)
 	return p, nil
-}
-
-func countSteps(tree *syntax.Regexp) int {
-	steps := max(1, len(tree.Rune))
-	for _, sub := range tree.Sub {
-		steps += countSteps(sub)
-	}
-	return steps * max(1, tree.Min, tree.Max)
 }
 
 // follow tries only the names that are new.

@@ -1,0 +1,42 @@
+// Package namepattern compiles the regular expressions with which clients choose topics and transactional ids.
+package namepattern
+
+import (
+	"regexp"
+	"regexp/syntax"
+
+	"millrace/internal/errcode"
+)
+
+// maxSteps bounds the memory and time of a regular expression, with its repeats written out.
+const maxSteps = 20_000
+
+// Compile returns an expression that matches only whole names, and its size in steps.
+func Compile(expression string) (whole *regexp.Regexp, steps int, err error) {
+	tree, err := syntax.Parse(expression, syntax.Perl)
+	if err != nil {
+		return nil, 0, notRE2(err)
+	}
+	if steps = countSteps(tree); steps > maxSteps {
+		return nil, 0, errcode.Errorf(errcode.InvalidRegularExpression, "the regular expression has %d steps, and the limit is %d", steps, maxSteps)
+	}
+	// tree.String would close an open \Q, but takes milliseconds for each wide class, such as [^.].
+	if whole, err = regexp.Compile(`^(?:` + expression + `)$`); err != nil {
+		if whole, err = regexp.Compile(`^(?:` + expression + `\E)$`); err != nil {
+			return nil, 0, notRE2(err)
+		}
+	}
+	return whole, steps, nil
+}
+
+func notRE2(err error) error {
+	return errcode.Errorf(errcode.InvalidRegularExpression, "the regular expression is not in RE2 syntax: %.200s", err)
+}
+
+func countSteps(tree *syntax.Regexp) int {
+	steps := max(1, len(tree.Rune))
+	for _, sub := range tree.Sub {
+		steps += countSteps(sub)
+	}
+	return steps * max(1, tree.Min, tree.Max)
+}
