@@ -16,6 +16,9 @@ type enrolment struct {
 // prepare checks an enrolment, and changes nothing. compiled is as for subscriptionFor.
 func (g *consumerGroup) prepare(former *consumerMember, memberID string, p profile, compiled *pattern) (e enrolment, err error) {
 	member := &consumerMember{memberID: memberID, profile: p}
+	if compiled == nil && former != nil && former.expression == p.expression {
+		compiled = former.subscription.pattern // matching every topic again would hold up the machine
+	}
 	if member.subscription, err = g.subscriptionFor(p.interest, compiled); err != nil {
 		return e, err
 	}

@@ -146,13 +146,18 @@ func (p *progress) mayBeAt(epoch int32, held holdings) bool {
 
 func (m *Machine) joinConsumers(h *ConsumerHeartbeat) (*kmsg.ConsumerGroupHeartbeatResponse, error) {
 	g, err := m.consumerGroup(h.request.Group)
-	if err != nil {
+	converts := err != nil
+	if converts {
 		if g, err = m.convertFor(h); err != nil {
 			return nil, err
 		}
 	}
 	e, err := g.prepareJoin(h)
 	if err != nil {
+		// The classic members have left no place for it. Their rebalance may have been cut short, so they need another.
+		if converts && !g.isEmpty() && !g.downgrade() {
+			g.raiseEpoch()
+		}
 		return nil, err
 	}
 	g.enrol(e)

@@ -196,3 +196,33 @@ func TestGroupsThatWouldLoseSomethingAreNotUpgraded(t *testing.T) {
 		})
 	}
 }
+
+func TestAnUpgradeWhoseJoinerIsRefusedEndsInARebalance(t *testing.T) {
+	for policy, want := range map[string]string{"bidirectional": "classic PreparingRebalance", "upgrade": "consumer Assigning"} {
+		t.Run(policy, func(t *testing.T) {
+			run(t, func(r *rig) {
+				r.createTopic("wide", 100)
+				request := joinRequest("")
+				request.Protocols[0].Metadata = (&kmsg.ConsumerMemberMetadata{Topics: []string{"wide"}}).AppendTo(nil)
+				r.join(request) // nothing is assigned yet
+				r.expectCode(r.tryBeat(consumerJoin("1", "a")).ErrorCode, errcode.GroupMaxSizeReached)
+				expect(r, "the state", r.state(), want)
+			}, "max.group.member.bytes.per.broker", "10000", "group.consumer.migration.policy", policy)
+		})
+	}
+}
+
+func TestAChangeOfNamesDoesNotMatchTheExpressionAgain(t *testing.T) {
+	run(t, func(r *rig) {
+		compiled := func(m *Machine) *pattern {
+			return m.groups[testGroup].members.(*consumerGroup).members["1"].subscription.pattern
+		}
+		join := consumerJoin("1")
+		join.SubscribedTopicRegex = new("a.*")
+		change := acknowledge(r.beat(join, 6))
+		before := call(r, compiled)
+		change.SubscribedTopicNames = []string{"b"}
+		r.beat(change, -1)
+		expect(r, "the pattern", call(r, compiled), before)
+	})
+}

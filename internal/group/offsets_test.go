@@ -204,3 +204,47 @@ func TestACommitThatFitsNoBatchStoresNothing(t *testing.T) {
 		expect(r, "the memory", r.used(), amounts{})
 	})
 }
+
+func TestAbortedOffsetsDoNotBringBackADeletedGroup(t *testing.T) {
+	run(t, func(r *rig) {
+		r.commit(r.commitOf("a", 0, 1).in(7), errcode.None)
+		r.endTransaction(7, false)
+		expect(r, "the deletion's code", r.deleteGroup(), errcode.None)
+		r.reload()
+		expect(r, "the state", r.state(), "")
+		expect(r, "the memory", r.used(), amounts{})
+	})
+}
+
+func TestWithTooFewReplicasInSyncChangesAreRefusedAndReadsGoOn(t *testing.T) {
+	const refused = errcode.CoordinatorNotAvailable
+	run(t, func(r *rig) {
+		r.createTopic("b", 1)
+		r.commit(r.commitOf("a", 0, 1), errcode.None)
+		r.commit(r.commitOf("b", 0, 1), errcode.None)
+		r.SetWritable(false)
+		stored := len(r.Records())
+		r.commit(r.commitOf("a", 0, 2), refused)
+		r.commit(r.commitOf("a", 0, 2).in(7), refused)
+		r.expectCode(r.deleteOffset("a", 0).ErrorCode, refused)
+		expect(r, "the deletion's code", r.deleteGroup(), refused)
+		r.expectCode(r.join(joinRequest("")).reply().ErrorCode, refused)
+		r.expectCode(r.tryBeat(consumerJoin("1", "a")).ErrorCode, refused)
+		r.deleteTopic("b")
+		r.expectOffset("a", 0, 1)
+		r.expectOffset("b", 0, -1)
+		expect(r, "the number of records", len(r.Records()), stored)
+
+		r.SetWritable(true)
+		r.Each((*Machine).Refresh)
+		expect(r, "the number of live records", r.liveRecords(), 1)
+		member := r.beat(consumerJoin("1", "a"), 6)
+		r.SetWritable(false)
+		r.growTopic("a")
+		r.beat(consumerBeat("1", member.MemberEpoch), -1)
+		r.expectCode(r.tryBeat(consumerBeat("1", leftForGood)).ErrorCode, refused)
+		r.SetWritable(true)
+		r.Each((*Machine).Refresh)
+		r.beat(consumerBeat("1", member.MemberEpoch), 7)
+	})
+}

@@ -114,6 +114,11 @@ func decode[T any](field **T, value []byte, read func(*valueReader) *T) error {
 // Loaded puts the groups together, and gives every member a new session.
 func (m *Machine) Loaded() {
 	m.image = m.latest.Load()
+	for _, g := range m.groups {
+		if len(g.offsets) == 0 && len(g.pending) == 0 { // aborted offsets made it, and it may have been deleted since
+			m.forgetGroup(g)
+		}
+	}
 	for id, stored := range m.loading {
 		switch {
 		case stored.epoch != nil:

@@ -74,7 +74,14 @@ func (r *Rig[M]) FailOver() {
 		r.end, r.batches = r.batches[r.committed].BaseOffset(), r.batches[:r.committed]
 	}
 	r.epoch++
-	lead := coordinator.Leadership{LeaderEpoch: r.epoch, Partitions: 1, Log: log[M]{r, r.epoch}, MaxBatchBytes: 1 << 20, Writable: true}
+	r.mu.Unlock()
+	r.SetWritable(true)
+}
+
+// SetWritable says whether enough replicas are in sync.
+func (r *Rig[M]) SetWritable(writable bool) {
+	r.mu.Lock()
+	lead := coordinator.Leadership{LeaderEpoch: r.epoch, Partitions: 1, Log: log[M]{r, r.epoch}, MaxBatchBytes: 1 << 20, Writable: writable}
 	r.mu.Unlock()
 	r.Update([]coordinator.Leadership{lead})
 }
