@@ -22,6 +22,7 @@ const (
 	// Few requests at a time may take more memory than this.
 	largeControlBytes = 256 << 10
 	maxLargeControls  = 2
+	longestLargeTurn  = time.Second // a commit of a thousand partitions may be waiting behind it
 
 	// Other requests take turns, as a small one can have a large response. One that is slow loses its place.
 	turnsPerHandler = 4
@@ -136,6 +137,7 @@ func serveControl[Request kmsg.Request](c *call, raw rawRequest, weight int, wai
 		if c.makeWay, err = c.awaitTurn(c.broker.largeTurns); err != nil {
 			return nil, err
 		}
+		defer time.AfterFunc(longestLargeTurn, c.makeWay).Stop()
 	case !waits:
 		if c.makeWay, err = c.awaitTurn(c.broker.turns); err != nil {
 			return nil, err
