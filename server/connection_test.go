@@ -5,6 +5,7 @@ import (
 	"encoding/binary"
 	"io"
 	"net"
+	"reflect"
 	"sync"
 	"testing"
 	"time"
@@ -155,27 +156,31 @@ func TestABatchThatInflatesPastTheRequestLimitIsRefused(t *testing.T) {
 }
 
 // FuzzRequest sends any frame to a running broker, which must answer it or close the connection.
+// Ending our side ends the waits of fetches and joins.
 func FuzzRequest(f *testing.F) {
-	broker := start(f, "auto.create.topics.enable=false", "delete.topic.enable=false")
-	conn := kafkatest.Dial(f, broker.Addr())
-	topic := conn.CreateTopic("t", 2)
+	s := newScene(f, "auto.create.topics.enable=false", "delete.topic.enable=false", "super.users=User:ANONYMOUS")
+	broker, conn, topic := s.broker, s.Conn, s.topic
 	session := longPoll(topic, 0)
 	session.SessionEpoch = 0
-	dryRun := kafkatest.CreateTopicsRequest(7, "u", 1, "flush.ms=1")
-	dryRun.ValidateOnly = true
 	for _, seed := range []kmsg.Request{
 		kafkatest.ProduceRequest(3, topic, 0, kafkatest.Values("v").From(1, 0, 0).Bytes()),
 		kafkatest.ProduceRequest(13, topic, 1, kafkatest.Values("v").Compressed(kafkatest.LZ4).Bytes()),
 		kafkatest.FetchRequest(4, topic, 0, 0), kafkatest.FetchRequest(18, topic, 0, 0), session,
-		kafkatest.ListOffsetsRequest(11, topic, 0, 5), kafkatest.MetadataRequest(1, "t"), kafkatest.MetadataRequest(13, "t"), dryRun,
-		&kmsg.ApiVersionsRequest{Version: 3}, &kmsg.InitProducerIDRequest{Version: 4}, &kmsg.DeleteTopicsRequest{Version: 1, TopicNames: []string{"t"}},
+		kafkatest.ListOffsetsRequest(11, topic, 0, 5), kafkatest.MetadataRequest(1, "t"), kafkatest.CreateTopicsRequest(7, "u", 1, "flush.ms=1"),
+		&kmsg.InitProducerIDRequest{Version: 4}, kafkatest.JoinGroupRequest(3, "classic", "", "t"), // it waits for the other member
 	} {
 		f.Add(conn.Frame(seed)[4:])
 	}
-	f.Fuzz(func(t *testing.T, frame []byte) {
-		if len(frame) > 1 && frame[1] == byte(kmsg.CreateTopics) {
-			frame = asDryRun(frame)
+	for _, versions := range kafkatest.Dial(f, broker.Addr()).Do(&kmsg.ApiVersionsRequest{}).(*kmsg.ApiVersionsResponse).ApiKeys {
+		p, found := probes[kmsg.Key(versions.ApiKey)]
+		if !found {
+			f.Fatalf("%s has no probe to be its seed", kmsg.NameForKey(versions.ApiKey))
 		}
+		f.Add(conn.Frame(p.at(s, versions.MinVersion))[4:])
+		f.Add(conn.Frame(p.at(s, versions.MaxVersion))[4:])
+	}
+	f.Fuzz(func(t *testing.T, frame []byte) {
+		frame = asDryRun(frame)
 		received := converse(t, broker, append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...))
 		if len(received) > 0 && (int(binary.BigEndian.Uint32(received)) != len(received)-4 || !bytes.Equal(received[4:8], frame[4:8])) {
 			t.Fatalf("the response is no frame with the request's correlation id: %x", received)
@@ -183,16 +188,28 @@ func FuzzRequest(f *testing.F) {
 	})
 }
 
-// asDryRun keeps a fuzzed CreateTopics request from filling the disk with folders.
+// asDryRun keeps a fuzzed request from filling the disk with folders, or changing the broker's limits.
 func asDryRun(frame []byte) []byte {
 	header, _, body, err := wire.ReadHeader(frame)
-	request := &kmsg.CreateTopicsRequest{Version: header.Version}
-	if err == nil && request.IsFlexible() {
-		body, err = wire.SkipTags(body)
-	}
-	if err != nil || request.ReadFrom(body) != nil {
+	request := kmsg.RequestForKey(header.Key)
+	if err != nil || request == nil || header.Version < 0 || header.Version > request.MaxVersion() {
 		return frame
 	}
-	request.ValidateOnly = true
+	validateOnly := reflect.ValueOf(request).Elem().FieldByName("ValidateOnly")
+	if !validateOnly.IsValid() {
+		return frame
+	}
+	if _, err = wire.CountEntries(header, body); err != nil {
+		return frame
+	}
+	if request.SetVersion(header.Version); request.IsFlexible() {
+		body, _ = wire.SkipTags(body) // they have been counted
+	}
+	if request.ReadFrom(body) != nil {
+		return frame
+	}
+	if validateOnly.SetBool(true); header.Key == kmsg.CreateTopics.Int16() {
+		request.SetVersion(max(header.Version, 1)) // the first that has the field
+	}
 	return kmsg.NewRequestFormatter().AppendRequest(nil, request, header.CorrelationID)[4:]
 }

@@ -26,10 +26,10 @@ type scene struct {
 }
 
 // startWithLogins is startGuarded with a second listener, whose address it returns.
-func startWithLogins(t *testing.T) (*server.Broker, string) {
+func startWithLogins(t testing.TB, settings ...string) (*server.Broker, string) {
 	addr := freeAddrs(t, 1)[0]
-	return startGuarded(t, "listeners=PLAINTEXT://127.0.0.1:0,SASL_PLAINTEXT://"+addr, "sasl.enabled.mechanisms=PLAIN", "connection.failed.authentication.delay.ms=0",
-		`listener.name.sasl_plaintext.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_guest="password";`), addr
+	return startGuarded(t, append(settings, "listeners=PLAINTEXT://127.0.0.1:0,SASL_PLAINTEXT://"+addr, "sasl.enabled.mechanisms=PLAIN", "connection.failed.authentication.delay.ms=0",
+		`listener.name.sasl_plaintext.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_guest="password";`)...), addr
 }
 
 var plainHandshake = &kmsg.SASLHandshakeRequest{Version: 1, Mechanism: "PLAIN"}
@@ -42,9 +42,9 @@ func logInAsGuest(t *testing.T, addr string) *kafkatest.Conn {
 	return conn
 }
 
-func newScene(t *testing.T) *scene {
+func newScene(t testing.TB, settings ...string) *scene {
 	s := new(scene)
-	s.broker, s.loginAddr = startWithLogins(t)
+	s.broker, s.loginAddr = startWithLogins(t, settings...)
 	s.transactor = newTransactor(t, s.broker, false)
 	s.Append(s.topic, 1, kafkatest.Values("secret-record"))
 	s.write()

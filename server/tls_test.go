@@ -115,7 +115,7 @@ func TestDescribeConfigsHidesSecrets(t *testing.T) {
 }
 
 // freeAddrs returns distinct loopback addresses that were free a moment ago.
-func freeAddrs(t *testing.T, count int) (addrs []string) {
+func freeAddrs(t testing.TB, count int) (addrs []string) {
 	for range count {
 		listener, err := net.Listen("tcp", "127.0.0.1:0")
 		if err != nil {

@@ -14,7 +14,7 @@ import (
 // transactor speaks for one transactional id, in one generation of the protocol.
 type transactor struct {
 	*kafkatest.Conn
-	t     *testing.T
+	t     testing.TB
 	topic kafkatest.Topic
 	bumps bool
 	kafkatest.Producer
@@ -28,7 +28,7 @@ func inEachGeneration(t *testing.T, test func(*testing.T, *transactor), settings
 	}
 }
 
-func newTransactor(t *testing.T, broker *server.Broker, bumps bool) *transactor {
+func newTransactor(t testing.TB, broker *server.Broker, bumps bool) *transactor {
 	p := &transactor{Conn: kafkatest.Dial(t, broker.Addr()), t: t, bumps: bumps}
 	p.topic = p.CreateTopic("t", 2)
 	kafkatest.Eventually(t, "a coordinator", func() bool {
