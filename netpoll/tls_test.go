@@ -244,6 +244,7 @@ func TestTLSFloodersShareATightBudget(t *testing.T) {
 		h.outside(sends(newcomer, stream[:3*maxRecordBytes]))
 		h.settle()
 		equal(t, "at most a record is read ahead", s.conn.in.backlog.Len() <= readAheadBytes+maxRecordBytes, true)
+		s.conn.Abort()
 		for _, s := range h.sessions {
 			s.conn.Resume()
 		}
