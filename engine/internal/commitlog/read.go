@@ -80,10 +80,17 @@ func (l *Log) open(f *logFile, done func(error)) {
 		if _, damaged := errors.AsType[*segment.DamageError](err); damaged {
 			f.broken = err
 		}
+		// While an open file has waiters, none of them can have it removed under the next.
 		waiters := f.waiters
-		f.waiters = nil
+		if err != nil {
+			f.waiters = nil
+		}
 		for _, waiter := range waiters {
 			waiter(err)
+		}
+		if err == nil {
+			f.waiters = nil
+			l.resumeRemoval()
 		}
 	})
 }

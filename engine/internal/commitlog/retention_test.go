@@ -126,3 +126,16 @@ func TestSmallerSegmentsApplyAtOnce(t *testing.T) {
 	r.fill(3)
 	r.wantSpan(0, 8, 0, 5, 7)
 }
+
+func TestRetentionLeavesAFileOpenForAllWhoWaitedForIt(t *testing.T) {
+	r := newRig(t, retaining(1000, unlimited))
+	r.fill(15)
+	r.stop()
+	r.must(r.open())
+	r.clock.WallMs += 2000
+	r.log.SetCommitted(10)
+	r.log.Sweep(func() {})
+	r.log.Warm(r.from(0), r.must)
+	r.drain()
+	r.wantSpan(10, 15, 10)
+}
