@@ -87,6 +87,9 @@ func listFolder(dir string) (found contents, err error) {
 			found.segments = append(found.segments, listedSegment{offset, info.Size(), info.ModTime().UnixMilli(), names[name[:offsetDigits]+abortsSuffix]})
 		} else if offset, ok := parseOffset(name, snapshotSuffix); ok {
 			found.snapshots = append(found.snapshots, offset)
+		} else if strings.HasPrefix(name, draftPrefix) {
+			// A compaction that a cut has overtaken may still be writing here, and then removes the draft itself.
+			_ = os.RemoveAll(filepath.Join(dir, name))
 		} else if isLeftOver(name, names) {
 			err = errors.Join(err, os.RemoveAll(filepath.Join(dir, name)))
 		}
@@ -95,9 +98,6 @@ func listFolder(dir string) (found contents, err error) {
 }
 
 func isLeftOver(name string, names map[string]bool) bool {
-	if strings.HasPrefix(name, draftPrefix) {
-		return true
-	}
 	if _, ok := parseOffset(name[:min(len(name), offsetDigits)], ""); !ok {
 		return false
 	}

@@ -5,7 +5,10 @@ import (
 	"fmt"
 	"io"
 	"os"
+	"path/filepath"
 	"slices"
+	"sync"
+	"sync/atomic"
 	"testing"
 
 	"golang.org/x/sys/unix"
@@ -194,5 +197,24 @@ func TestSlicesAndViewsThatOutliveATruncationNeverShowLaterRecords(t *testing.T)
 		r.checkpoint()
 		r.verify()
 		r.must(r.log.Failure())
+	}
+}
+
+func TestACutOutlastsACompactionThatIsStillWriting(t *testing.T) {
+	r := newRig(t)
+	r.fill(5)
+	var stop atomic.Bool
+	var writer sync.WaitGroup
+	defer writer.Wait()
+	defer stop.Store(true)
+	draft := r.path(draftPrefix + "1")
+	writer.Go(func() {
+		for i := 0; !stop.Load(); i++ {
+			_ = os.Mkdir(draft, 0o755) // the cut may remove it at any time
+			_ = os.WriteFile(filepath.Join(draft, logName(int64(i%8))), nil, 0o644)
+		}
+	})
+	for range 50 {
+		r.truncate(3)
 	}
 }
