@@ -11,6 +11,7 @@ import (
 // Copy stores a leader's batches as they are, and returns how many bytes it used, with an error too.
 // It stops without an error at a batch that is cut off, or whose epoch is above leaderEpoch.
 // Offsets may be missing up to committed, the leader's high watermark, as compaction goes no further.
+// On a compacted topic they may in earlier epochs too, as a restart can set that watermark back.
 //
 // After ErrNotYet, it is to be called with the rest after Host.Progressed. An *errcode.Error is for a
 // batch that is damaged or does not continue the log, which stays usable. Any other is a storage error.
@@ -19,7 +20,10 @@ func (l *Log) Copy(batches []byte, leaderEpoch int32, committed int64) (used int
 		return 0, l.failure
 	}
 	for {
-		rest := copySource{bytes: batches[used:], offset: l.end, minEpoch: l.epochs.At(l.end - 1), maxEpoch: leaderEpoch, gapsUpTo: committed}
+		rest := copySource{
+			bytes: batches[used:], offset: l.end, minEpoch: l.epochs.At(l.end - 1), maxEpoch: leaderEpoch,
+			gapsUpTo: committed, earlierGaps: l.options.Config.Compacts,
+		}
 		first, err := rest.peek()
 		if first == nil {
 			return used, err
@@ -28,7 +32,7 @@ func (l *Log) Copy(batches []byte, leaderEpoch int32, committed int64) (used int
 			return used, l.allowGaps()
 		}
 		if !l.cleaning.gaps {
-			rest.gapsUpTo = 0
+			rest.gapsUpTo, rest.earlierGaps = 0, false
 		}
 		f := l.active()
 		if err := l.ensureRoom(f, first, len(rest.bytes)); err != nil {
@@ -54,6 +58,11 @@ type copySource struct {
 	bytes              []byte
 	offset, gapsUpTo   int64
 	minEpoch, maxEpoch int32
+	earlierGaps        bool // in the epochs below maxEpoch
+}
+
+func (s *copySource) maySkipTo(b batch.Batch) bool {
+	return (b.BaseOffset() <= s.gapsUpTo || s.earlierGaps && b.LeaderEpoch() < s.maxEpoch) && b.BaseOffset()-s.offset <= math.MaxInt32
 }
 
 // peek returns the next batch if its header is in order, or nil.
@@ -65,7 +74,7 @@ func (s *copySource) peek() (batch.Batch, error) {
 		return nil, errcode.Errorf(errcode.CorruptMessage, "no batch starts where offset %d is due", s.offset)
 	case b.Size() > len(b) || b.LeaderEpoch() > s.maxEpoch:
 		return nil, nil
-	case b.BaseOffset() < s.offset || b.BaseOffset() > max(s.offset, s.gapsUpTo) || b.BaseOffset()-s.offset > math.MaxInt32:
+	case b.BaseOffset() < s.offset || b.BaseOffset() > s.offset && !s.maySkipTo(b):
 		return nil, errcode.Errorf(errcode.OffsetOutOfRange, "a batch has offset %d, where %d is due", b.BaseOffset(), s.offset)
 	case b.LeaderEpoch() < s.minEpoch:
 		return nil, errcode.Errorf(errcode.InvalidRecord, "the batch at offset %d goes back from leader epoch %d to %d", s.offset, s.minEpoch, b.LeaderEpoch())

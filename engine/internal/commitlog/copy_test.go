@@ -130,3 +130,18 @@ func TestCopyDoesNotAllocate(t *testing.T) {
 		}
 	}
 }
+
+// A leader that has restarted may have compacted beyond the watermark that it saved, and that may not move until we have caught up.
+func TestCopyTakesAGapFromAnEarlierEpochAboveTheWatermark(t *testing.T) {
+	r := newRig(t, func(r *rig) { r.options.Config.Compacts, r.options.Config.MaxCompactionLagMs = true, unlimited })
+	r.log.DropEmptyEpoch()
+	run := append(placed(0, 1, kafkatest.Sized(batchBytes)), placed(5, 1, kafkatest.Sized(batchBytes))...)
+	if _, err := r.tryCopy(run, 1); errcode.Of(err) != errcode.OffsetOutOfRange {
+		t.Fatalf("a gap in the leader's own epoch got %v", err)
+	}
+	_, err := r.tryCopy(append(placed(1, 1, kafkatest.Sized(batchBytes)), run[batchBytes:]...), 2)
+	r.must(err)
+	if r.restart(); r.log.End() != 6 {
+		t.Fatalf("the log ends at %d", r.log.End())
+	}
+}
