@@ -169,6 +169,8 @@ func (leg *fetchLeg) survey(part *FetchPart) (limit int64, throttled bool) {
 	part.Divergence, part.Aborted = replica.NoDivergence(), nil
 	switch {
 	case code != errcode.None:
+	case follower != nil && p.mustBeginAnew(follower.ID, part):
+		code = errcode.OffsetOutOfRange
 	case follower != nil:
 		part.Divergence, code = replica.Locate(p.logFor(part.Offset), part.Offset, part.LastFetchedEpoch)
 	default:

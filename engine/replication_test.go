@@ -37,17 +37,20 @@ func startWrite(t *testing.T, p *Partition, timeoutMs int64) <-chan AppendPart {
 
 // fetchAsPeer reports the peer's position to the leader, and returns how many bytes it is sent.
 func fetchAsPeer(t *testing.T, p *Partition, position replica.Position) int {
-	sizes := make(chan int, 1)
+	part := fetchPartAsPeer(t, p, position)
+	defer part.Records.Release()
+	return part.Records.Length
+}
+
+func fetchPartAsPeer(t *testing.T, p *Partition, position replica.Position) FetchPart {
+	results := make(chan FetchPart, 1)
 	request := &Fetch{MaxBytes: 1 << 20, Follower: &metadata.Member{ID: peer, Epoch: 1}, Parts: []FetchPart{{
 		Partition: p, MaxBytes: 1 << 20, NearbyReplica: -1,
 		Offset: position.Offset, CurrentLeaderEpoch: position.LeaderEpoch, LastFetchedEpoch: position.LastFetchedEpoch,
 	}}}
-	request.Done = func() {
-		sizes <- request.Parts[0].Records.Length
-		request.Parts[0].Records.Release()
-	}
+	request.Done = func() { results <- request.Parts[0] }
 	p.handler.Post(func() { p.handler.Fetch(request) })
-	return receive(t, sizes)
+	return receive(t, results)
 }
 
 var forEver = time.Hour.Milliseconds()
@@ -122,6 +125,20 @@ func TestADeposedLeaderCutsItsTailAndFollows(t *testing.T) {
 	latest, code := p.End(2, false)
 	if end, _ := p.EndOfEpoch(2, 0); code != errcode.None || latest.Offset != 2 || end.Offset != 1 {
 		t.Errorf("the log ends at %d (code %d), and its first epoch at %d", latest.Offset, code, end.Offset)
+	}
+}
+
+func TestAnEmptyFollowerAboveTheLeadersStartBeginsAnew(t *testing.T) {
+	p := startEngine(t, t.TempDir(), time.Hour).Open(specs("t", 1, nil))[0]
+	assign(p, self, 0, self, peer)
+	startWrite(t, p, forEver)
+	startWrite(t, p, forEver)
+	assign(p, self, 1, self)
+	for offset, want := range []errcode.Code{errcode.None, errcode.OffsetOutOfRange, errcode.OffsetOutOfRange} {
+		part := fetchPartAsPeer(t, p, replica.Position{LeaderEpoch: 1, Offset: int64(offset), LastFetchedEpoch: -1})
+		if part.Records.Release(); part.Code != want || part.LogStartOffset != 0 {
+			t.Errorf("at offset %d it gets code %d and is to begin at %d", offset, part.Code, part.LogStartOffset)
+		}
 	}
 }
 

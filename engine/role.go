@@ -4,6 +4,7 @@ import (
 	"sync"
 
 	"millrace/internal/config"
+	"millrace/internal/epochs"
 	"millrace/internal/errcode"
 	"millrace/internal/metadata"
 	"millrace/internal/replica"
@@ -132,6 +133,14 @@ func (p *Partition) followerFetched(fetch replica.Fetch) {
 		p.advance()
 		p.propose()
 	}
+}
+
+// mustBeginAnew reports whether a follower's log is empty and begins above our start, where an earlier
+// leader has put it. It would lack records of ours, and might stand inside a batch. One that is in sync
+// is left alone, as it may be elected at any time.
+func (p *Partition) mustBeginAnew(follower int32, part *FetchPart) bool {
+	empty := part.CurrentLeaderEpoch != epochs.None && part.LastFetchedEpoch == epochs.None
+	return empty && part.Offset > p.log.Start() && !p.replica.InSync(follower)
 }
 
 // logFor returns the log as a follower at an offset sees it. A follower may copy deleted records that
