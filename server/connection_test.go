@@ -180,7 +180,7 @@ func FuzzRequest(f *testing.F) {
 		f.Add(conn.Frame(p.at(s, versions.MaxVersion))[4:])
 	}
 	f.Fuzz(func(t *testing.T, frame []byte) {
-		frame = asDryRun(frame)
+		frame = tame(frame)
 		received := converse(t, broker, append(binary.BigEndian.AppendUint32(nil, uint32(len(frame))), frame...))
 		if len(received) > 0 && (int(binary.BigEndian.Uint32(received)) != len(received)-4 || !bytes.Equal(received[4:8], frame[4:8])) {
 			t.Fatalf("the response is no frame with the request's correlation id: %x", received)
@@ -188,15 +188,16 @@ func FuzzRequest(f *testing.F) {
 	})
 }
 
-// asDryRun keeps a fuzzed request from filling the disk with folders, or changing the broker's limits.
-func asDryRun(frame []byte) []byte {
+// tame keeps a fuzzed request from filling the disk with folders, changing the broker's limits,
+// unregistering it, or waiting for a voter that never comes.
+func tame(frame []byte) []byte {
 	header, _, body, err := wire.ReadHeader(frame)
 	request := kmsg.RequestForKey(header.Key)
 	if err != nil || request == nil || header.Version < 0 || header.Version > request.MaxVersion() {
 		return frame
 	}
 	validateOnly := reflect.ValueOf(request).Elem().FieldByName("ValidateOnly")
-	if !validateOnly.IsValid() {
+	if key := kmsg.Key(header.Key); !validateOnly.IsValid() && key != kmsg.AddRaftVoter && key != kmsg.UnregisterBroker {
 		return frame
 	}
 	if _, err = wire.CountEntries(header, body); err != nil {
@@ -208,8 +209,15 @@ func asDryRun(frame []byte) []byte {
 	if request.ReadFrom(body) != nil {
 		return frame
 	}
-	if validateOnly.SetBool(true); header.Key == kmsg.CreateTopics.Int16() {
-		request.SetVersion(max(header.Version, 1)) // the first that has the field
+	switch request := request.(type) {
+	case *kmsg.AddRaftVoterRequest:
+		request.TimeoutMillis = 1
+	case *kmsg.UnregisterBrokerRequest:
+		request.BrokerID &^= 1
+	case *kmsg.CreateTopicsRequest:
+		request.Version, request.ValidateOnly = max(request.Version, 1), true // version 0 has no dry run
+	default:
+		validateOnly.SetBool(true)
 	}
 	return kmsg.NewRequestFormatter().AppendRequest(nil, request, header.CorrelationID)[4:]
 }
