@@ -11,8 +11,17 @@ import (
 // maxSteps bounds the memory and time of a regular expression, with its repeats written out.
 const maxSteps = 20_000
 
+// The parser spends kilobytes on a Unicode class, and milliseconds on a range beyond ASCII whose
+// case it folds. That is before steps can be counted.
+const maxWideClasses = 32
+
+var wideClass = regexp.MustCompile(`\\[pP]|-(?:\\x\{|[^[:ascii:]])`)
+
 // Compile returns an expression that matches only whole names, and its size in steps.
 func Compile(expression string) (whole *regexp.Regexp, steps int, err error) {
+	if len(wideClass.FindAllStringIndex(expression, maxWideClasses+1)) > maxWideClasses {
+		return nil, 0, errcode.Errorf(errcode.InvalidRegularExpression, "the regular expression has more than %d Unicode classes and ranges beyond ASCII", maxWideClasses)
+	}
 	tree, err := syntax.Parse(expression, syntax.Perl)
 	if err != nil {
 		return nil, 0, notRE2(err)

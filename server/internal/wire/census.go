@@ -7,7 +7,14 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-var errTooManyEntries = errors.New("the request's lists have more than 100,000 entries")
+// maxNameWork bounds the bytes of names, each counted once for every entry of the list that follows it.
+// A topic's name is looked up again for each of its partitions.
+const maxNameWork = 256 << 20
+
+var (
+	errTooManyEntries = errors.New("the request's lists have more than 100,000 entries")
+	errLongNames      = errors.New("the request has long lists under very long names")
+)
 
 // layouts holds each version of each request, from its first use on.
 var layouts sync.Map // of *field, by Header without a correlation id
@@ -31,7 +38,9 @@ func CountEntries(header Header, data []byte) (int, error) {
 
 type census struct {
 	reader
-	entries int
+	entries  int
+	lastName int // the length of the latest string in the current structure
+	nameWork int
 }
 
 func (c *census) add(count int) int {
@@ -57,18 +66,24 @@ func (c *census) walk(f *field) {
 	case fixedField:
 		c.fixed(f.size)
 	case stringField:
-		c.nullableString()
+		c.lastName = len(c.nullableString())
 	case bytesField:
 		c.span(c.length())
 	case listField:
-		for left := c.add(c.length()); left > 0 && c.err == nil; left-- {
+		left := c.add(c.length())
+		if c.nameWork += max(left, 0) * c.lastName; c.nameWork > maxNameWork {
+			c.fail(errLongNames)
+		}
+		for ; left > 0 && c.err == nil; left-- {
 			c.walk(f.parts[0])
 		}
+		c.lastName = 0
 	case optionalField:
 		if c.int8() != -1 {
 			c.walk(f.parts[0])
 		}
 	case structField:
+		c.lastName = 0
 		for _, part := range f.parts {
 			c.walk(part)
 		}

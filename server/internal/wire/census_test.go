@@ -6,6 +6,7 @@ import (
 	"errors"
 	"reflect"
 	"runtime"
+	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -69,6 +70,16 @@ func TestTheCensusAddsUpAllLists(t *testing.T) {
 		request.Topics[0].Partitions, request.Topics[1].Partitions = make([]int32, partitions), make([]int32, partitions)
 		if count, err := CountEntries(Header{Key: request.Key(), Version: 1}, request.AppendTo(nil)); !errors.Is(err, want) || count != 2+2*partitions {
 			t.Errorf("with %d partitions a topic: %d entries, %v", partitions, count, err)
+		}
+	}
+}
+
+func TestTheCensusRefusesManyPartitionsUnderAHugeName(t *testing.T) {
+	for length, want := range map[int]error{249: nil, 1<<15 - 1: errLongNames} {
+		topic := kmsg.OffsetFetchRequestTopic{Topic: strings.Repeat("n", length), Partitions: make([]int32, MaxEntries-1)}
+		request := kmsg.OffsetFetchRequest{Version: 1, Topics: []kmsg.OffsetFetchRequestTopic{topic}}
+		if _, err := CountEntries(Header{Key: request.Key(), Version: 1}, request.AppendTo(nil)); !errors.Is(err, want) {
+			t.Errorf("with a name of %d bytes: %v", length, err)
 		}
 	}
 }
