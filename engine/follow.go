@@ -130,11 +130,12 @@ func (p *Partition) startCut() {
 		change = commitlog.Reset
 	}
 	logger := p.handler.engine.options.Logger.With("partition", p.spec.folderName(), "from", offset, "to", log.End())
-	if offset > log.End() {
+	switch {
+	case offset > log.End():
 		logger.Info("starting the log anew, as the leader has deleted the records that follow it")
-	} else if offset < p.replica.HighWatermark() {
+	case offset < p.replica.HighWatermark():
 		logger.Warn("dropping committed records that the leader lacks, after an unclean election")
-	} else {
+	default:
 		logger.Info("dropping uncommitted records that the leader lacks")
 	}
 	log.Detach()

@@ -20,10 +20,10 @@ type transactor struct {
 	kafkatest.Producer
 }
 
-func inEachGeneration(t *testing.T, test func(*testing.T, *transactor), settings ...string) {
+func inEachGeneration(t *testing.T, test func(*testing.T, *transactor)) {
 	for name, bumps := range map[string]bool{"verified": false, "epoch per transaction": true} {
 		t.Run(name, func(t *testing.T) {
-			test(t, newTransactor(t, start(t, append(settings, "transaction.state.log.num.partitions=1")...), bumps))
+			test(t, newTransactor(t, start(t, "transaction.state.log.num.partitions=1"), bumps))
 		})
 	}
 }
@@ -62,14 +62,14 @@ func (p *transactor) init(timeoutMs int32) {
 	}), errcode.None)
 }
 
-func (p *transactor) add(partition int32) errcode.Code {
+func (p *transactor) add() errcode.Code {
 	if p.bumps {
 		return errcode.None
 	}
 	return p.patiently(func() int16 {
 		return p.Do(&kmsg.AddPartitionsToTxnRequest{
 			Version: 3, TransactionalID: "id", ProducerID: p.ID, ProducerEpoch: p.Epoch,
-			Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: p.topic.Name, Partitions: []int32{partition}}},
+			Topics: []kmsg.AddPartitionsToTxnRequestTopic{{Topic: p.topic.Name, Partitions: []int32{0}}},
 		}).(*kmsg.AddPartitionsToTxnResponse).Topics[0].Partitions[0].ErrorCode
 	})
 }
@@ -92,7 +92,7 @@ func (p *transactor) send(request *kmsg.ProduceRequest) errcode.Code {
 
 func (p *transactor) write() {
 	p.t.Helper()
-	p.want(p.add(0), errcode.None)
+	p.want(p.add(), errcode.None)
 	p.want(p.send(p.next(0)), errcode.None)
 }
 
@@ -148,7 +148,7 @@ func TestOnlyEndedTransactionsAreStable(t *testing.T) {
 
 func TestPipelinedBatchesKeepTheirOrderThroughVerification(t *testing.T) {
 	inEachGeneration(t, func(t *testing.T, p *transactor) {
-		p.want(p.add(0), errcode.None)
+		p.want(p.add(), errcode.None)
 		p.Send(p.next(0), p.next(0), p.next(0))
 		for offset := range int64(3) {
 			if got := produced(p.Receive()); got.ErrorCode != 0 || got.BaseOffset != offset {

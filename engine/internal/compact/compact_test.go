@@ -102,13 +102,13 @@ func (r *rig) close() {
 	r.log.Discard()
 }
 
-func (r *rig) append(b batch.Batch) int64 {
+func (r *rig) append(b batch.Batch) {
 	for ; ; r.drain() {
-		appended, err := r.log.Append(b, producers.Claim{Verified: true, VerifiedSince: math.MaxInt64})
+		_, err := r.log.Append(b, producers.Claim{Verified: true, VerifiedSince: math.MaxInt64})
 		if !errors.Is(err, commitlog.ErrNotYet) {
 			r.must(err)
 			r.log.SetCommitted(r.log.End())
-			return appended.BaseOffset
+			return
 		}
 	}
 }
