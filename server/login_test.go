@@ -266,3 +266,14 @@ func TestNoSecretIsLoggedOrDescribed(t *testing.T) {
 		t.Errorf("the log is:\n%s", text)
 	}
 }
+
+func TestOnlyTheNodesOwnLoginLastsForEver(t *testing.T) {
+	addr := start(t, withLogins("inter.broker.listener.name=USERS", "connections.max.reauth.ms=3600000")...).Addr()
+	own, other := firstUser(kafkatest.Scram256), kafkatest.User{Mechanism: kafkatest.Scram256, Name: "other", Password: "own"}
+	kafkatest.Dial(t, addr).As(own).StoreUser(other)
+	for user, want := range map[kafkatest.User]time.Duration{own: 0, other: time.Hour} {
+		if lifetime, err := kafkatest.Dial(t, addr).LogIn(1, user); err != nil || lifetime != want {
+			t.Errorf("%v: the login lasts %v, with error %v", user, lifetime, err)
+		}
+	}
+}

@@ -46,6 +46,9 @@ func TestAnUnknownUserIsChallengedLikeAKnownOne(t *testing.T) {
 	if known, unknown := challenge("alice"), challenge("bob"); len(known) != len(unknown) || unknown != challenge("bob") || unknown == challenge("eve") {
 		t.Errorf("a known user gets %s, and an unknown one %s", known, unknown)
 	}
+	for key := range server.derived.Range {
+		t.Errorf("a challenge took the time to derive %v", key)
+	}
 }
 
 func TestAProofCannotBeReplayed(t *testing.T) {
