@@ -76,9 +76,10 @@ func (l *loader) resolveSASL(listener *Listener) error {
 	if len(enabled.items()) == 0 {
 		return l.value("listener.security.protocol.map").from.refuse("%s uses SASL; set sasl.enabled.mechanisms to a %s", listener.Name, mechanisms)
 	}
-	if listener.Name == l.broker.ToControllers.Name {
+	switch listener.Name {
+	case l.broker.ToControllers.Name:
 		presented = l.value("sasl.mechanism.controller.protocol")
-	} else if listener.Name == l.broker.InterBrokerListener {
+	case l.broker.InterBrokerListener:
 		presented = l.value("sasl.mechanism.inter.broker.protocol")
 	}
 	logins := &Logins{
