@@ -19,7 +19,7 @@ var (
 	jaasEscape = regexp.MustCompile(`\\(?:[0-3][0-7]{2}|[0-7]{1,2}|.)`)
 
 	// It says no more, as the text holds passwords.
-	errJAAS = errors.New(`write one login module, as in: <class> required username="name" password="secret";`) //nolint:staticcheck // the semicolon is syntax
+	errJAAS = errors.New(`write one login module, as in: <class> required username="name" password="secret";`)
 )
 
 const jaasWord = `("(?:[^"\\\n]|\\.)*"|'(?:[^'\\\n]|\\.)*'|[^\s="';]+)`
