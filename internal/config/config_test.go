@@ -40,6 +40,7 @@ func exported(b *Broker) Broker {
 	plain := *b
 	plain.values, plain.Groups, plain.Transactions = nil, Groups{}, Transactions{}
 	plain.atStart, plain.Connections, plain.MemoryBytes, plain.LoginTimeout, plain.FailedLoginDelay = nil, Connections{}, 0, 0, 0
+	plain.QuotaWindow = Broker{}.QuotaWindow
 	return plain
 }
 
