@@ -31,10 +31,12 @@ var probes = map[kmsg.Key]probe{
 	kmsg.DescribeCluster: {request: always(&kmsg.DescribeClusterRequest{EndpointType: 1, IncludeClusterAuthorizedOperations: true})},
 
 	// Logins.
-	kmsg.SASLHandshake:                {request: always(&kmsg.SASLHandshakeRequest{Mechanism: "PLAIN"})},
-	kmsg.SASLAuthenticate:             {request: always(&kmsg.SASLAuthenticateRequest{})},
-	kmsg.DescribeUserSCRAMCredentials: {shows: "secret-user", request: always(&kmsg.DescribeUserSCRAMCredentialsRequest{})},
-	kmsg.AlterUserSCRAMCredentials:    {request: always(newCredential("intruder"))},
+	kmsg.SASLHandshake:    {request: always(&kmsg.SASLHandshakeRequest{Mechanism: "PLAIN"})},
+	kmsg.SASLAuthenticate: {request: always(&kmsg.SASLAuthenticateRequest{})},
+	kmsg.DescribeUserSCRAMCredentials: {shows: "4096", request: always(&kmsg.DescribeUserSCRAMCredentialsRequest{
+		Users: []kmsg.DescribeUserSCRAMCredentialsRequestUser{{Name: "secret-user"}},
+	})},
+	kmsg.AlterUserSCRAMCredentials: {request: always(newCredential("intruder"))},
 
 	// Records.
 	kmsg.Produce: {needsAll: true, version: 11, request: func(s *scene, version int16) kmsg.Request {

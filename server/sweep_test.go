@@ -19,10 +19,10 @@ import (
 
 // scene is a broker with something of every kind to read or to change.
 type scene struct {
-	*transactor // on the administrator's connection, with an open transaction on topic "t"
-	broker      *server.Broker
-	loginAddr   string // of its SASL listener
-	member      string // of the classic group, which waits for its assignment
+	*transactor                // on the administrator's connection, with an open transaction on topic "t"
+	broker      *server.Broker // nil for Kafka
+	loginAddr   string         // of its SASL listener
+	member      string         // of the classic group, which waits for its assignment
 }
 
 // startWithLogins is startGuarded with a second listener, whose address it returns.
@@ -43,9 +43,14 @@ func logInAsGuest(t *testing.T, addr string) *kafkatest.Conn {
 }
 
 func newScene(t testing.TB, settings ...string) *scene {
-	s := new(scene)
-	s.broker, s.loginAddr = startWithLogins(t, settings...)
-	s.transactor = newTransactor(t, s.broker, false)
+	broker, loginAddr := startWithLogins(t, settings...)
+	s := furnish(t, broker)
+	s.broker, s.loginAddr = broker, loginAddr
+	return s
+}
+
+func furnish(t testing.TB, broker interface{ Addr() string }) *scene {
+	s := &scene{transactor: newTransactor(t, broker, false)}
 	s.Append(s.topic, 1, kafkatest.Values("secret-record"))
 	s.write()
 	s.AwaitCoordinator("idle")
@@ -198,18 +203,21 @@ func (s *scene) requireShutOut(request kmsg.Request) {
 	}
 }
 
-// hasEffect makes a request with just some rights.
-func (s *scene) hasEffect(p probe, conn *kafkatest.Conn, request kmsg.Request, rights []acl.Right) (bool, string) {
-	var entries []kafkatest.ACL
+// entriesFor gives a guest some rights on every resource.
+func entriesFor(principal string, rights []acl.Right) (entries []kafkatest.ACL) {
 	for _, right := range rights {
-		name := acl.Wildcard
-		if right.Resource == kmsg.ACLResourceTypeCluster {
-			name = acl.ClusterName
+		entry := kafkatest.Allow(guest, right.Operation, right.Resource, acl.Wildcard)
+		if entry.Principal = principal; right.Resource == kmsg.ACLResourceTypeCluster {
+			entry.ResourceName = acl.ClusterName
 		}
-		entry := kafkatest.Allow("*", right.Operation, right.Resource, name)
-		entry.Principal = "User:guest"
 		entries = append(entries, entry)
 	}
+	return entries
+}
+
+// hasEffect makes a request with just some rights.
+func (s *scene) hasEffect(p probe, conn *kafkatest.Conn, request kmsg.Request, rights []acl.Right) (bool, string) {
+	entries := entriesFor("User:guest", rights)
 	s.Grant(entries...)
 	defer s.Revoke(entries...)
 	before := s.state()

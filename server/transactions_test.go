@@ -8,7 +8,6 @@ import (
 
 	"millrace/internal/errcode"
 	"millrace/internal/kafkatest"
-	"millrace/server"
 )
 
 // transactor speaks for one transactional id, in one generation of the protocol.
@@ -28,7 +27,7 @@ func inEachGeneration(t *testing.T, test func(*testing.T, *transactor)) {
 	}
 }
 
-func newTransactor(t testing.TB, broker *server.Broker, bumps bool) *transactor {
+func newTransactor(t testing.TB, broker interface{ Addr() string }, bumps bool) *transactor {
 	p := &transactor{Conn: kafkatest.Dial(t, broker.Addr()), t: t, bumps: bumps}
 	p.topic = p.CreateTopic("t", 2)
 	kafkatest.Eventually(t, "a coordinator", func() bool {

@@ -62,7 +62,7 @@ fuzz_every_target() {
 
 # Runs the tests that the tag adds. The others are left to a plain go test.
 run_interop_tests() {
-	local packages=(./test/... ./internal/kafkadist ./internal/certs) plain
+	local packages=(./test/... ./server ./internal/kafkadist ./internal/certs) plain
 	plain=$(go test -list '^Test' "${packages[@]}" | grep '^Test' | paste -sd '|')
 	# One package at a time, since each runs brokers that take every CPU.
 	go test -tags interop -count 1 -p 1 -timeout 30m -skip "^($plain)\$" "${packages[@]}"
