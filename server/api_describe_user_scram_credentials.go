@@ -17,6 +17,9 @@ func answerDescribeUserSCRAMCredentials(c *call, request *kmsg.DescribeUserSCRAM
 	response := request.ResponseKind().(*kmsg.DescribeUserSCRAMCredentialsResponse)
 	if err := c.requireOnCluster(describeCluster); err != nil {
 		response.ErrorCode, response.ErrorMessage = describe(err)
+		for _, user := range request.Users {
+			response.Results = append(response.Results, kmsg.DescribeUserSCRAMCredentialsResponseResult{User: user.Name, ErrorCode: response.ErrorCode})
+		}
 		return response
 	}
 	credentials, mentions := c.view().Credentials(), make(map[string]int)

@@ -65,7 +65,9 @@ var probes = map[kmsg.Key]probe{
 	kmsg.CreateTopics: {request: always(&kmsg.CreateTopicsRequest{Topics: []kmsg.CreateTopicsRequestTopic{
 		{Topic: "t", NumPartitions: 1, ReplicationFactor: 1}, {Topic: "new", NumPartitions: 1, ReplicationFactor: 1},
 	}})},
-	kmsg.DeleteTopics:     {request: always(&kmsg.DeleteTopicsRequest{TopicNames: []string{"t"}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: new("t")}}})},
+	kmsg.DeleteTopics: {request: always(&kmsg.DeleteTopicsRequest{
+		TimeoutMillis: 10_000, TopicNames: []string{"t"}, Topics: []kmsg.DeleteTopicsRequestTopic{{Topic: new("t")}},
+	})},
 	kmsg.CreatePartitions: {request: always(kafkatest.CreatePartitionsRequest(0, "t", 3))},
 
 	// Settings.

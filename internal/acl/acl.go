@@ -15,7 +15,7 @@ import (
 const (
 	// ClusterName is the name of the one resource of type cluster.
 	ClusterName = "kafka-cluster"
-	// Wildcard, as a host or as a literal name, stands for every one.
+	// Wildcard stands for every host or, as a literal name, for every resource.
 	Wildcard = "*"
 	// EveryUser is the principal that stands for all of them.
 	EveryUser = "User:*"

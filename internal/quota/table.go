@@ -55,7 +55,7 @@ func (p Part) compare(o Part) int {
 	return cmp.Or(cmp.Compare(p.Scope, o.Scope), strings.Compare(p.Name, o.Name))
 }
 
-// Remove, as a rate of a Change, takes the quota away.
+// Remove is the rate with which a Change takes a quota away.
 const Remove = -1
 
 // Change sets an entity's rates. A rate of 0 leaves the present one as it is.
