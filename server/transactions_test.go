@@ -160,7 +160,7 @@ func TestPipelinedBatchesKeepTheirOrderThroughVerification(t *testing.T) {
 func TestALateBatchIsNotStored(t *testing.T) {
 	inEachGeneration(t, func(_ *testing.T, p *transactor) {
 		stored, late, elsewhere := p.next(0), p.next(0), p.next(1)
-		p.want(p.add(0), errcode.None)
+		p.want(p.add(), errcode.None)
 		p.want(p.send(stored), errcode.None)
 		p.want(p.end(false), errcode.None)
 		p.expect(2, 2, 0)
@@ -177,7 +177,7 @@ func TestALateBatchIsNotStored(t *testing.T) {
 
 func TestADeposedCoordinatorCannotConfirmAPartition(t *testing.T) {
 	p := newTransactor(t, start(t, "transaction.state.log.num.partitions=1"), false)
-	p.want(p.add(0), errcode.None)
+	p.want(p.add(), errcode.None)
 	successors := kmsg.WriteTxnMarkersRequestMarker{
 		ProducerID: p.ID, ProducerEpoch: p.Epoch, CoordinatorEpoch: 1,
 		Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: p.topic.Name, Partitions: []int32{0}}},
