@@ -11,7 +11,7 @@ import (
 
 // Version 1 says which protocol each member speaks.
 var consumerGroupDescribeAPI = api{
-	key: kmsg.ConsumerGroupDescribe, minVersion: 0, maxVersion: 1, start: waiting(answerConsumerGroupDescribe),
+	key: kmsg.ConsumerGroupDescribe, minVersion: 0, maxVersion: 1, start: control(answerConsumerGroupDescribe),
 	rule: needs(describeGroup, describeTopic),
 }
 

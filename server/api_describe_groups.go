@@ -9,7 +9,7 @@ import (
 
 // Before version 6, a group that is missing or not classic is shown as dead, with no error.
 var describeGroupsAPI = api{
-	key: kmsg.DescribeGroups, minVersion: 0, maxVersion: 6, start: waiting(answerDescribeGroups),
+	key: kmsg.DescribeGroups, minVersion: 0, maxVersion: 6, start: control(answerDescribeGroups),
 	rule: needs(describeGroup),
 }
 

@@ -13,7 +13,7 @@ import (
 
 // Version 4 filters by state, and 5 by type.
 var listGroupsAPI = api{
-	key: kmsg.ListGroups, minVersion: 0, maxVersion: 5, start: waiting(answerListGroups),
+	key: kmsg.ListGroups, minVersion: 0, maxVersion: 5, start: control(answerListGroups),
 	rule: needs(describeGroup).noting("Or Describe on the cluster."),
 }
 

@@ -4,8 +4,6 @@ import (
 	"cmp"
 	"slices"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
-
 	"millrace/internal/coordinator"
 	"millrace/internal/errcode"
 	"millrace/internal/group/assignor"
@@ -72,9 +70,9 @@ func (g *consumerGroup) translate(classic *classicGroup, joiner identity) (membe
 	}
 	taken := make(map[assignor.Partition]bool)
 	for _, old := range classic.sortedMembers() {
-		var assignment kmsg.ConsumerMemberAssignment
+		assignment, assigned := readAssignment(old.assignment)
 		subscription, readable := readSubscription(old.protocols.metadataFor(classic.protocol))
-		if !readable || len(old.assignment) > 0 && assignment.ReadFrom(old.assignment) != nil {
+		if !readable || !assigned {
 			return nil, refuse("a member's subscription or assignment is malformed")
 		}
 		if len(assignment.UserData) > 0 {

@@ -80,13 +80,29 @@ const newestEmbeddedVersion = 3
 // readSubscription decodes a consumer's metadata. Some clients claim a version whose fields they
 // do not send, so the topics alone will do.
 func readSubscription(metadata []byte) (s kmsg.ConsumerMemberMetadata, ok bool) {
-	if s.ReadFrom(metadata) == nil {
-		return s, s.Version >= 0
-	}
 	reader := kbin.Reader{Src: metadata}
-	s = kmsg.ConsumerMemberMetadata{Version: min(reader.Int16(), 0)}
-	for n := reader.ArrayLen(); n > 0 && reader.Ok(); n-- {
-		s.Topics = append(s.Topics, reader.String())
+	version, count := reader.Int16(), reader.ArrayLen()
+	if count > maxEmbeddedTopics {
+		return s, false
 	}
-	return s, reader.Ok() && s.Version == 0
+	var topics []string
+	for ; count > 0 && reader.Ok(); count-- {
+		topics = append(topics, reader.String())
+	}
+	hasTopics := reader.Ok() && version >= 0
+	if reader.NullableBytes(); hasTopics && reader.ArrayLen() <= maxEmbeddedTopics && s.ReadFrom(metadata) == nil {
+		return s, true
+	}
+	return kmsg.ConsumerMemberMetadata{Topics: topics}, hasTopics
+}
+
+// maxEmbeddedTopics is checked before kmsg, which allocates a list at its declared length.
+const maxEmbeddedTopics = 100_000
+
+// readAssignment decodes what a leader has given a member, which may be nothing.
+func readAssignment(encoded []byte) (a kmsg.ConsumerMemberAssignment, ok bool) {
+	reader := kbin.Reader{Src: encoded}
+	reader.Int16()
+	ok = len(encoded) == 0 || reader.ArrayLen() <= maxEmbeddedTopics && a.ReadFrom(encoded) == nil
+	return a, ok
 }
