@@ -17,7 +17,7 @@ func TestABadSettingStopsTheStart(t *testing.T) {
 		"engine.cpus=1000",
 		"listeners=127.0.0.1",
 		"listeners=SSL://" + harness.AnyPort,
-		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer",
+		"authorizer.class.name=com.example.OwnAuthorizer",
 	} {
 		t.Run(setting, func(t *testing.T) {
 			key, _, _ := strings.Cut(setting, "=")
