@@ -50,14 +50,37 @@ func (c *Controller) DescribeQuorum(ctx context.Context) (quorum.Description, er
 
 // AddVoter gives a vote to a controller that runs as an observer, if it catches up within the patience.
 func (c *Controller) AddVoter(ctx context.Context, key quorum.Key, patience time.Duration) error {
-	_, err := addVoterCall.run(ctx, c, voterChange{key, min(patience, maxCatchUpWait)})
-	return err
+	return c.changeVote(ctx, key, true, func() error {
+		_, err := addVoterCall.run(ctx, c, voterChange{key, min(patience, maxCatchUpWait)})
+		return err
+	})
 }
 
 // RemoveVoter takes a controller's vote away.
 func (c *Controller) RemoveVoter(ctx context.Context, key quorum.Key) error {
-	_, err := removeVoterCall.run(ctx, c, key)
-	return err
+	return c.changeVote(ctx, key, false, func() error {
+		_, err := removeVoterCall.run(ctx, c, key)
+		return err
+	})
+}
+
+// changeVote judges by the outcome. A try whose answer is lost may have worked, and the next is then refused.
+func (c *Controller) changeVote(ctx context.Context, key quorum.Key, votes bool, change func() error) error {
+	holds := func() (bool, error) {
+		d, err := c.DescribeQuorum(ctx)
+		return votes == slices.ContainsFunc(d.Nodes, func(n quorum.Node) bool { return n.Key == key && n.Voter }), err
+	}
+	held, err := holds()
+	if err != nil {
+		return err
+	}
+	refusal := change()
+	if code := errcode.Of(refusal); !held && (code == errcode.DuplicateVoter || code == errcode.VoterNotFound) {
+		if done, err := holds(); done && err == nil {
+			return nil
+		}
+	}
+	return refusal
 }
 
 func (c *Controller) joinAsMember(ctx context.Context) error {
