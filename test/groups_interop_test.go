@@ -27,7 +27,7 @@ func TestGroupsWithKcat(t *testing.T) {
 	}
 	eager, cooperative := member("range,roundrobin"), member("cooperative-sticky")
 	t.Run("eager", func(t *testing.T) { testGroup(t, eager, eager) })
-	t.Run("cooperative, beside the consumer protocol", func(t *testing.T) { testGroup(t, cooperative, javaMember(t, "consumer")) })
+	t.Run("cooperative beside the consumer protocol", func(t *testing.T) { testGroup(t, cooperative, javaMember(t, "consumer")) })
 }
 
 func TestGroupsWithJava(t *testing.T) {

@@ -73,6 +73,7 @@ install_clients
 [[ $mode != install ]] || exit 0
 run_interop_tests
 if [[ $mode == full ]]; then
+	go test -race -timeout 30m ./test/... ./perf/... ./internal/simulation
 	go test -count 1 -timeout 30m ./test -run 'Kill9|Siege' -long
 	go test -count 1 -timeout 2h -tags interop ./test/cluster -run 'Faults|GroupsOutlive' -long
 	go test -count 1 -timeout 2h ./internal/simulation -sim.seeds 10000 -sim.mutants

@@ -106,6 +106,9 @@ func assaults(conn *kafkatest.Conn) []assault {
 }
 
 func TestAWellBehavedClientIsServedThroughASiege(t *testing.T) {
+	if harness.Race() {
+		t.Skip("the race detector multiplies the memory")
+	}
 	thousands, duration := 2, 5*time.Second
 	if *harness.Long {
 		thousands, duration = 10, 20*time.Second

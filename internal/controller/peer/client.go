@@ -20,11 +20,12 @@ type Client struct {
 
 	mu   sync.Mutex
 	idle map[string][]net.Conn // nil once closed
+	late map[string]net.Conn   // not yet greeted: their callers had given up
 }
 
 // NewClient returns a client that greets as self.
 func NewClient(self Identity, dialer transport.Dialer) *Client {
-	c := &Client{dialer: dialer, idle: map[string][]net.Conn{}}
+	c := &Client{dialer: dialer, idle: map[string][]net.Conn{}, late: map[string]net.Conn{}}
 	c.self.Store(&self)
 	return c
 }
@@ -62,14 +63,14 @@ func Call[Result any](ctx context.Context, c *Client, address string, method Met
 func (c *Client) exchange(ctx context.Context, address string, method Method, request any) (kind byte, body []byte, err error) {
 	for ctx.Err() == nil {
 		conn := c.take(address)
-		fresh, reusable := conn == nil, true
-		if fresh {
-			if conn, err = c.dialer.Dial(ctx, address); err != nil {
+		greeted, fresh, reusable := conn != nil, false, true
+		if !greeted {
+			if conn, fresh, err = c.connect(ctx, address); err != nil {
 				return 0, nil, err
 			}
 		}
 		disarm := context.AfterFunc(ctx, func() { _ = conn.Close() })
-		if fresh {
+		if !greeted {
 			reusable, err = c.greet(conn)
 		} else {
 			err = nil
@@ -89,6 +90,50 @@ func (c *Client) exchange(ctx context.Context, address string, method Method, re
 		}
 	}
 	return 0, nil, ctx.Err()
+}
+
+// connect lets a dial outlive its caller, and leaves the connection to the next. TLS and a login can
+// take longer than a short call waits, which would otherwise never get through.
+func (c *Client) connect(ctx context.Context, address string) (conn net.Conn, fresh bool, err error) {
+	c.mu.Lock()
+	conn = c.late[address]
+	delete(c.late, address)
+	c.mu.Unlock()
+	if conn != nil {
+		return conn, false, nil
+	}
+	type outcome struct {
+		conn net.Conn
+		err  error
+	}
+	dialled := make(chan outcome)
+	go func() {
+		conn, err := c.dialer.Dial(context.WithoutCancel(ctx), address) // it has deadlines of its own
+		select {
+		case dialled <- outcome{conn, err}:
+		case <-ctx.Done():
+			if err == nil {
+				c.keepLate(address, conn)
+			}
+		}
+	}()
+	select {
+	case o := <-dialled:
+		return o.conn, true, o.err
+	case <-ctx.Done():
+		return nil, true, ctx.Err()
+	}
+}
+
+func (c *Client) keepLate(address string, conn net.Conn) {
+	c.mu.Lock()
+	defer c.mu.Unlock()
+	if c.idle != nil {
+		conn, c.late[address] = c.late[address], conn
+	}
+	if conn != nil {
+		_ = conn.Close() // Nothing has been sent on it.
+	}
 }
 
 func (c *Client) greet(conn net.Conn) (sameCluster bool, err error) {
@@ -133,5 +178,8 @@ func (c *Client) Close() {
 			_ = conn.Close() // It is idle.
 		}
 	}
-	c.idle = nil
+	for _, conn := range c.late {
+		_ = conn.Close()
+	}
+	c.idle, c.late = nil, nil
 }

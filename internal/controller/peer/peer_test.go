@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"millrace/internal/errcode"
+	"millrace/internal/kafkatest"
 	"millrace/internal/transport"
 )
 
@@ -127,4 +128,19 @@ func TestSilentStrangersDoNotCrowdOutPeers(t *testing.T) {
 		dial(t, address)
 	}
 	expectEcho(t, client(t, "ours"), address, Propose, "let in")
+}
+
+func TestShortCallsGetThroughASlowLogin(t *testing.T) {
+	address, _ := serve(t, "127.0.0.1:0", io.Discard)
+	c := NewClient(Identity{Cluster: "ours", Node: 2}, transport.Dialer{Login: func(net.Conn) error {
+		time.Sleep(300 * time.Millisecond)
+		return nil
+	}})
+	t.Cleanup(c.Close)
+	kafkatest.Eventually(t, "an answer", func() bool {
+		ctx, cancel := context.WithTimeout(t.Context(), 100*time.Millisecond)
+		defer cancel()
+		_, err := Call[string](ctx, c, address, Status, "")
+		return err == nil
+	})
 }

@@ -19,6 +19,9 @@ const AnyPort = "127.0.0.1:0"
 // Standalone is a launch of one broker in a fresh folder, on a free loopback port, with no admin listener.
 func Standalone(t *testing.T, overrides ...string) Launch {
 	launch := Launch{Dir: t.TempDir()}
+	if strings.Contains(launch.Dir, ",") {
+		t.Fatal("a comma in the test's name would split log.dirs")
+	}
 	return launch.With("listeners=PLAINTEXT://"+AnyPort, "admin.listener=", "log.dirs="+launch.DataDir()).With(overrides...)
 }
 

@@ -39,15 +39,19 @@ func exitWith(err error) {
 	os.Exit(2)
 }
 
+// Race reports whether the tests, and so the broker, run under the race detector.
+func Race() bool {
+	info, _ := debug.ReadBuildInfo()
+	return info != nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
+}
+
 // binary builds the broker on first use, with the race detector if the tests have it.
 var binary = sync.OnceValues(func() (string, error) {
 	if err := dependOnSources(); err != nil {
 		return "", err
 	}
 	path := filepath.Join(buildDir, "millrace")
-	info, _ := debug.ReadBuildInfo()
-	race := info != nil && slices.Contains(info.Settings, debug.BuildSetting{Key: "-race", Value: "true"})
-	build := exec.Command("go", "build", "-buildvcs=false", fmt.Sprint("-race=", race), "-o", path, "millrace/cmd/millrace")
+	build := exec.Command("go", "build", "-buildvcs=false", fmt.Sprint("-race=", Race()), "-o", path, "millrace/cmd/millrace")
 	if output, err := build.CombinedOutput(); err != nil {
 		return "", fmt.Errorf("build the broker: %w\n%s", err, output)
 	}
