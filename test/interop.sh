@@ -2,8 +2,8 @@
 # Runs the tests that need other software (Apache Kafka, Java, kcat, clients for Python and Node.js), and installs what is missing.
 #
 #   test/interop.sh install only installs, so that go test -tags interop can run single tests
-#   test/interop.sh quick   the interop tests; a few minutes
-#   test/interop.sh [full]  those, the long fault tests, franz-go's own tests, 10,000 simulations, and each fuzz target for FUZZTIME (default 20s)
+#   test/interop.sh quick   the interop tests but for the slowest; about ten minutes
+#   test/interop.sh [full]  all of them, the long fault tests, franz-go's own tests, 10,000 simulations, and each fuzz target for FUZZTIME (default 20s)
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -64,6 +64,7 @@ fuzz_every_target() {
 run_interop_tests() {
 	local packages=(./test/... ./server ./internal/kafkadist ./internal/certs) plain
 	plain=$(go test -list '^Test' "${packages[@]}" | grep '^Test' | paste -sd '|')
+	[[ $mode == full ]] || plain+='|TestStreams.*|TestRoundTripWithJava|TestKafkasDumpToolObjects.*|TestKafkasToolsManageGroups|TestKafkasPerformanceToolsRun'
 	# One package at a time, since each runs brokers that take every CPU.
 	go test -tags interop -count 1 -p 1 -timeout 30m -skip "^($plain)\$" "${packages[@]}"
 }
