@@ -20,6 +20,8 @@ type trial struct {
 	topic  kafkatest.Topic
 	load   interface{ awaitProgress() }
 	random *rand.Rand
+	// loadBlocks says that one stuck partition can keep the load from writing to the others.
+	loadBlocks bool
 }
 
 // trialSettings make a cluster quick to notice a fault and to get over it.
@@ -83,6 +85,10 @@ var otherFaults = []fault{
 	}},
 	{"cut replication links", func(tr *trial, victim *node) {
 		tr.cut(victim, replicationListener)
+		if tr.loadBlocks { // a follower that lacks nothing stays in the ISR, so there may be no effect to wait for
+			time.Sleep(4 * time.Second) // twice replica.lag.time.max.ms
+			return
+		}
 		tr.await(tr.topic, func(p partitionState) error {
 			if p.LeaderID == victim.id {
 				return inSync(victim.id)(p)

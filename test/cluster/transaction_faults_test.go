@@ -11,7 +11,7 @@ import (
 func TestFaultsLeaveTransactionsAtomic(t *testing.T) {
 	tr := startTrial(t, 3)
 	load := tr.startTransactions(tr.topic)
-	tr.load = load
+	tr.load, tr.loadBlocks = load, true
 	tr.strikeInTurn("kill -9", "SIGSTOP", "kill -9 with records that no follower has", "all links cut", "kill -9 of all nodes")
 	if *harness.Long {
 		for range rounds() {
