@@ -49,7 +49,7 @@ func (c *call) commitInTransaction(request *kmsg.TxnOffsetCommitRequest, commit 
 		return errcode.InvalidGroupID
 	}
 	producer := txn.Producer{ID: request.ProducerID, Epoch: request.ProducerEpoch}
-	transaction, code := c.joinTransaction(c.groups(), request.Group, request.TransactionalID, producer, request.Version)
+	transaction, code := c.joinTransaction(request.Group, request.TransactionalID, producer, request.Version)
 	if code != errcode.None {
 		return code
 	}

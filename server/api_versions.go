@@ -6,6 +6,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/internal/errcode"
+	"millrace/internal/txn"
 )
 
 // Version 3 names the client's software, and 5 the cluster and node that it means to reach.
@@ -53,5 +54,5 @@ func announceFeatures(response *kmsg.ApiVersionsResponse) {
 		response.FinalizedFeatures = append(response.FinalizedFeatures, kmsg.ApiVersionsResponseFinalizedFeature{Name: name, MinVersionLevel: level, MaxVersionLevel: level})
 	}
 	announce("group.version", 1)
-	announce("transaction.version", transactionVersion)
+	announce("transaction.version", txn.BumpingVersion)
 }

@@ -22,7 +22,7 @@ func answerWriteTxnMarkers(c *call, request *kmsg.WriteTxnMarkersRequest) kmsg.R
 	for _, asked := range request.Markers {
 		marking := txn.Marking{
 			Marker:              batch.Marker{ProducerID: asked.ProducerID, ProducerEpoch: asked.ProducerEpoch, Commit: asked.Committed, CoordinatorEpoch: asked.CoordinatorEpoch},
-			EpochPerTransaction: asked.TransactionVersion >= transactionVersion,
+			EpochPerTransaction: asked.TransactionVersion >= txn.BumpingVersion,
 		}
 		for _, topic := range asked.Topics {
 			marking.Partitions = appendPartitions(marking.Partitions, topic.Topic, topic.Partitions)

@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/internal/certs"
 	"millrace/internal/config"
 	"millrace/internal/errcode"
 	"millrace/internal/metadata"
@@ -28,7 +29,7 @@ func degradedCall() *call {
 	apply(metadata.FenceBroker{ID: 1, Epoch: image.Broker(1).Epoch})
 	b := &Broker{settings: &config.Broker{NodeID: 2}}
 	b.catalog.current.Store(&snapshot{image: image})
-	return &call{broker: b, listener: "OUT", identity: &identity{principal: anonymous}}
+	return &call{broker: b, listener: "OUT", identity: &identity{principal: certs.Anonymous}}
 }
 
 func TestMetadataOfADegradedCluster(t *testing.T) {

@@ -2,6 +2,7 @@ package server
 
 import (
 	"context"
+	"sync/atomic"
 
 	"millrace/engine"
 	"millrace/internal/batch"
@@ -17,9 +18,9 @@ const coordinatorBatchBytes = 16 << 20
 
 // coordinators are the state machines on the internal topics' partitions that this broker leads.
 type coordinators struct {
-	groups        groupCoordinator
-	transactions  transactions
-	tooFewBrokers internalTopicWarning
+	groups             groupCoordinator
+	transactions       transactions
+	warnedOfFewBrokers atomic.Bool // so that not every retry of every client is logged
 }
 
 func (b *Broker) startCoordinators() (stop func() error) {

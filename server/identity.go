@@ -6,9 +6,6 @@ import (
 	"millrace/internal/acl"
 )
 
-// anonymous is the principal of a client that has not been asked to authenticate.
-const anonymous = "User:ANONYMOUS"
-
 // identity is who a connection speaks for. It never changes, so any thread may read it.
 type identity struct {
 	principal string

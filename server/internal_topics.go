@@ -2,7 +2,6 @@ package server
 
 import (
 	"strconv"
-	"sync/atomic"
 
 	"millrace/internal/controller"
 	"millrace/internal/errcode"
@@ -32,9 +31,6 @@ func (b *Broker) internalTopicSpec(name string) (controller.TopicSpec, bool) {
 	return spec, name == offsetsTopic || name == transactionsTopic
 }
 
-// internalTopicWarning keeps every client's every retry from being logged.
-type internalTopicWarning struct{ given atomic.Bool }
-
 // ensureInternalTopic creates a coordinator's topic when it is first needed.
 func (c *call) ensureInternalTopic(name string) error {
 	view := c.view()
@@ -44,7 +40,7 @@ func (c *call) ensureInternalTopic(name string) error {
 	spec, _ := c.broker.internalTopicSpec(name)
 	if brokers := len(view.Brokers()); brokers < int(spec.ReplicationFactor) {
 		err := errcode.Errorf(errcode.CoordinatorNotAvailable, "%s is to have %d replicas, and the cluster has %d brokers", name, spec.ReplicationFactor, brokers)
-		if !c.broker.tooFewBrokers.given.Swap(true) {
+		if !c.broker.warnedOfFewBrokers.Swap(true) {
 			c.broker.logger.Warn(err.Error() + "; add brokers, or lower offsets.topic.replication.factor and transaction.state.log.replication.factor")
 		}
 		return err

@@ -7,6 +7,7 @@ import (
 
 	"millrace/engine"
 	"millrace/internal/batch"
+	"millrace/internal/certs"
 	"millrace/netpoll"
 	"millrace/server/internal/follower"
 )
@@ -47,7 +48,7 @@ func newProcessor(b *Broker, loop *netpoll.Loop, handler *engine.Handler) *proce
 // accept begins a connection, or closes it if it is one too many.
 func (p *processor) accept(l *listener, socket *netpoll.Conn) *connection {
 	c := &connection{processor: p, socket: socket, listener: l.name}
-	c.become(cmp.Or(socket.PeerName(), anonymous))
+	c.become(cmp.Or(socket.PeerName(), certs.Anonymous))
 	if err := p.broker.admission.enter(l, c.identity.host); err != nil {
 		p.complain(socket.RemoteAddr(), err)
 		socket.Abort()

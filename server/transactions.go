@@ -14,13 +14,9 @@ import (
 	"millrace/server/internal/peers"
 )
 
-const (
-	// transactionVersion is the level of that feature: KIP-890, with an epoch for each transaction.
-	transactionVersion = 2
-	// transactionTimeout bounds one step of a transaction: a write and its replication, or a request
-	// to another broker. It is well within a client's own, so that the client is told to try again.
-	transactionTimeout = 5 * time.Second
-)
+// transactionTimeout bounds one step of a transaction: a write and its replication, or a request
+// to another broker. It is well within a client's own, so that the client is told to try again.
+const transactionTimeout = 5 * time.Second
 
 var transactionAPIs = []*api{
 	&addPartitionsToTxnAPI, &addOffsetsToTxnAPI, &endTxnAPI, &writeTxnMarkersAPI,

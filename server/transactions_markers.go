@@ -96,7 +96,7 @@ func (b *Broker) sendMarkersTo(ctx context.Context, leader int32, marking txn.Ma
 		ProducerID: marking.ProducerID, ProducerEpoch: marking.ProducerEpoch, Committed: marking.Commit, CoordinatorEpoch: marking.CoordinatorEpoch,
 	}
 	if marking.EpochPerTransaction {
-		marker.TransactionVersion = transactionVersion
+		marker.TransactionVersion = txn.BumpingVersion
 	}
 	for topic, indexes := range txn.ByTopic(marking.Partitions) {
 		marker.Topics = append(marker.Topics, kmsg.WriteTxnMarkersRequestMarkerTopic{Topic: topic, Partitions: indexes})

@@ -105,14 +105,9 @@ func clientsCode(code errcode.Code, knowsAbortable bool) errcode.Code {
 	return code
 }
 
-// guarded is the part of the group coordinator that joinTransaction needs.
-type guarded interface {
-	Guard(ctx context.Context, key string) (int32, coordinator.Guard, errcode.Code)
-}
-
 // joinTransaction gets leave to write a group's offsets in a transaction, for a TxnOffsetCommit of the given version.
-func (c *call) joinTransaction(groups guarded, group, transactionalID string, producer txn.Producer, version int16) (coordinator.Transaction, errcode.Code) {
-	index, guard, code := groups.Guard(c.ctx, group)
+func (c *call) joinTransaction(group, transactionalID string, producer txn.Producer, version int16) (coordinator.Transaction, errcode.Code) {
+	index, guard, code := c.broker.groups.Guard(c.ctx, group)
 	guard.EpochPerTransaction = version >= offsetCommitEpochPerTransaction
 	switch {
 	case code != errcode.None:

@@ -16,8 +16,8 @@ import (
 const (
 	valueVersion     = 1
 	previousEpochTag = 1000
-	// bumpingVersion is the transaction.version that has an epoch for each transaction.
-	bumpingVersion = 2
+	// BumpingVersion is the transaction.version that has an epoch for each transaction.
+	BumpingVersion = 2
 )
 
 func encodeKey(id string) []byte { return (&kmsg.TxnMetadataKey{TransactionalID: id}).AppendTo(nil) }
@@ -30,7 +30,7 @@ func encode(s *Status) coordinator.Record {
 		value.UnknownTags.Set(previousEpochTag, binary.BigEndian.AppendUint16(nil, uint16(s.previous.Epoch)))
 	}
 	if s.epochPerTransaction {
-		value.ClientTransactionVersion = bumpingVersion
+		value.ClientTransactionVersion = BumpingVersion
 	}
 	for topic, indexes := range ByTopic(s.Partitions) {
 		value.Topics = append(value.Topics, kmsg.TxnMetadataValueTopic{Topic: topic, Partitions: indexes})
@@ -71,7 +71,7 @@ func decode(record coordinator.Record) (s Status, deleted bool, err error) {
 	}
 	s.Producer, s.previous, s.nextID = Producer{value.ProducerID, value.ProducerEpoch}, Nobody, value.NextProducerID
 	s.State, s.TimeoutMs, s.StartedMs, s.UpdatedMs = value.State, value.TimeoutMillis, value.StartTimestamp, value.LastUpdateTimestamp
-	s.epochPerTransaction = value.ClientTransactionVersion >= bumpingVersion
+	s.epochPerTransaction = value.ClientTransactionVersion >= BumpingVersion
 	value.UnknownTags.Each(func(tag uint32, field []byte) {
 		if tag == previousEpochTag && len(field) == 2 && value.PreviousProducerID != NoID {
 			s.previous = Producer{value.PreviousProducerID, int16(binary.BigEndian.Uint16(field))}
