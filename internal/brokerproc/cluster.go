@@ -55,11 +55,7 @@ func (c *Cluster) Start(ctx context.Context, id int32) (err error) {
 func (c *Cluster) Kill(id int32) error {
 	p := c.processes[id-1]
 	c.processes[id-1] = nil
-	err := p.signal(syscall.SIGKILL)
-	if err == nil {
-		<-p.exited
-	}
-	return blame(id, err)
+	return blame(id, p.Kill())
 }
 
 // Pause holds a node that is up with SIGSTOP, and returns once it may run again.

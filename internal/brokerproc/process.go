@@ -23,14 +23,17 @@ const (
 
 // Process is a running broker.
 type Process struct {
-	Addr    string
-	TLSAddr string // as in Node
-	PID     int
-	LogFile string        // the broker's stdout and stderr
-	Startup time.Duration // from exec to the first Metadata reply that names every broker
+	Addr      string
+	TLSAddr   string // as in Node
+	SpareAddr string
+	PID       int
+	LogFile   string        // the broker's stdout and stderr
+	Started   time.Time     // the moment of the exec
+	Startup   time.Duration // from exec to the first Metadata reply that names every broker
 
 	cmd      *exec.Cmd
-	started  time.Time
+	node     Node
+	cpus     []int
 	exited   chan struct{}
 	waitErr  error // valid once exited is closed
 	stopOnce sync.Once
@@ -50,7 +53,7 @@ func (n Node) Launch(ctx context.Context, cpus []int, argv ...string) (*Process,
 	cmd.Stdout, cmd.Stderr = log, log
 	// Its own process group keeps Ctrl-C from the broker, so that the parent decides the order of the clean-up.
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL, Setpgid: true}
-	p := &Process{Addr: n.Addr, TLSAddr: n.TLSAddr, LogFile: log.Name(), cmd: cmd, exited: make(chan struct{})}
+	p := &Process{Addr: n.Addr, TLSAddr: n.TLSAddr, SpareAddr: n.SpareAddr, LogFile: log.Name(), node: n, cpus: cpus, cmd: cmd, exited: make(chan struct{})}
 
 	launched := make(chan error)
 	go p.supervise(cpus, launched)
@@ -78,7 +81,7 @@ func (p *Process) supervise(cpus []int, launched chan<- error) {
 			return
 		}
 	}
-	p.started = time.Now()
+	p.Started = time.Now()
 	if err := p.cmd.Start(); err != nil {
 		launched <- err
 		return
@@ -94,7 +97,7 @@ func (p *Process) awaitReady(ctx context.Context, brokers int) error {
 	defer cancel()
 	for !servesMetadata(ctx, p.Addr, brokers) {
 		// A pause of 1% of the time so far measures fast and slow starts equally well.
-		pause := max(time.Millisecond, time.Since(p.started)/100)
+		pause := max(time.Millisecond, time.Since(p.Started)/100)
 		select {
 		case <-p.exited:
 			return fmt.Errorf("the broker ended during its start (%v)%s", p.cmd.ProcessState, p.logTail())
@@ -103,8 +106,26 @@ func (p *Process) awaitReady(ctx context.Context, brokers int) error {
 		case <-time.After(pause):
 		}
 	}
-	p.Startup = time.Since(p.started)
+	p.Startup = time.Since(p.Started)
 	return nil
+}
+
+// Kill sends SIGKILL and waits. It reports a broker that had died already. Further calls, and Stop, return the same.
+func (p *Process) Kill() error {
+	p.stopOnce.Do(func() {
+		if p.stopErr = p.signal(syscall.SIGKILL); p.stopErr == nil {
+			<-p.exited
+		}
+	})
+	return p.stopErr
+}
+
+// Restart kills the broker and launches its successor, on the same ports and data.
+func (p *Process) Restart(ctx context.Context) (*Process, error) {
+	if err := p.Kill(); err != nil {
+		return nil, err
+	}
+	return p.node.Launch(ctx, p.cpus, p.cmd.Args...)
 }
 
 // Stop sends SIGTERM and waits. It reports a broker that had died already, failed to stop or stopped with an error.

@@ -12,6 +12,8 @@ import (
 	"strings"
 	"time"
 
+	"millrace/internal/brokerproc"
+	"millrace/internal/kafkadist"
 	"millrace/perf/internal/host"
 	"millrace/perf/internal/load"
 	"millrace/perf/internal/report"
@@ -21,12 +23,14 @@ const deletionTimeout = 2 * time.Minute
 
 // Plan is what every broker is put through.
 type Plan struct {
-	Workloads []Workload
-	Runs      int
-	Duration  time.Duration // measured, for each workload in each run
-	Warmup    time.Duration // the most wall time to spend before that
-	MaxBytes  int64         // in a topic
-	Progress  io.Writer
+	Workloads  []Workload
+	Runs       int
+	Duration   time.Duration // measured, for each workload in each run
+	Warmup     time.Duration // the most wall time to spend before that
+	MaxBytes   int64         // in a topic
+	Progress   io.Writer
+	Quick      bool // a workload with sizes or times of its own should shrink them
+	BrokerCPUs []int
 }
 
 func (p Plan) progress(label, format string, args ...any) {
@@ -60,8 +64,9 @@ type Target struct {
 	PIDs    []int  // empty if not on this machine
 	DataDir string // empty if not known
 
-	tls   *tls.Config // nil for plaintext
-	nodes nodeControl // nil unless it is a cluster that the benchmark started
+	process *brokerproc.Process // nil unless it is one broker that the benchmark started
+	tls     *tls.Config         // nil for plaintext
+	nodes   nodeControl         // nil unless it is a cluster that the benchmark started
 }
 
 // Load puts a broker that is already running through the plan.
@@ -102,6 +107,8 @@ type session struct {
 	cluster  *load.Cluster
 	workload Workload
 	label    string
+	basis    float64         // see method.basis
+	kafka    *kafkadist.Dist // see method.javaTools; its Command runs on the generator's CPUs
 }
 
 func (s *session) run(ctx context.Context) (figures []report.Figure, err error) {
@@ -162,12 +169,8 @@ func (s *session) show(phase string, sample load.Sample) {
 	s.plan.progress(s.label, "%s: %s", phase, strings.Join(parts, "; "))
 }
 
-func (s *session) window(duration time.Duration) load.Window {
-	window := load.Window{Duration: duration, MaxBytes: s.plan.MaxBytes, BrokerPIDs: s.target.PIDs}
-	if s.workload.Needs > OneBroker {
-		window.MaxBytes /= load.Replicas // the copies may share a disk
-	}
-	return window
+func (s *session) watch() (func(*load.Sample) error, error) {
+	return func(*load.Sample) error { return nil }, nil
 }
 
 // withTopic runs work on a new topic with nothing dirty on the disk, and returns once the topic's files are gone.

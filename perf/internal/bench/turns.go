@@ -92,7 +92,7 @@ func (p Plan) runOnBroker(ctx context.Context, dir string, contender Contender, 
 	}
 	defer func() { err = errors.Join(err, broker.Stop()) }()
 
-	target.Addr, target.PIDs = broker.Addr, []int{broker.PID}
+	target.Addr, target.PIDs, target.process = broker.Addr, []int{broker.PID}, broker
 	if p.NeedsTLS() {
 		target.Addr = broker.TLSAddr
 		return p.runOnce(ctx, target, p.label(contender.Name(), run))

@@ -37,6 +37,7 @@ type Workload struct {
 	trials func(context.Context, *session) ([]report.Figure, error)
 	// prewarmed says that the workload before it has run the same code, so that a shorter warm-up must do.
 	prewarmed bool
+	method
 }
 
 // Needs is what a workload asks of its target.

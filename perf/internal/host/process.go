@@ -48,6 +48,19 @@ func ResidentBytes(pid int) (int64, error) {
 	return kibibytes << 10, err
 }
 
+// ProcessMemory returns what a process holds apart from the page cache: its anonymous and shared pages, in memory or
+// in swap, and its page tables, which grow with the files that it maps.
+func ProcessMemory(pid int) (total int64, err error) {
+	for _, name := range []string{"RssAnon", "RssShmem", "VmSwap", "VmPTE"} {
+		kibibytes, err := procNumber(fmt.Sprintf("/proc/%d/status", pid), name)
+		if err != nil {
+			return 0, err
+		}
+		total += kibibytes << 10
+	}
+	return total, nil
+}
+
 // procField returns the rest of the first line that starts with name.
 func procField(path, name string) (string, error) {
 	text, err := os.ReadFile(path)

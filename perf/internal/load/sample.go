@@ -1,6 +1,7 @@
 package load
 
 import (
+	"cmp"
 	"runtime"
 	"time"
 
@@ -17,7 +18,9 @@ type Sample struct {
 	BrokerCPU    time.Duration // of all the brokers' processes; zero if they are not known
 	CompilerCPU  time.Duration // the part of it that a JVM spent compiling
 	GeneratorCPU time.Duration
-	BrokerCores  int // how many the brokers may use
+	BrokerCores  int           // how many the brokers may use
+	MachineCPU   time.Duration // of everything on this machine; like DiskBusy, it comes from Window.Watch
+	DiskBusy     time.Duration
 
 	// Only a paced load has these, in nanoseconds from the intended send.
 	Latency *hdrhistogram.Histogram // until the consumer has the record
@@ -36,6 +39,8 @@ func (s *Sample) Add(other Sample) {
 	s.BrokerCPU += other.BrokerCPU
 	s.CompilerCPU += other.CompilerCPU
 	s.GeneratorCPU += other.GeneratorCPU
+	s.MachineCPU += other.MachineCPU
+	s.DiskBusy += other.DiskBusy
 	s.BrokerCores = other.BrokerCores
 	s.Retries += other.Retries
 	s.Latency, s.SendLag, s.EndLatency = merge(s.Latency, other.Latency), merge(s.SendLag, other.SendLag), merge(s.EndLatency, other.EndLatency)
@@ -54,11 +59,20 @@ type Window struct {
 	Duration   time.Duration
 	MaxBytes   int64 // of batches produced
 	BrokerPIDs []int // whose CPU time to count
+	// Watch, unless nil, is called as the measurement begins, and what it returns as it ends, with the sample to add to.
+	Watch func() (func(*Sample) error, error)
 }
 
 // measure times work, which is given the moment that it starts.
-func (w Window) measure(work func(start time.Time) error) (Sample, error) {
+func (w Window) measure(work func(start time.Time) error) (sample Sample, err error) {
 	runtime.GC() // only transactions allocate, so no collection falls into another load's window
+	if w.Watch != nil {
+		finish, watchErr := w.Watch()
+		if watchErr != nil {
+			return Sample{}, watchErr
+		}
+		defer func() { err = cmp.Or(err, finish(&sample)) }()
+	}
 	compiledBefore := w.compilerTime()
 	before, err := w.cpuTimes()
 	if err != nil {
