@@ -7,13 +7,11 @@ import (
 	"log/slog"
 	"math"
 	"os"
-	"os/signal"
 	"path/filepath"
 	"strconv"
 	"strings"
 	"sync"
 	"sync/atomic"
-	"syscall"
 
 	"github.com/spf13/cobra"
 
@@ -45,9 +43,8 @@ those. Topics get up to three replicas by default. The data stays for the next r
 			if err := cluster.check(); err != nil {
 				return err
 			}
-			stopping, restoreSignals := signal.NotifyContext(command.Context(), syscall.SIGTERM, os.Interrupt)
+			stopping, restoreSignals := untilSignal(command.Context())
 			defer restoreSignals()
-			context.AfterFunc(stopping, restoreSignals) // a second signal ends the process at once
 			return cluster.run(stopping, command.OutOrStdout(), slog.New(slog.NewTextHandler(os.Stderr, &slog.HandlerOptions{Level: slog.LevelWarn})))
 		},
 	}

@@ -12,10 +12,11 @@ func main() {
 	root := &cobra.Command{
 		Use:           "millrace",
 		Short:         "A Kafka-compatible broker for Linux",
+		Version:       version(),
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(serveCommand(), devCommand())
+	root.AddCommand(serveCommand(), devCommand(), versionCommand())
 	if err := root.Execute(); err != nil {
 		fmt.Fprintln(os.Stderr, "millrace:", err)
 		os.Exit(1)

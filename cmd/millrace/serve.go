@@ -10,6 +10,7 @@ import (
 	"strings"
 	"syscall"
 
+	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 
 	"millrace/server"
@@ -17,6 +18,7 @@ import (
 
 func serveCommand() *cobra.Command {
 	var overrides []string
+	var logging logFlags
 	command := &cobra.Command{
 		Use:   "serve [server.properties]",
 		Short: "Run a broker, a controller or both",
@@ -27,7 +29,11 @@ Settings have Kafka's names. They come from the file, then from MILLRACE_* envir
 127.0.0.1:9092 and keeps its data in ./millrace-data.`,
 		Args: cobra.MaximumNArgs(1),
 		RunE: func(command *cobra.Command, args []string) error {
-			config := server.Config{Environment: os.Environ(), Settings: map[string]string{}, Logger: slog.New(slog.NewTextHandler(os.Stderr, nil))}
+			logger, err := logging.logger()
+			if err != nil {
+				return err
+			}
+			config := server.Config{Environment: os.Environ(), Settings: map[string]string{}, Logger: logger}
 			if len(args) == 1 {
 				config.File = args[0]
 			}
@@ -38,18 +44,36 @@ Settings have Kafka's names. They come from the file, then from MILLRACE_* envir
 				}
 				config.Settings[key] = value
 			}
-			stopping, restoreSignals := signal.NotifyContext(command.Context(), syscall.SIGTERM, os.Interrupt)
+			stopping, restoreSignals := untilSignal(command.Context())
 			defer restoreSignals()
-			context.AfterFunc(stopping, restoreSignals) // a second signal ends the process at once
-			if err := runNode(stopping, config, func() {}); err != nil {
+			ready := func() {
+				notifySystemd(logger, daemon.SdNotifyReady)
+				context.AfterFunc(stopping, func() { notifySystemd(logger, daemon.SdNotifyStopping) })
+			}
+			if err := runNode(stopping, config, ready); err != nil {
 				return err
 			}
-			config.Logger.Info("stopped")
+			logger.Info("stopped")
 			return nil
 		},
 	}
 	command.Flags().StringArrayVar(&overrides, "override", nil, "a setting as `key=value`; may be repeated")
+	logging.addTo(command)
 	return command
+}
+
+// untilSignal ends with SIGTERM or Ctrl-C. A second signal ends the process at once.
+func untilSignal(parent context.Context) (context.Context, context.CancelFunc) {
+	ctx, restoreSignals := signal.NotifyContext(parent, syscall.SIGTERM, os.Interrupt)
+	context.AfterFunc(ctx, restoreSignals)
+	return ctx, restoreSignals
+}
+
+// notifySystemd does nothing unless systemd has started the process and listens.
+func notifySystemd(logger *slog.Logger, state string) {
+	if _, err := daemon.SdNotify(false, state); err != nil {
+		logger.Warn("cannot notify systemd", "state", state, "error", err.Error())
+	}
 }
 
 // runNode runs a node until ctx ends, which is no error, or the node cannot go on.
