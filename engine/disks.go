@@ -24,6 +24,9 @@ type disk struct {
 	failed    atomic.Bool
 	suspected atomic.Bool
 
+	full         atomic.Bool
+	ballastBytes atomic.Int64
+
 	// replicas has the topic id in each partition's folder, or zero if that is unreadable. Engine.mu guards it.
 	replicas   map[string]metadata.TopicID
 	watermarks savedWatermarks

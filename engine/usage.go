@@ -34,3 +34,14 @@ func (e *Engine) Space(dir string) (totalBytes, usableBytes int64, online bool) 
 	online = slices.ContainsFunc(e.disks, func(d *disk) bool { return d.path == dir && !d.failed.Load() }) && unix.Statfs(dir, &stats) == nil
 	return int64(stats.Blocks) * stats.Frsize, int64(stats.Bavail) * stats.Frsize, online
 }
+
+// Reserve returns the bytes that a folder's ballast holds now, and whether its disk counts as full, so that
+// producers are refused. Any thread may call it.
+func (e *Engine) Reserve(dir string) (bytes int64, full bool) {
+	for _, d := range e.disks {
+		if d.path == dir {
+			return d.ballastBytes.Load(), d.full.Load()
+		}
+	}
+	return 0, false
+}
