@@ -1,0 +1,161 @@
+package doctor
+
+import (
+	"fmt"
+	"os"
+	"runtime"
+	"slices"
+	"strconv"
+	"strings"
+
+	"golang.org/x/sys/unix"
+
+	"millrace/internal/config"
+	"millrace/netpoll"
+)
+
+const (
+	// The engine keeps this many segments open at most, each with three mappings.
+	openSegments   = 12_000
+	mappingsWanted = 3*openSegments + 10_000
+	filesWanted    = 65_536
+	memoryWanted   = 1 << 30
+)
+
+// host is what the kernel says of this process.
+type host struct {
+	ringErr   error
+	openFiles uint64 // Go has raised the soft limit to the hard one
+	cpus      []int
+	procs     int // below len(cpus) under a quota or GOMAXPROCS
+	sysctl    func(name string) (value int, known bool)
+}
+
+func surveyHost() host {
+	h := host{procs: runtime.GOMAXPROCS(0), sysctl: readSysctl}
+	var group *netpoll.Group
+	if group, h.ringErr = netpoll.NewGroup(netpoll.Options{Backend: netpoll.IOUring, Loops: 1}); h.ringErr == nil {
+		group.Loop(0).Close()
+	}
+	// Neither call can fail for the process itself. If one did, its zero would be reported.
+	var files unix.Rlimit
+	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files)
+	h.openFiles = files.Cur
+	var mask unix.CPUSet
+	_ = unix.SchedGetaffinity(0, &mask)
+	for cpu := 0; len(h.cpus) < mask.Count(); cpu++ {
+		if mask.IsSet(cpu) {
+			h.cpus = append(h.cpus, cpu)
+		}
+	}
+	return h
+}
+
+func readSysctl(name string) (int, bool) {
+	content, _ := os.ReadFile("/proc/sys/" + strings.ReplaceAll(name, ".", "/")) // Nothing read is no number.
+	value, err := strconv.Atoi(strings.TrimSpace(string(content)))
+	return value, err == nil
+}
+
+func (h host) judge(s *config.Broker) []Finding {
+	findings := []Finding{h.judgeRing(s.NetworkBackend), h.judgeCPUs(s.EngineCPUs), judgeMemory(s.MemoryBytes), h.judgeOpenFiles()}
+	for _, limit := range []struct {
+		check, name string
+		wanted      int
+		status      Status
+		otherwise   string
+	}{
+		{"mappings", "vm.max_map_count", mappingsWanted, Problem, "a broker with many segments cannot open them"},
+		{"listen backlog", "net.core.somaxconn", s.SocketListenBacklog, Warning, "it caps socket.listen.backlog.size"},
+		{"send buffers", "net.core.wmem_max", s.SocketSendBufferBytes, Warning, "it caps socket.send.buffer.bytes"},
+		{"receive buffers", "net.core.rmem_max", max(s.SocketReceiveBufferBytes, s.ReplicaSocketReceiveBufferBytes), Warning,
+			"it caps socket.receive.buffer.bytes and replica.socket.receive.buffer.bytes"},
+	} {
+		value, known := h.sysctl(limit.name)
+		if !known || limit.wanted <= 0 {
+			continue
+		}
+		finding := Finding{Check: limit.check, Status: OK, Detail: fmt.Sprintf("%s is %d", limit.name, value)}
+		if value < limit.wanted {
+			finding.Status, finding.Detail = limit.status, finding.Detail+": "+limit.otherwise
+			finding.Remedy = setSysctl(limit.name, limit.wanted)
+		}
+		findings = append(findings, finding)
+	}
+	return findings
+}
+
+func setSysctl(name string, value int) string {
+	return fmt.Sprintf("put %s=%d in /etc/sysctl.d/millrace.conf and run sysctl --system", name, value)
+}
+
+func (h host) judgeRing(backend string) Finding {
+	const check = "io_uring"
+	switch {
+	case netpoll.Backend(backend) == netpoll.Epoll:
+		return Finding{Check: check, Status: OK, Detail: "not needed, as network.backend is epoll"}
+	case h.ringErr == nil:
+		return Finding{Check: check, Status: OK, Detail: "available"}
+	}
+	remedy := "use Linux 6.1 or later, and allow io_uring in the container's seccomp profile"
+	if disabled, _ := h.sysctl("kernel.io_uring_disabled"); disabled > 0 {
+		remedy = setSysctl("kernel.io_uring_disabled", 0)
+	}
+	if netpoll.Backend(backend) == netpoll.IOUring {
+		return Finding{check, Problem, h.ringErr.Error(), remedy + "; or set network.backend=auto"}
+	}
+	return Finding{check, Warning, h.ringErr.Error() + "; the broker will use epoll", remedy}
+}
+
+func (h host) judgeCPUs(wanted []int) Finding {
+	const check = "CPUs"
+	allowed := formatCPUs(h.cpus)
+	for _, cpu := range wanted {
+		if !slices.Contains(h.cpus, cpu) {
+			return Finding{check, Problem, fmt.Sprintf("engine.cpus names CPU %d, on which this process may not run", cpu), "choose among " + allowed}
+		}
+	}
+	limited := fmt.Sprintf("a CPU quota or GOMAXPROCS allows %d of the CPUs %s", h.procs, allowed)
+	const useASet = "replace the quota with a set of CPUs (systemd: AllowedCPUs=; Docker: --cpuset-cpus), and unset GOMAXPROCS"
+	switch {
+	case len(wanted) > h.procs:
+		return Finding{check, Warning, fmt.Sprintf("%s, but engine.cpus pins %d threads, which a quota will pause", limited, len(wanted)), useASet}
+	case len(wanted) > 0:
+		return Finding{Check: check, Status: OK, Detail: "a pinned thread on each of " + formatCPUs(wanted)}
+	case h.procs < len(h.cpus):
+		return Finding{check, Warning, limited + ", so threads are not pinned", useASet}
+	}
+	return Finding{Check: check, Status: OK, Detail: "a pinned thread on each of " + allowed}
+}
+
+// formatCPUs writes an ascending list as engine.cpus takes it.
+func formatCPUs(cpus []int) string {
+	var ranges []string
+	for len(cpus) > 0 {
+		run, text := 1, strconv.Itoa(cpus[0])
+		for run < len(cpus) && cpus[run] == cpus[0]+run {
+			run++
+		}
+		if run > 1 {
+			text += "-" + strconv.Itoa(cpus[run-1])
+		}
+		ranges, cpus = append(ranges, text), cpus[run:]
+	}
+	return strings.Join(ranges, ",")
+}
+
+func judgeMemory(bytes int64) Finding {
+	if bytes < memoryWanted {
+		return Finding{"memory", Warning, gibibytes(bytes) + " leaves little page cache, so consumers will wait for the disk", "give the node " + gibibytes(memoryWanted) + " or more"}
+	}
+	return Finding{Check: "memory", Status: OK, Detail: gibibytes(bytes)}
+}
+
+func (h host) judgeOpenFiles() Finding {
+	finding := Finding{Check: "open files", Status: OK, Detail: fmt.Sprintf("the limit is %d", h.openFiles)}
+	if h.openFiles < filesWanted {
+		finding.Status, finding.Detail = Warning, finding.Detail+", which connections and open segments share"
+		finding.Remedy = fmt.Sprintf("raise the hard limit to %d or more (systemd: LimitNOFILE=; a login: nofile in /etc/security/limits.conf)", filesWanted)
+	}
+	return finding
+}
