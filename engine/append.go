@@ -72,6 +72,9 @@ type (
 	appendDone   appendLeg
 )
 
+// Records returns how many offsets a stored batch has taken.
+func (part *AppendPart) Records() int64 { return part.nextOffset - part.BaseOffset }
+
 // Append starts a request. One thread's requests reach each partition in the order they were made.
 // If no part names a partition, Stored and Done are called before it returns.
 func (h *Handler) Append(request *Append) {
@@ -103,6 +106,7 @@ func (h *Handler) Append(request *Append) {
 func (leg *appendLeg) deliver() {
 	// Both counts stay above zero until every part is handed out, as zero sends the leg home.
 	leg.unstored, leg.unanswered, leg.reportedStored = len(leg.parts)+1, len(leg.parts)+1, false
+	leg.owner.waitingAppends++
 	for _, part := range leg.parts {
 		if p := part.Partition; p.unstored.first != nil || !p.store(part) {
 			p.unstored.push(part)
@@ -117,6 +121,7 @@ func (leg *appendLeg) count(stored, answered int) {
 	leg.unanswered -= answered
 	switch {
 	case leg.unanswered == 0:
+		leg.owner.waitingAppends--
 		leg.owner.timers.Stop(&leg.timer)
 		leg.owner.respond(leg.request.origin, (*appendDone)(leg))
 	case leg.unstored == 0 && !leg.reportedStored:

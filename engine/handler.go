@@ -48,6 +48,9 @@ type Handler struct {
 	changed  []*Partition // to settle at the end of the turn
 	recheck  []*fetchLeg  // parked fetches to read again at the end of the turn
 	stopping bool
+
+	turnBegan                      time.Duration
+	waitingAppends, waitingFetches int
 }
 
 func newHandler(e *Engine, number, cpu, handlerCount, openSegments int) *Handler {
@@ -97,7 +100,8 @@ func (h *Handler) run() {
 
 func (h *Handler) readClock() {
 	now := time.Now()
-	h.clock = commitlog.Clock{SteadyMs: now.Sub(h.engine.started).Milliseconds(), WallMs: now.UnixMilli()}
+	h.turnBegan = now.Sub(h.engine.started)
+	h.clock = commitlog.Clock{SteadyMs: h.turnBegan.Milliseconds(), WallMs: now.UnixMilli()}
 }
 
 // sleep announces itself before it looks at the rings, and a sender pushes before it looks at the

@@ -233,6 +233,7 @@ func (leg *fetchLeg) park() {
 		return
 	}
 	leg.parked = true
+	leg.owner.waitingFetches++
 	if !leg.expired {
 		// The clock is rounded down, so one more tick keeps the wait from ending early.
 		leg.owner.timers.Set(&leg.timer, leg.owner.clock.SteadyMs+leg.request.MaxWaitMs+1)
@@ -247,6 +248,7 @@ func (leg *fetchLeg) unpark() {
 		return
 	}
 	leg.parked = false
+	leg.owner.waitingFetches--
 	leg.owner.timers.Stop(&leg.timer)
 	for _, part := range leg.parts {
 		leg.watchersOf(part).remove(part)

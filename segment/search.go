@@ -41,6 +41,24 @@ func (v *View) Search(timestamp, offset int64) (found Found, ok bool, err error)
 	return Found{}, false, nil
 }
 
+// TimestampFrom returns the largest timestamp of the first batch, from an offset up to a limit, that is no marker.
+// It inflates nothing, but may wait for the disk.
+func (v *View) TimestampFrom(offset, limit int64) (timestamp int64, ok bool, err error) {
+	defer mapped.Catch(mapped.Guard(), &err)
+	for offset < limit {
+		position, _, err := v.positionOf(offset)
+		header := v.header(position)
+		if err != nil || header == nil || header.BaseOffset() >= limit {
+			return 0, false, err
+		}
+		if !header.Control() && header.Count() > 0 {
+			return header.MaxTimestamp(), true, nil
+		}
+		offset = header.LastOffset() + 1
+	}
+	return 0, false, nil
+}
+
 // timeBoundary returns the position of the batch that the last of the first count time entries
 // names. If the log does not bear that entry out, it returns the start and false.
 func (v *View) timeBoundary(count int) (position int, sound bool) {

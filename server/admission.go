@@ -71,3 +71,9 @@ func (a *admission) leave(l *listener, address netip.Addr) {
 		delete(a.byAddress, address)
 	}
 }
+
+func (a *admission) count(l *listener) int {
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	return a.byListener[l]
+}

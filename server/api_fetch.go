@@ -76,7 +76,7 @@ func startFetch(c *connection, raw rawRequest) error {
 		return fmt.Errorf("a topic's name is longer than %d bytes", metadata.MaxTopicNameLength)
 	}
 	x.header = raw.Header
-	c.begin(&x.exchange)
+	c.begin(&x.exchange, kmsg.Fetch)
 	c.exclusive, c.fetch = &x.exchange, x
 
 	catalog := p.broker.catalog.current.Load()
@@ -279,15 +279,22 @@ func (x *fetchExchange) result(i int) wire.FetchResult {
 	return result
 }
 
-func (x *fetchExchange) reply() {
+func (x *fetchExchange) reply() errcode.Code {
 	c, p, response := x.conn, x.conn.processor, &x.response
 	*response = wire.FetchResponse{ThrottleMs: x.throttleMs, Code: response.Code, Topics: response.Topics[:0], Partitions: response.Partitions[:0]}
 	x.answered = x.answered[:0]
 	if catalog := p.broker.catalog.current.Load(); catalog.aclVersion != x.aclVersion {
 		x.withholdRevoked(catalog)
 	}
+	failure := response.Code
 	for i, entry := range x.entries {
 		result := x.result(i)
+		if failure == errcode.None {
+			failure = result.Code
+		}
+		if result.RecordBytes > 0 {
+			x.countSent(x.topics[i], result.RecordBytes)
+		}
 		if news := entry.Report(&result); news || !x.incremental {
 			response.Add(entry.Topic.Name, entry.Topic.ID, result)
 			x.answered = append(x.answered, &x.work.Parts[i])
@@ -316,4 +323,13 @@ func (x *fetchExchange) reply() {
 	clear(x.work.Parts)
 	c.fetch, x.conn, x.session, x.conversion = nil, nil, nil, nil
 	p.idleFetches.keep(x, max(cap(x.entries), cap(x.request.Partitions), cap(x.request.Topics), cap(x.request.ForgottenTopics), cap(x.request.ForgottenPartitions)))
+	return failure
+}
+
+func (x *fetchExchange) countSent(t *topic, bytes int) {
+	if traffic := x.conn.processor.counters.trafficOf(t); x.work.Follower == nil {
+		traffic.BytesOut += uint64(bytes)
+	} else {
+		traffic.ReplicationOut += uint64(bytes)
+	}
 }

@@ -32,6 +32,10 @@ func answerListOffsets(c *call, request *kmsg.ListOffsetsRequest) kmsg.Response 
 	if request.IsolationLevel != readUncommitted && request.IsolationLevel != readCommitted {
 		return nil
 	}
+	catalog := c.broker.catalog.current.Load()
+	if hasBacklogTag(&request.UnknownTags) {
+		return answerBacklogs(c.ctx, catalog, request, c.broker.mayReplicate(catalog, c.identity, c.listener))
+	}
 	type topicPartition struct {
 		topic string
 		index int32
@@ -42,7 +46,6 @@ func answerListOffsets(c *call, request *kmsg.ListOffsetsRequest) kmsg.Response 
 			mentions[topicPartition{t.Topic, p.Partition}]++
 		}
 	}
-	catalog := c.broker.catalog.current.Load()
 	response := request.ResponseKind().(*kmsg.ListOffsetsResponse)
 	for _, t := range request.Topics {
 		answered := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}

@@ -49,7 +49,7 @@ func startProduce(c *connection, raw rawRequest) error {
 	}
 	x.header, x.frame, x.checked, x.blamed = raw.Header, raw.frame, 0, 0
 	x.work.AcksAll, x.work.TimeoutMs = x.request.Acks == -1, int64(x.request.TimeoutMs)
-	c.begin(&x.exchange)
+	c.begin(&x.exchange, kmsg.Produce)
 	catalog := p.broker.catalog.current.Load()
 	x.route(catalog)
 	// The charge comes now and not with the response, or the requests behind this one would slip through.
@@ -143,15 +143,19 @@ func (x *produceExchange) releaseFrame() {
 	x.rewritten.release()
 }
 
-func (x *produceExchange) reply() {
+func (x *produceExchange) reply() errcode.Code {
 	c, failure := x.conn, errcode.None
 	x.response.Endpoints = nil
 	for i := range x.work.Parts {
 		part, result := &x.work.Parts[i], &x.response.Partitions[i]
 		result.Code, result.Message = storageErrorFor(part.Code, x.header.Version >= wire.ProduceStorageError), part.Message
 		result.BaseOffset, result.LogAppendTime, result.LogStartOffset = part.BaseOffset, part.LogAppendTime, part.LogStartOffset
-		if part.Code != errcode.None {
-			failure = part.Code
+		if part.Code == errcode.None {
+			traffic := c.processor.counters.trafficOf(x.topics[i])
+			traffic.BytesIn += uint64(len(part.Batch))
+			traffic.RecordsIn += uint64(part.Records())
+		} else if failure == errcode.None {
+			failure = result.Code
 		}
 		if part.Code == errcode.NotLeaderOrFollower && x.header.Version >= wire.ProduceLeaderHint {
 			result.Leader = c.leaderHint(x.topics[i], result.Index, &x.response.Endpoints)
@@ -177,6 +181,7 @@ func (x *produceExchange) reply() {
 	c.letGo(x.weight())
 	x.conn = nil
 	p.idleProduces.keep(x, max(cap(x.topics), cap(x.request.Topics)))
+	return failure
 }
 
 // storageErrorFor gives a client that is too old to know KAFKA_STORAGE_ERROR one that it retries.

@@ -28,7 +28,7 @@ func startSASLAuthenticate(c *connection, raw rawRequest) error {
 	response := request.ResponseKind().(*kmsg.SASLAuthenticateResponse)
 	if c.login == nil || c.login.state != loginExchanges {
 		response.ErrorCode, response.ErrorMessage = describe(errcode.Errorf(errcode.IllegalSASLState, "no login is under way"))
-		c.socket.Write(encodeResponse(raw.CorrelationID, response))
+		c.answerAtOnce(raw, response)
 	} else if err := c.step(bytes.Clone(request.SASLAuthBytes), func(reply []byte, lifetimeMs int64, err error) {
 		if response.SASLAuthBytes, response.SessionLifetimeMillis = reply, lifetimeMs; err != nil {
 			response.ErrorCode, response.ErrorMessage = describe(errcode.Errorf(errcode.SASLAuthenticationFailed, "Authentication failed: %v", err))

@@ -22,7 +22,7 @@ func startSASLHandshake(c *connection, raw rawRequest) error {
 	response, l, mechanism := request.ResponseKind().(*kmsg.SASLHandshakeResponse), c.login, sasl.Mechanism(request.Mechanism)
 	if l == nil || l.state == loginDone && raw.Version == 0 {
 		response.ErrorCode = int16(errcode.IllegalSASLState)
-		c.socket.Write(encodeResponse(raw.CorrelationID, response))
+		c.answerAtOnce(raw, response)
 		return nil
 	}
 	response.SupportedMechanisms = l.server.Mechanisms()
@@ -33,6 +33,6 @@ func startSASLHandshake(c *connection, raw rawRequest) error {
 	if l.state, l.mechanism = loginExchanges, mechanism; raw.Version == 0 {
 		l.state = loginBare
 	}
-	c.socket.Write(encodeResponse(raw.CorrelationID, response))
+	c.answerAtOnce(raw, response)
 	return nil
 }

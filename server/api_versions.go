@@ -18,7 +18,7 @@ var unsupportedAPIVersions = api{key: kmsg.ApiVersions, start: func(c *connectio
 	response := kmsg.NewPtrApiVersionsResponse()
 	response.ErrorCode = int16(errcode.UnsupportedVersion)
 	response.ApiKeys = []kmsg.ApiVersionsResponseApiKey{apiVersionsAPI.advertised()}
-	c.socket.Write(encodeResponse(raw.CorrelationID, response))
+	c.answerAtOnce(raw, response)
 	return nil
 }}
 

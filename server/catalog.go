@@ -55,6 +55,7 @@ func (b *Broker) refreshCatalog() error {
 			return fmt.Errorf("topic %s: %w", described.Name, err)
 		}
 	}
+	r.leaseSlots()
 	if starting {
 		accountedFor := func(id metadata.TopicID) bool { return image.WasDeleted(id) || image.TopicByID(id) != nil }
 		if err := b.engine.Tidy(r.specs, accountedFor); err != nil {
@@ -91,8 +92,10 @@ func (r *refresh) planTopic(described *metadata.Topic) error {
 			return err
 		}
 		partitions := make([]*engine.Partition, len(described.Partitions))
+		var slot trafficSlot
 		if t != nil {
 			copy(partitions, t.partitions)
+			slot = t.slot
 		}
 		for index, open := range partitions {
 			switch local := slices.Contains(described.Partitions[index].Replicas, r.next.self); {
@@ -105,7 +108,7 @@ func (r *refresh) planTopic(described *metadata.Topic) error {
 				r.movedAway, partitions[index] = append(r.movedAway, open), nil
 			}
 		}
-		t = &topic{Topic: described, partitions: partitions, internal: isInternal(described.Name), settings: settings, rules: rulesOf(&settings), compression: compressionOf(&settings)}
+		t = &topic{Topic: described, partitions: partitions, slot: slot, internal: isInternal(described.Name), settings: settings, rules: rulesOf(&settings), compression: compressionOf(&settings)}
 		r.changed = append(r.changed, t)
 	}
 	r.next.byName[t.Name], r.next.byID[t.ID] = t, t

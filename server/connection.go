@@ -2,10 +2,12 @@ package server
 
 import (
 	"fmt"
+	"time"
 	"weak"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/internal/errcode"
 	"millrace/netpoll"
 	"millrace/server/internal/fetchsession"
 	"millrace/server/internal/wire"
@@ -26,7 +28,10 @@ type exchange struct {
 	done bool
 	held bool // its response waits for the end of the connection's pause
 	// respond is called when the request is done and all before it are answered.
-	respond func()
+	// It returns the first error in the response.
+	respond func() errcode.Code
+	key     kmsg.Key
+	began   time.Duration
 }
 
 // connection keeps a client's requests in order. It belongs to its processor's thread.
@@ -171,7 +176,8 @@ func (c *connection) regulate() {
 }
 
 // begin gives a request its place in the order of responses.
-func (c *connection) begin(e *exchange) {
+func (c *connection) begin(e *exchange, key kmsg.Key) {
+	e.key, e.began = key, c.processor.handler.TurnBegan()
 	e.conn, e.next, e.done = c, nil, false
 	if c.first == nil {
 		c.first = e
@@ -196,7 +202,8 @@ func (c *connection) answer() {
 		answered := c.first
 		c.first = answered.next
 		c.inFlight--
-		answered.respond()
+		key, began := answered.key, answered.began // respond gives the exchange up
+		c.processor.counters.countAnswer(key, began, answered.respond())
 	}
 	if c.waiting.api != nil && c.inFlight == 0 {
 		c.start(c.takeWaiting())

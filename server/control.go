@@ -41,6 +41,7 @@ type call struct {
 	makeWay func()
 	// These are set for a request that waits.
 	clientID, clientHost string
+	failure              errcode.Code // the first in the response
 }
 
 // control makes an API's start function from one that answers a decoded request.
@@ -71,7 +72,7 @@ func startControl[Request kmsg.Request](c *connection, raw rawRequest, waits boo
 		setting.clientID, setting.clientHost = string(raw.clientID), "/"+c.identity.host.String()
 	}
 	var response []byte
-	e := &exchange{respond: func() {
+	e := &exchange{respond: func() errcode.Code {
 		raw.release()
 		c.letGo(weight)
 		if c.cancelCall, c.callWaits = nil, false; err != nil && !errors.Is(err, context.Canceled) {
@@ -80,6 +81,7 @@ func startControl[Request kmsg.Request](c *connection, raw rawRequest, waits boo
 			c.refuse(nil)
 		}
 		c.socket.Write(response)
+		return setting.failure
 	}}
 	if !b.tasks.start(kmsg.NameForKey(raw.Key), func(context.Context) {
 		defer cancel()
@@ -92,7 +94,7 @@ func startControl[Request kmsg.Request](c *connection, raw rawRequest, waits boo
 	if waits {
 		received.release()
 	}
-	c.begin(e)
+	c.begin(e, raw.api.key)
 	c.exclusive, c.cancelCall, c.callWaits = e, cancel, waits
 	c.hold(weight)
 	return nil
@@ -156,6 +158,7 @@ func serveControl[Request kmsg.Request](c *call, raw rawRequest, weight int, wai
 	if response == nil {
 		return nil, errors.New("a field has a value that does not exist")
 	}
+	c.failure = firstError(response)
 	return encodeResponse(raw.CorrelationID, response), nil
 }
 

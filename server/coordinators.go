@@ -11,6 +11,7 @@ import (
 	"millrace/internal/metadata"
 	"millrace/internal/producers"
 	"millrace/internal/txn"
+	"millrace/server/internal/peers"
 )
 
 // coordinatorBatchBytes is how large a change may be in any case: a large group's state is one record.
@@ -20,15 +21,18 @@ const coordinatorBatchBytes = 16 << 20
 type coordinators struct {
 	groups             groupCoordinator
 	transactions       transactions
+	lagPeers           peers.Pool
 	warnedOfFewBrokers atomic.Bool // so that not every retry of every client is logged
 }
 
 func (b *Broker) startCoordinators() (stop func() error) {
 	b.groups = b.newGroupCoordinator()
 	b.transactions.start(b)
+	b.lagPeers.Dialer = b.toBrokers
 	return func() error {
 		b.transactions.close()
 		b.groups.Close()
+		b.lagPeers.Close()
 		return nil
 	}
 }

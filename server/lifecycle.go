@@ -74,6 +74,7 @@ func (b *Broker) startEngine() (err error) {
 		p := newProcessor(b, b.network.Loop(i), handler)
 		b.processors, threads = append(b.processors, p), append(threads, p)
 	}
+	b.monitor.threads = make([]sampler[threadSample], len(handlers))
 	b.tasks.open()
 	b.engine.Start(threads)
 	b.closers = append(b.closers, b.engine.Close, b.tasks.close)

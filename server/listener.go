@@ -23,8 +23,10 @@ type listener struct {
 	advertised metadata.Endpoint
 }
 
-func (l *listener) advertisedAddress() string {
-	return net.JoinHostPort(l.advertised.Host, strconv.Itoa(int(l.advertised.Port)))
+func (l *listener) advertisedAddress() string { return addressOf(l.advertised) }
+
+func addressOf(e metadata.Endpoint) string {
+	return net.JoinHostPort(e.Host, strconv.Itoa(int(e.Port)))
 }
 
 func (b *Broker) listen() error {

@@ -12,6 +12,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/internal/config"
+	"millrace/internal/errcode"
 	"millrace/internal/sasl"
 	"millrace/netpoll"
 )
@@ -104,14 +105,16 @@ func (c *connection) step(message []byte, answer func(reply []byte, lifetimeMs i
 	var reply []byte
 	var user string
 	var err error
-	e := &exchange{respond: func() {
+	e := &exchange{respond: func() errcode.Code {
 		lifetimeMs := int64(0)
 		if err == nil && user != "" {
 			lifetimeMs = c.loggedIn(user)
 		}
 		if answer(reply, lifetimeMs, err); err != nil {
 			c.refuse(fmt.Errorf("its login with %s failed: %w", l.mechanism, err))
+			return errcode.SASLAuthenticationFailed
 		}
+		return errcode.None
 	}}
 	if !p.broker.tasks.start(kmsg.SASLAuthenticate.Name(), func(ctx context.Context) {
 		refusalDue := time.After(p.broker.settings.FailedLoginDelay) // from now, which hides how long the check takes
@@ -128,7 +131,7 @@ func (c *connection) step(message []byte, answer func(reply []byte, lifetimeMs i
 	}) {
 		return errStopping
 	}
-	c.begin(e)
+	c.begin(e, kmsg.SASLAuthenticate)
 	c.exclusive = e
 	return nil
 }

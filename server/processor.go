@@ -28,6 +28,7 @@ type processor struct {
 	handler  *engine.Handler
 	fetchers *follower.Set
 
+	counters     counters
 	holdings     holdings
 	validator    batch.Validator
 	scratch      []byte // a response, between its encoding and its connection's queue
@@ -62,6 +63,7 @@ func (p *processor) accept(l *listener, socket *netpoll.Conn) *connection {
 
 // Wait sleeps no longer than the fetchers and the paused connections allow.
 func (p *processor) Wait(timeout time.Duration) {
+	p.timeAnswers()
 	p.Loop.Wait(p.overQuota.patience(min(timeout, p.fetchers.Patience()), p.handler.SteadyMs()))
 }
 
@@ -88,7 +90,7 @@ func (p *processor) keepScratch(used []byte) {
 
 // complain logs why a connection is closed, at a rate that no client can raise.
 func (p *processor) complain(peer netip.AddrPort, reason error) {
-	if p.handler.NowMs() < p.nextComplaintMs {
+	if p.counters.faults++; p.handler.NowMs() < p.nextComplaintMs {
 		p.skippedComplaints++
 		return
 	}

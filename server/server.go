@@ -7,7 +7,6 @@ package server
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"slices"
 	"strings"
@@ -54,6 +53,7 @@ type Broker struct {
 	listeners      []*listener
 	controllerAddr string
 	admin          *admin.Server
+	monitor        monitor
 	controller     *controller.Controller
 	engine         *engine.Engine
 	network        *netpoll.Group
@@ -76,7 +76,8 @@ type Broker struct {
 	turns, largeTurns chan struct{} // a place for each request that is being served off the fast path
 	admission         *admission
 
-	serving   bool           // the start has succeeded
+	serving   atomic.Bool // the start has succeeded
+	stopping  atomic.Bool
 	closers   []func() error // run last to first
 	closeOnce sync.Once
 	closeErr  error
@@ -100,13 +101,12 @@ func StartContext(ctx context.Context, c Config) (*Broker, error) {
 	}
 	memory.Govern(settings.MemoryBytes)
 	b := &Broker{settings: settings, logger: c.Logger, fetchSessions: fetchsession.NewCache(settings.FetchSessionSlots, settings.MemoryBytes/sessionsShare), done: make(chan struct{})}
-	if b.logger == nil {
+	if b.monitor.Broker = b; b.logger == nil {
 		b.logger = slog.Default()
 	}
 	if err := b.start(ctx, notices); err != nil {
 		return nil, errors.Join(err, b.Close())
 	}
-	b.serving = true
 	go func() {
 		<-b.controller.Done()
 		_ = b.Close() // Its next caller gets the error.
@@ -140,6 +140,7 @@ func (b *Broker) start(ctx context.Context, notices []config.Notice) error {
 	if b.controllerAddr != "" {
 		ready = append(ready, "controller", b.controllerAddr)
 	}
+	b.serving.Store(true)
 	b.logger.Info("ready", append(ready, "node", b.settings.NodeID, "cluster", b.clusterID, "data", strings.Join(b.settings.LogDirs, ","))...)
 	return nil
 }
@@ -150,22 +151,6 @@ func (b *Broker) boundAddresses() string {
 		addresses = append(addresses, l.name+"://"+l.socket.Addr().String())
 	}
 	return strings.Join(addresses, ",")
-}
-
-func (b *Broker) startAdmin() (err error) {
-	if b.settings.AdminListener == "" {
-		return nil
-	}
-	b.admin, err = admin.Start(b.settings.AdminListener, b.logger)
-	switch {
-	case err == nil:
-		b.closers = append(b.closers, b.admin.Close)
-	case b.settings.AdminListenerIsDefault:
-		b.logger.Warn("running without the admin listener; give admin.listener a free address to have it", "error", err.Error())
-	default:
-		return fmt.Errorf("admin.listener: %w; choose a free address of this host, or leave it empty", err)
-	}
-	return nil
 }
 
 func (b *Broker) startController(ctx context.Context) (err error) {
@@ -228,7 +213,8 @@ func (b *Broker) Done() <-chan struct{} { return b.done }
 func (b *Broker) Close() error {
 	b.closeOnce.Do(func() {
 		defer close(b.done)
-		if b.serving {
+		b.stopping.Store(true)
+		if b.serving.Load() {
 			b.closeErr = b.controller.Err()
 		}
 		for _, closer := range slices.Backward(b.closers) {

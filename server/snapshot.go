@@ -30,6 +30,7 @@ type topic struct {
 	rules       batch.Rules
 	compression compression
 	internal    bool
+	slot        trafficSlot
 	partitions  []*engine.Partition // nil where this broker has no replica
 }
 

@@ -1,45 +1,97 @@
-// Package admin is the broker's HTTP listener for operators.
+// Package admin is the broker's HTTP listener for operators: metrics, probes, profiles and a status page.
 package admin
 
 import (
 	"errors"
+	"fmt"
 	"log/slog"
 	"net"
 	"net/http"
 	"net/http/pprof"
 	"time"
+
+	"golang.org/x/net/netutil"
+
+	"millrace/internal/config"
 )
 
-// Server serves Go's profiles under /debug/pprof/.
+const (
+	maxConnections = 256 // they come out of the descriptors that the logs need
+	maxHeaderBytes = 32 << 10
+	readTimeout    = 10 * time.Second
+	writeTimeout   = 30 * time.Second // a profile adds its own duration
+	idleTimeout    = 2 * time.Minute
+)
+
+// Node is what the listener reports on. Its methods are safe for concurrent use, and return within seconds.
+type Node interface {
+	Report() *Report
+	// Health and Readiness return the reason against, or nil.
+	Health() error
+	Readiness() error
+}
+
+// Options configure a Server.
+type Options struct {
+	Address string // host:port
+	// Token may be empty only if the address is a loopback one.
+	Token  config.Secret
+	Node   Node
+	Logger *slog.Logger
+}
+
+// Server is a running listener.
 type Server struct {
 	http     *http.Server
 	listener net.Listener
 	done     chan struct{}
 }
 
-// Start listens on a host:port address.
-func Start(address string, logger *slog.Logger) (*Server, error) {
-	listener, err := net.Listen("tcp", address)
+// Start listens and serves.
+func Start(options Options) (*Server, error) {
+	listener, err := net.Listen("tcp", options.Address)
 	if err != nil {
 		return nil, err
 	}
-	routes := http.NewServeMux()
-	routes.HandleFunc("/debug/pprof/", pprof.Index)
-	routes.HandleFunc("/debug/pprof/profile", pprof.Profile)
-	routes.HandleFunc("/debug/pprof/symbol", pprof.Symbol)
-	routes.HandleFunc("/debug/pprof/trace", pprof.Trace)
-	s := &Server{
-		http:     &http.Server{Handler: routes, ReadHeaderTimeout: 10 * time.Second, ErrorLog: slog.NewLogLogger(logger.Handler(), slog.LevelWarn)},
-		listener: listener,
-		done:     make(chan struct{}),
-	}
+	s := &Server{listener: listener, done: make(chan struct{}), http: &http.Server{
+		Handler: routes(options), MaxHeaderBytes: maxHeaderBytes,
+		ReadTimeout: readTimeout, WriteTimeout: writeTimeout, IdleTimeout: idleTimeout,
+		ErrorLog: slog.NewLogLogger(options.Logger.Handler(), slog.LevelWarn),
+	}}
 	go func() {
 		defer close(s.done)
-		if err := s.http.Serve(listener); !errors.Is(err, http.ErrServerClosed) {
-			logger.Error("the admin listener has stopped", "error", err.Error())
+		if err := s.http.Serve(netutil.LimitListener(listener, maxConnections)); !errors.Is(err, http.ErrServerClosed) {
+			options.Logger.Error("the admin listener has stopped", "error", err.Error())
 		}
 	}()
 	return s, nil
+}
+
+func routes(options Options) http.Handler {
+	guarded := http.NewServeMux()
+	guarded.Handle("GET /metrics", metricsHandler(options.Node))
+	guarded.HandleFunc("GET /debug/pprof/", pprof.Index) // not cmdline, which may hold secrets
+	guarded.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
+	guarded.HandleFunc("GET /debug/pprof/symbol", pprof.Symbol)
+	guarded.HandleFunc("POST /debug/pprof/symbol", pprof.Symbol)
+	guarded.HandleFunc("GET /debug/pprof/trace", pprof.Trace)
+
+	all := http.NewServeMux()
+	all.Handle("GET /healthz", probe(options.Node.Health))
+	all.Handle("GET /readyz", probe(options.Node.Readiness))
+	all.Handle("/", guard(options.Token, guarded))
+	return all
+}
+
+func probe(check func() error) http.HandlerFunc {
+	return func(w http.ResponseWriter, _ *http.Request) {
+		w.Header().Set("Cache-Control", "no-store")
+		if err := check(); err != nil {
+			http.Error(w, err.Error(), http.StatusServiceUnavailable)
+			return
+		}
+		_, _ = fmt.Fprintln(w, "ok")
+	}
 }
 
 // Addr returns the bound address.

@@ -72,6 +72,7 @@ type Broker struct {
 	EngineCPUs             []int  // ascending; nil for every CPU that the process may use
 	AdminListener          string // host:port; empty for off
 	AdminListenerIsDefault bool
+	AdminToken             Secret
 
 	SocketRequestMaxBytes          int
 	SocketSendBufferBytes          int // -1 for the operating system's default

@@ -164,8 +164,17 @@ func (l *loader) resolveListeners(bound, advertised []endpoint) error {
 
 func (l *loader) resolveAdminListener() error {
 	admin := l.value("admin.listener")
-	if _, ok := parseAddress(admin.text); !ok && admin.text != "" {
+	const minTokenLength = 16
+	token := l.value("admin.token")
+	l.broker.AdminToken = token.secret
+	switch at, ok := parseAddress(admin.text); {
+	case admin.text == "":
+	case !ok:
 		return admin.from.refuse("%s is not valid; write host:port, or an empty value for none", quote(admin.text))
+	case token.secret.Reveal() == "" && !isLoopback(at.host):
+		return admin.from.refuse("other hosts can reach %s; set admin.token, or listen on 127.0.0.1", quote(admin.text))
+	case token.secret.Reveal() != "" && len(token.secret.Reveal()) < minTokenLength:
+		return token.from.refuse("it could be guessed; give it at least %d characters", minTokenLength)
 	}
 	l.broker.AdminListener, l.broker.AdminListenerIsDefault = admin.text, !admin.isGiven()
 	return nil

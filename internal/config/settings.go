@@ -239,7 +239,11 @@ var brokerSettings = []setting{
 	},
 	{
 		name: "admin.listener", kind: freeText("host:port"), byDefault: "127.0.0.1:9644",
-		doc: "Where to serve the admin HTTP endpoints. Empty turns them off. Not a Kafka setting.",
+		doc: "Where to serve [metrics, probes and the status page](monitoring.md). Empty turns them off. Not a Kafka setting.",
+	},
+	{
+		name: "admin.token", kind: secret("password"),
+		doc: "What the admin listener demands of its callers: at least 16 characters. Needed beyond loopback. Not a Kafka setting.",
 	},
 	{
 		name: "network.backend", kind: choice{"auto", "io_uring", "epoll"}, byDefault: "auto",

@@ -179,6 +179,9 @@ func (c *Controller) ClusterID() string { return c.finder.Client.Self().Cluster 
 // Image returns the metadata without taking a lock. It shows every change whose call on this node has returned.
 func (c *Controller) Image() *metadata.Image { return c.machine.current.Load().image }
 
+// IsActive reports whether this node is the active controller.
+func (c *Controller) IsActive() bool { return c.tenure.Load() != nil }
+
 // Changed is signalled after each new image. It has one consumer.
 func (c *Controller) Changed() <-chan struct{} { return c.machine.changed }
 

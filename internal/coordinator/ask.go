@@ -2,6 +2,7 @@ package coordinator
 
 import (
 	"context"
+	"sync"
 	"time"
 
 	"millrace/internal/batch"
@@ -40,6 +41,23 @@ func CallAll[M Machine, R any](ctx context.Context, s *Service[M], handle func(M
 		}
 	}
 	return replies, errcode.None
+}
+
+// CallAvailable is CallAll that asks all machines at once, and leaves out those that fail.
+func CallAvailable[M Machine, R any](ctx context.Context, s *Service[M], handle func(M) R) (replies []R) {
+	var asking sync.WaitGroup
+	var mu sync.Mutex
+	for _, shard := range s.shards() {
+		asking.Go(func() {
+			if reply, code := ask(ctx, s, shard, func(machine M, reply func(R)) { reply(handle(machine)) }); code == errcode.None {
+				mu.Lock()
+				defer mu.Unlock()
+				replies = append(replies, reply)
+			}
+		})
+	}
+	asking.Wait()
+	return replies
 }
 
 // Mark writes a transaction's marker to a partition, shows it to the machine and waits until it is committed.

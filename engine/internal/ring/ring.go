@@ -52,6 +52,14 @@ func (r *Ring[T]) Push(value T) bool {
 	}
 }
 
+// Len returns about how many values wait. Any thread may call it. It counts them, so that Pop need publish nothing.
+func (r *Ring[T]) Len() (count int) {
+	for end := r.tail.Load(); end > 0 && count < len(r.slots) && r.slots[(end-1)&r.mask].turn.Load() <= end; end-- {
+		count++
+	}
+	return count
+}
+
 // Ready reports whether Pop would return a value. Only the receiver may call it.
 func (r *Ring[T]) Ready() bool { return r.slots[r.head&r.mask].turn.Load() == r.head+1 }
 

@@ -1,0 +1,55 @@
+package engine
+
+import (
+	"math"
+
+	"millrace/engine/internal/commitlog"
+	"millrace/internal/batch"
+	"millrace/internal/errcode"
+	"millrace/segment"
+)
+
+// Backlog is what a consumer at some offset has yet to read.
+type Backlog struct {
+	HighWatermark int64
+	// Timestamp is the largest in its next batch of records, or -1.
+	Timestamp int64
+}
+
+// Backlog is answered by the leader. It waits for the handler and perhaps for the disk, and so is for
+// any goroutine but a handler's.
+func (p *Partition) Backlog(offset int64) (Backlog, errcode.Code) {
+	backlog := Backlog{Timestamp: batch.NoTimestamp}
+	for {
+		var view *segment.View
+		code := p.consult(-1, func(done func(error)) {
+			offset, backlog.HighWatermark = max(offset, p.log.Start()), p.replica.HighWatermark()
+			if offset >= backlog.HighWatermark {
+				done(nil)
+				return
+			}
+			p.log.ViewFrom(offset, math.MinInt64, func(found *segment.View, err error) {
+				view = found
+				done(err)
+			})
+		})
+		if view == nil {
+			return backlog, code
+		}
+		lane := p.handler.engine.lanes[commitlog.LaneRead]
+		lane <- struct{}{}
+		timestamp, found, err := view.TimestampFrom(offset, backlog.HighWatermark)
+		<-lane
+		last := view.NextOffset() >= backlog.HighWatermark
+		offset = view.NextOffset()
+		switch view.Release(); {
+		case err != nil:
+			return backlog, readFailure(err)
+		case found:
+			backlog.Timestamp = timestamp
+			return backlog, errcode.None
+		case last:
+			return backlog, errcode.None
+		}
+	}
+}

@@ -1,0 +1,180 @@
+package admin
+
+import (
+	"net/http"
+	"strconv"
+	"sync"
+
+	"github.com/prometheus/client_golang/prometheus"
+	"github.com/prometheus/client_golang/prometheus/collectors"
+	"github.com/prometheus/client_golang/prometheus/promhttp"
+)
+
+const maxScrapesAtOnce = 8
+
+// metricsHandler sets nothing up before the first scrape.
+func metricsHandler(node Node) http.HandlerFunc {
+	handler := sync.OnceValue(func() http.Handler {
+		registry := prometheus.NewRegistry()
+		registry.MustRegister(collector{node}, collectors.NewGoCollector(), collectors.NewProcessCollector(collectors.ProcessCollectorOpts{}))
+		return promhttp.HandlerFor(registry, promhttp.HandlerOpts{MaxRequestsInFlight: maxScrapesAtOnce, ErrorHandling: promhttp.ContinueOnError})
+	})
+	return func(w http.ResponseWriter, r *http.Request) { handler().ServeHTTP(w, r) }
+}
+
+// collector turns one Report into metrics.
+type collector struct{ node Node }
+
+// Describe is silent, as what there is depends on the node's role and state.
+func (collector) Describe(chan<- *prometheus.Desc) {}
+
+func (c collector) Collect(metrics chan<- prometheus.Metric) {
+	r, s := c.node.Report(), scrape(metrics)
+	s.gauge("ready", "1 if the node is registered, unfenced and serving.")(oneIf(r.NotReady == ""))
+	if r.Cluster != "" {
+		s.cluster(r)
+	}
+	if len(r.Handlers) > 0 {
+		s.requests(r)
+		s.handlers(r.Handlers)
+		s.topics(r.Topics)
+	}
+	if r.SurveyAge != nil {
+		s.gauge("survey_age_seconds", "The age of the figures of disks, groups and log sizes.")(*r.SurveyAge)
+		s.disks(r.Disks)
+		s.groups(r.Groups)
+	}
+}
+
+type scrape chan<- prometheus.Metric
+
+// family adds a series to a metric.
+type family func(value float64, labelValues ...string)
+
+func describe(name, help string, labels ...string) *prometheus.Desc {
+	return prometheus.NewDesc("millrace_"+name, help, labels, nil)
+}
+
+func (s scrape) family(kind prometheus.ValueType, desc *prometheus.Desc) family {
+	return func(value float64, labelValues ...string) {
+		metric, err := prometheus.NewConstMetric(desc, kind, value, labelValues...)
+		if err != nil {
+			metric = prometheus.NewInvalidMetric(desc, err)
+		}
+		s <- metric
+	}
+}
+
+func (s scrape) gauge(name, help string, labels ...string) family {
+	return s.family(prometheus.GaugeValue, describe(name, help, labels...))
+}
+
+func (s scrape) counter(name, help string, labels ...string) family {
+	return s.family(prometheus.CounterValue, describe(name, help, labels...))
+}
+
+func oneIf(condition bool) float64 {
+	if condition {
+		return 1
+	}
+	return 0
+}
+
+func (s scrape) cluster(r *Report) {
+	fenced := 0.0
+	for _, b := range r.Brokers {
+		fenced += oneIf(b.Fenced)
+	}
+	brokers := s.gauge("cluster_brokers", "Registered brokers.", "state")
+	brokers(fenced, "fenced")
+	brokers(float64(len(r.Brokers))-fenced, "unfenced")
+	s.gauge("cluster_offline_partitions", "Partitions of the cluster that have no leader.")(float64(r.Offline))
+	s.gauge("active_controller", "1 on the node that leads the metadata quorum.")(oneIf(r.ActiveController))
+	s.gauge("replicas", "Partitions that have a replica on this broker.")(float64(r.Replicas))
+	s.gauge("leader_partitions", "Partitions that this broker leads.")(float64(r.Led))
+	s.gauge("under_replicated_partitions", "Led partitions that have a replica out of sync.")(float64(r.UnderReplicated))
+	s.gauge("under_min_isr_partitions", "Led partitions with too few replicas in sync for acks=all.")(float64(r.UnderMinISR))
+}
+
+func (s scrape) requests(r *Report) {
+	requests := s.counter("requests_total", "Requests answered.", "api")
+	failures := s.counter("request_errors_total", "Responses that carried an error, by the first one.", "api", "error")
+	duration := describe("request_duration_seconds", "The time from the start of a request to its response, with any wait that it asked for.", "api")
+	for _, api := range r.APIs {
+		count := api.Latencies.Count()
+		requests(float64(count), api.Name)
+		s <- prometheus.MustNewConstHistogram(duration, count, api.Latencies.Seconds, api.Latencies.cumulative(), api.Name)
+		for name, count := range api.Errors {
+			failures(float64(count), api.Name, name)
+		}
+	}
+	connections := s.gauge("connections", "Open connections.", "listener")
+	for listener, count := range r.Connections {
+		connections(float64(count), printable(listener))
+	}
+	s.counter("connection_faults_total", "Connections closed for a bad request, a failed login, a limit or a stall.")(float64(r.ConnectionFaults))
+}
+
+func (s scrape) handlers(handlers []Handler) {
+	cpu := s.counter("handler_cpu_seconds_total", "CPU time of a pinned thread. Its rate is the thread's load.", "handler")
+	overdue := s.gauge("handler_overdue", "1 if a pinned thread has not answered for a second, so that its counters are old.", "handler")
+	ring := s.gauge("ring_depth", "Messages that wait in a pinned thread's rings.", "handler", "ring")
+	purgatory := s.gauge("purgatory_requests", "Requests that wait for records, replicas or the disk.", "handler", "api")
+	for i, h := range handlers {
+		number := strconv.Itoa(i)
+		cpu(h.CPU, number)
+		overdue(oneIf(h.Overdue), number)
+		ring(float64(h.RequestRing), number, "request")
+		ring(float64(h.ResponseRing), number, "response")
+		purgatory(float64(h.WaitingProduces), number, "Produce")
+		purgatory(float64(h.WaitingFetches), number, "Fetch")
+	}
+}
+
+func (s scrape) topics(topics []Topic) {
+	records := s.counter("topic_records_in_total", "Records acknowledged to producers.", "topic")
+	in := s.counter("topic_bytes_in_total", "Bytes of batches acknowledged to producers.", "topic")
+	out := s.counter("topic_bytes_out_total", "Bytes of batches sent to consumers.", "topic")
+	replicated := s.counter("topic_replication_bytes_out_total", "Bytes of batches sent to followers.", "topic")
+	size := s.gauge("topic_log_bytes", "Bytes of batches in this broker's replicas.", "topic")
+	for _, t := range topics {
+		records(float64(t.RecordsIn), t.Name)
+		in(float64(t.BytesIn), t.Name)
+		out(float64(t.BytesOut), t.Name)
+		replicated(float64(t.ReplicationOut), t.Name)
+		size(float64(t.LogBytes), t.Name)
+	}
+}
+
+func (s scrape) disks(disks []Disk) {
+	online := s.gauge("disk_online", "0 if a data folder has failed.", "dir")
+	full := s.gauge("disk_full", "1 while producers are refused for want of room.", "dir")
+	size := s.gauge("disk_size_bytes", "The size of a data folder's filesystem.", "dir")
+	free := s.gauge("disk_free_bytes", "What is free of it.", "dir")
+	reserve := s.gauge("disk_reserve_bytes", "What the broker holds back for a full disk.", "dir")
+	for _, d := range disks {
+		dir := printable(d.Dir)
+		if online(oneIf(d.Online), dir); d.Online {
+			full(oneIf(d.Full), dir)
+			size(float64(d.TotalBytes), dir)
+			free(float64(d.FreeBytes), dir)
+			reserve(float64(d.ReserveBytes), dir)
+		}
+	}
+}
+
+func (s scrape) groups(groups []Group) {
+	members := s.gauge("group_members", "Members of a group that this broker coordinates.", "group")
+	records := s.gauge("group_lag_records", "Offsets between a group's commits and the high watermarks.", "group", "topic")
+	seconds := s.gauge("group_lag_seconds", "The age of the oldest batch that a group is to read next.", "group", "topic")
+	unknown := s.gauge("group_lag_unknown_partitions", "Partitions left out of the lag because their leader did not answer.", "group", "topic")
+	for _, g := range groups {
+		members(float64(g.Members), g.ID)
+		for _, lag := range g.Lags {
+			if unknown(float64(lag.Unknown), g.ID, lag.Topic); lag.Measured > 0 {
+				records(float64(lag.Records), g.ID, lag.Topic)
+				seconds(lag.Seconds, g.ID, lag.Topic)
+			}
+		}
+	}
+}
