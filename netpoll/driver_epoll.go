@@ -81,16 +81,15 @@ func (d *epollDriver) setEvents(c *Conn, events uint32) {
 	c.epollEvents = events
 }
 
-func (d *epollDriver) wait(timeout time.Duration) {
+func (d *epollDriver) wait(timeout time.Duration, keepProc bool) {
 	milliseconds := int((max(timeout, 0) + time.Millisecond - 1) / time.Millisecond)
-	found, err := unix.EpollWait(d.fd, d.events[:], milliseconds)
-	if err != nil && !errors.Is(err, unix.EINTR) {
-		panic(os.NewSyscallError("epoll_wait", err))
+	var errno unix.Errno
+	if d.found, errno = socket.Poll(d.fd, d.events[:], milliseconds, keepProc); errno != 0 && errno != unix.EINTR {
+		panic(os.NewSyscallError("epoll_pwait", errno))
 	}
-	d.found = max(found, 0)
 }
 
-func (d *epollDriver) dispatch() {
+func (d *epollDriver) dispatch() (found bool) {
 	const trouble = unix.EPOLLERR | unix.EPOLLHUP
 	for _, event := range d.events[:d.found] {
 		fd := int(event.Fd)
@@ -106,7 +105,8 @@ func (d *epollDriver) dispatch() {
 			c.writable()
 		}
 	}
-	d.found = 0
+	found, d.found = d.found > 0, 0
+	return found
 }
 
 // accept serves the listener with the given descriptor. It ignores the wake-up's.

@@ -106,18 +106,19 @@ func (d *uringDriver) forget(c *Conn) {
 	}
 }
 
-func (d *uringDriver) wait(timeout time.Duration) {
+func (d *uringDriver) wait(timeout time.Duration, keepProc bool) {
 	if !d.enabled {
 		d.enabled = true
 		if err := d.ring.Enable(); err != nil {
 			panic(err)
 		}
 	}
-	d.ring.Wait(timeout)
+	d.ring.Wait(timeout, keepProc)
 }
 
-func (d *uringDriver) dispatch() {
+func (d *uringDriver) dispatch() (found bool) {
 	for completion, ok := d.ring.Next(); ok; completion, ok = d.ring.Next() {
+		found = true
 		operation, fd := uringOperation(completion.Tag>>56), int(completion.Tag>>32)&(1<<24-1)
 		switch {
 		case operation == operationWake && !completion.More():
@@ -131,6 +132,7 @@ func (d *uringDriver) dispatch() {
 			d.ring.Recycle(completion)
 		}
 	}
+	return found
 }
 
 func (d *uringDriver) accepted(listener int, completion uring.Completion) {
@@ -192,7 +194,7 @@ func (d *uringDriver) close() {
 		d.cancel(uringTag(operationAccept, a.fd, 0))
 	}
 	for busy := d.enabled; busy; {
-		d.ring.Wait(0)
+		d.ring.Wait(0, false)
 		busy = false
 		for completion, ok := d.ring.Next(); ok; completion, ok = d.ring.Next() {
 			operation := uringOperation(completion.Tag >> 56)

@@ -17,7 +17,13 @@ import (
 	"millrace/netpoll/internal/socket"
 )
 
-const sweepInterval = time.Second
+const (
+	sweepInterval = time.Second
+
+	// For this long after an event a loop sleeps without telling Go's scheduler. The scheduler would take its P away every
+	// 10 ms, and after each time look for more to take every 20 µs. A collection or a preemption ends such a sleep by a signal.
+	keepProcPeriod = 20 * time.Millisecond
+)
 
 var (
 	errTooSlow         = errors.New("a frame arrived too slowly while others waited for its memory")
@@ -33,8 +39,9 @@ type driver interface {
 	watch(c *Conn)
 	// forget ends the kernel's interest in a connection that is about to be closed.
 	forget(c *Conn)
-	wait(timeout time.Duration)
-	dispatch()
+	wait(timeout time.Duration, keepProc bool)
+	// dispatch reports whether the wait had found anything.
+	dispatch() bool
 	close()
 }
 
@@ -61,6 +68,7 @@ type Loop struct {
 	clock     func() time.Time
 	now       time.Time
 	nextSweep time.Time
+	lastEvent time.Time
 
 	mailbox     mailbox
 	prefetches  sync.WaitGroup
@@ -116,14 +124,20 @@ func (l *Loop) Wait(timeout time.Duration) {
 	if len(l.ready.conns) > 0 || len(l.changed.conns) > 0 {
 		timeout = 0
 	}
-	l.driver.wait(min(timeout, l.nextSweep.Sub(l.now)))
+	keepProc := l.now.Sub(l.lastEvent) < keepProcPeriod
+	if keepProc {
+		timeout = min(timeout, keepProcPeriod)
+	}
+	l.driver.wait(min(timeout, l.nextSweep.Sub(l.now)), keepProc)
 }
 
 // Dispatch passes to the sessions what Wait found.
 func (l *Loop) Dispatch() {
 	l.now = l.clock()
 	l.serveReady()
-	l.driver.dispatch()
+	if l.driver.dispatch() {
+		l.lastEvent = l.now
+	}
 	if l.mailbox.hasMail.Load() {
 		l.runErrands()
 	}

@@ -149,3 +149,15 @@ func SendFile(fd, file int, offset int64, length int) (int, unix.Errno) {
 	n, _, errno := unix.Syscall6(unix.SYS_SENDFILE, uintptr(fd), uintptr(file), uintptr(unsafe.Pointer(&offset)), uintptr(length), 0, 0)
 	return max(int(n), 0), errno
 }
+
+// Poll waits for an epoll instance's events. With keepProc, Go's scheduler is not told of the wait.
+func Poll(epoll int, events []unix.EpollEvent, milliseconds int, keepProc bool) (int, unix.Errno) {
+	var n uintptr
+	var errno unix.Errno
+	if keepProc {
+		n, _, errno = unix.RawSyscall6(unix.SYS_EPOLL_PWAIT, uintptr(epoll), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), uintptr(milliseconds), 0, 0)
+	} else {
+		n, _, errno = unix.Syscall6(unix.SYS_EPOLL_PWAIT, uintptr(epoll), uintptr(unsafe.Pointer(&events[0])), uintptr(len(events)), uintptr(milliseconds), 0, 0)
+	}
+	return max(int(n), 0), errno
+}

@@ -25,7 +25,8 @@ type Ring struct {
 	completions    []Completion
 	cqHead, cqTail *atomic.Uint32
 
-	buffers bufferRing
+	buffers  bufferRing
+	keepProc bool // of the last Wait
 
 	// The kernel is given these by address, so they must not lie on a stack, which can move.
 	argument enterArgument
@@ -114,13 +115,19 @@ func (r *Ring) Close() error {
 }
 
 func (r *Ring) enter(submit, await uint32, flags uintptr) unix.Errno {
-	_, _, errno := unix.Syscall6(unix.SYS_IO_URING_ENTER, uintptr(r.fd), uintptr(submit), uintptr(await),
+	call := unix.Syscall6
+	if r.keepProc {
+		call = unix.RawSyscall6
+	}
+	_, _, errno := call(unix.SYS_IO_URING_ENTER, uintptr(r.fd), uintptr(submit), uintptr(await),
 		flags|enterExtArg, uintptr(unsafe.Pointer(&r.argument)), unsafe.Sizeof(r.argument))
 	return errno
 }
 
 // Wait hands every queued operation to the kernel, then waits up to timeout for a completion.
-func (r *Ring) Wait(timeout time.Duration) {
+// With keepProc, Go's scheduler is not told of the wait.
+func (r *Ring) Wait(timeout time.Duration, keepProc bool) {
+	r.keepProc = keepProc
 	if timeout <= 0 {
 		r.submit(0, enterGetEvents)
 		return
