@@ -12,6 +12,7 @@ import (
 	"millrace/engine/internal/commitlog"
 	"millrace/engine/internal/compact"
 	"millrace/internal/errcode"
+	"millrace/internal/reserve"
 )
 
 const (
@@ -19,6 +20,8 @@ const (
 	shortestBackoff = 10 * time.Millisecond
 	// failedCompactionDelay is how long a partition is left alone after its compaction has failed.
 	failedCompactionDelay = 10 * time.Minute
+	// crampedCompactionDelay takes its place if the cause was a full disk.
+	crampedCompactionDelay = 30 * time.Second
 )
 
 // compaction is a partition's state with the cleaner, to whose goroutines it belongs.
@@ -97,6 +100,10 @@ func (p *Partition) compact(ctx context.Context) {
 	round.OnHandler = func(run func(done func(error))) error { return p.withLog(round.Log, run) }
 	err := round.Run()
 	if err == nil || ctx.Err() != nil || errors.Is(err, commitlog.ErrOvertaken) {
+		return
+	}
+	if reserve.NoRoom(err) && p.disk.reserve.Full() {
+		p.compaction.notBefore = time.Now().Add(crampedCompactionDelay)
 		return
 	}
 	// A log that has been cut or deleted meanwhile can make a read or a write fail in any way.

@@ -13,6 +13,7 @@ import (
 	"millrace/internal/datadir"
 	"millrace/internal/errcode"
 	"millrace/internal/metadata"
+	"millrace/internal/reserve"
 )
 
 const diskCheckInterval = time.Second
@@ -24,8 +25,8 @@ type disk struct {
 	failed    atomic.Bool
 	suspected atomic.Bool
 
-	full         atomic.Bool
-	ballastBytes atomic.Int64
+	reserve     *reserve.Reserve
+	hasUnopened atomic.Bool // some partition waits for another try
 
 	// replicas has the topic id in each partition's folder, or zero if that is unreadable. Engine.mu guards it.
 	replicas   map[string]metadata.TopicID
@@ -43,7 +44,7 @@ func (e *Engine) holder(folderName string) *disk {
 }
 
 // place gives a partition its disk, and returns the path of its folder.
-// A new one goes to the disk that has the fewest.
+// A new one goes to the disk that has the fewest, among those with room if there are any.
 func (e *Engine) place(p *Partition) (string, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -53,7 +54,7 @@ func (e *Engine) place(p *Partition) (string, error) {
 	}
 	if p.disk == nil {
 		for _, d := range e.disks {
-			if !d.failed.Load() && (p.disk == nil || len(d.replicas) < len(p.disk.replicas)) {
+			if !d.failed.Load() && (p.disk == nil || d.betterThan(p.disk)) {
 				p.disk = d
 			}
 		}
@@ -63,6 +64,13 @@ func (e *Engine) place(p *Partition) (string, error) {
 	}
 	p.disk.replicas[name] = p.spec.TopicID
 	return filepath.Join(p.disk.path, name), nil
+}
+
+func (d *disk) betterThan(other *disk) bool {
+	if full := d.reserve.Full(); full != other.reserve.Full() {
+		return !full
+	}
+	return len(d.replicas) < len(other.replicas)
 }
 
 // OnFailedDisk reports whether the replica is offline for want of a disk. Any thread may call it.
@@ -89,6 +97,7 @@ func (e *Engine) watchDisk(ctx context.Context, d *disk) {
 			if d.suspected.Swap(false) {
 				e.judgeDisk(d, datadir.Probe(d.path))
 			}
+			e.relieve(ctx, d)
 		case <-ctx.Done():
 			return
 		}
@@ -117,7 +126,7 @@ func (e *Engine) checkDisk(d *disk) {
 
 // judgeDisk takes a disk and its partitions offline, if a check has found it at fault. It is not for a handler's thread.
 func (e *Engine) judgeDisk(d *disk, fault error) {
-	if fault == nil || isShortage(fault) || d.failed.Swap(true) {
+	if fault == nil || reserve.Shortage(fault) || d.failed.Swap(true) {
 		return
 	}
 	e.options.Logger.Error("a data folder has failed; its partitions are offline until the broker restarts", "folder", d.path, "error", fault.Error())
@@ -131,10 +140,4 @@ func (e *Engine) judgeDisk(d *disk, fault error) {
 		}
 	}
 	e.announceFailure.Do(func() { close(e.diskFailed) })
-}
-
-// isShortage reports whether an error may pass, and so says nothing against a disk.
-func isShortage(err error) bool {
-	errno, _ := errors.AsType[unix.Errno](err)
-	return errno == unix.ENOSPC || errno == unix.EDQUOT || errno == unix.EMFILE || errno == unix.ENFILE || errno == unix.ENOMEM
 }

@@ -23,6 +23,7 @@ import (
 	"millrace/internal/config"
 	"millrace/internal/errcode"
 	"millrace/internal/metadata"
+	"millrace/internal/reserve"
 	"millrace/internal/throttle"
 )
 
@@ -42,6 +43,8 @@ var laneThreads = [commitlog.LaneCount]int{
 type Options struct {
 	// Dirs hold the partitions' folders, each on a disk of its own.
 	Dirs []string
+	// Reserves has that of each of Dirs. Without one, a disk fills to its last block.
+	Reserves map[string]*reserve.Reserve
 	// CPUs each get a handler. Nil means all that the process may use.
 	CPUs []int
 	// CheckpointInterval is the longest that records stay unsynced, and so bounds recovery.
@@ -171,7 +174,9 @@ func (e *Engine) Open(specs []PartitionSpec) []*Partition {
 	})
 	e.mu.Lock()
 	for _, p := range opened {
-		e.partitions[p] = struct{}{}
+		if e.partitions[p] = struct{}{}; p.reopening.open != nil {
+			p.disk.hasUnopened.Store(true) // again, as a search may have come before it was listed
+		}
 	}
 	e.mu.Unlock()
 	e.forgetRestoredWatermarks()
@@ -203,7 +208,7 @@ func (e *Engine) Close() error {
 		return p.log.Close()
 	})
 	e.intact = err == nil && !slices.ContainsFunc(all, func(p *Partition) bool {
-		return !p.spec.Offline && (p.log == nil || p.log.Failure() != nil || p.OnFailedDisk())
+		return !p.spec.Offline && !p.reopening.unmade && (p.log == nil || p.log.Failure() != nil || p.OnFailedDisk())
 	})
 	close(e.watermarks.stop)
 	e.jobs.Wait()

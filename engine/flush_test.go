@@ -1,13 +1,20 @@
 package engine
 
 import (
+	"errors"
+	"os"
+	"path/filepath"
+	"strconv"
 	"testing"
 	"time"
+
+	"golang.org/x/sys/unix"
 
 	"millrace/engine/internal/commitlog"
 	"millrace/internal/config"
 	"millrace/internal/errcode"
 	"millrace/internal/kafkatest"
+	"millrace/segment"
 )
 
 // holdLane keeps a kind of job from running until the returned function is called.
@@ -65,6 +72,50 @@ func TestTimersSyncAQuietLog(t *testing.T) {
 		for end := int64(1); end <= 2; end++ {
 			appendBatch(t, p, kafkatest.Values("v"))
 			kafkatest.Eventually(t, name+" syncs the log", func() bool { return inspect(p, p.log.Synced) == end })
+		}
+	}
+}
+
+// breakSyncs swaps the descriptor of a partition's first segment for one that can do nothing but tell its size.
+func breakSyncs(t *testing.T, p *Partition) {
+	path := segment.Path(filepath.Join(p.Dir(), p.spec.folderName()), 0, ".log")
+	links, _ := filepath.Glob("/proc/self/fd/*")
+	for _, link := range links {
+		if target, _ := os.Readlink(link); target == path {
+			fd, _ := strconv.Atoi(filepath.Base(link))
+			useless, err := unix.Open(path, unix.O_PATH, 0)
+			if err = errors.Join(err, unix.Dup3(useless, fd, unix.O_CLOEXEC), unix.Close(useless)); err != nil {
+				t.Fatal(err)
+			}
+			return
+		}
+	}
+	t.Fatalf("%s is not open", path)
+}
+
+func TestAFailedSyncOrWriteIsNeverAcknowledged(t *testing.T) {
+	for _, failing := range []string{"sync", "write"} {
+		for _, acksAll := range []bool{false, true} {
+			e := startEngine(t, t.TempDir(), time.Hour)
+			p := e.lead(specs("t", 1, func(c *config.Topic) { c.FlushMessages = 1 }))[0]
+			appendBatch(t, p, kafkatest.Values("synced"))
+			release := holdLane(e, commitlog.LaneSync)
+			if failing == "write" {
+				breakSyncs(t, p)
+			}
+			for _, attempt := range []string{"batch", "retry"} {
+				results, stored := make(chan AppendPart, 1), make(chan struct{}, 1)
+				request := newAppend(p, kafkatest.Values("lost").From(1, 0, 0).Bytes(), results)
+				request.AcksAll, request.Stored = acksAll, func() { stored <- struct{}{} }
+				p.handler.Post(func() { p.handler.Append(request) })
+				if receive(t, stored); attempt == "batch" {
+					breakSyncs(t, p)
+					release()
+				}
+				if code, watermark := receive(t, results).Code, inspect(p, p.replica.HighWatermark); code != errcode.KafkaStorageError || watermark != 1 {
+					t.Errorf("after a failed %s with acks=all %v, the %s got code %d, and the watermark is %d", failing, acksAll, attempt, code, watermark)
+				}
+			}
 		}
 	}
 }

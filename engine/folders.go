@@ -31,7 +31,7 @@ var (
 // surveyDisks lists the partitions' folders. It changes nothing.
 func (e *Engine) surveyDisks() error {
 	for _, path := range e.options.Dirs {
-		d := &disk{path: path, replicas: make(map[string]metadata.TopicID)}
+		d := &disk{path: path, reserve: e.options.Reserves[path], replicas: make(map[string]metadata.TopicID)}
 		if err := d.survey(); err != nil {
 			return fmt.Errorf("cannot read data folder %s: %w", path, err)
 		}
@@ -149,7 +149,7 @@ func (e *Engine) setAside(d *disk, name, suffix string) (string, error) {
 	if d.failed.Load() {
 		return path, nil
 	}
-	if err := os.Rename(filepath.Join(d.path, name), path); !errors.Is(err, os.ErrNotExist) {
+	if err := d.reserve.Draw(func() error { return os.Rename(filepath.Join(d.path, name), path) }); !errors.Is(err, os.ErrNotExist) {
 		return path, err
 	}
 	return path, nil

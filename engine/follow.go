@@ -2,6 +2,7 @@ package engine
 
 import (
 	"errors"
+	"fmt"
 
 	"millrace/engine/internal/commitlog"
 	"millrace/internal/errcode"
@@ -140,11 +141,13 @@ func (p *Partition) startCut() {
 	}
 	log.Detach()
 	p.log, p.cut.state = nil, cutRunning
+	detached := log
 	var err error
-	p.handler.offload(commitlog.LaneRoom, func() { log, err = change(log, offset) }, func() {
+	p.handler.offload(commitlog.LaneRoom, func() { log, err = change(detached, offset) }, func() {
 		p.cut = cut{}
 		if err != nil {
-			logger.Error("partition is offline: its log cannot be cut", "error", err.Error())
+			reopen := func() (*commitlog.Log, error) { return commitlog.Reopen(detached) }
+			p.failToOpen(fmt.Errorf("cutting its log: %w", err), reopening{open: reopen, watermark: min(p.replica.HighWatermark(), offset)})
 		} else {
 			p.replica.Truncated(log.End())
 			p.replica.Follow(log.Start(), log.End())

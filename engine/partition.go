@@ -24,6 +24,8 @@ type PartitionSpec struct {
 	Config  config.Topic
 	// Offline says that the replica's disk has failed, so that it must not be opened or made again.
 	Offline bool
+	// Essential says that it takes records even when its disk is full, as a coordinator's must.
+	Essential bool
 }
 
 func (s *PartitionSpec) folderName() string { return s.Topic + "-" + strconv.Itoa(int(s.Index)) }
@@ -50,6 +52,7 @@ type Partition struct {
 	copying                         *Copy
 	cut                             cut
 	compaction                      compaction
+	reopening                       reopening
 
 	flushTimer, checkpointTimer, stallTimer, isrTimer, purgeTimer wheel.Timer
 
@@ -70,21 +73,25 @@ func (e *Engine) openPartition(spec PartitionSpec, savedWatermark int64) *Partit
 	p.checkpointTimer.Expire, p.stallTimer.Expire = func() { p.log.Checkpoint() }, func() { p.log.Retry() }
 	logger := e.options.Logger.With("partition", spec.folderName())
 	var log *commitlog.Log
+	again := reopening{watermark: savedWatermark, unmade: e.Find(spec) == ""}
 	folder, err := e.place(p)
-	if err == nil {
-		log, err = commitlog.Open(commitlog.Options{
-			Dir: folder, TopicID: spec.TopicID, Config: spec.Config,
+	again.open = func() (*commitlog.Log, error) {
+		return commitlog.Open(commitlog.Options{
+			Dir: folder, TopicID: spec.TopicID, Config: spec.Config, Reserve: p.disk.reserve, Essential: spec.Essential,
 			ProducerExpiration: e.options.ProducerExpiration, MaxProducers: e.options.MaxProducers, Logger: logger,
 		})
+	}
+	if err == nil {
+		log, err = again.open()
 	}
 	watermark := int64(0)
 	if err == nil {
 		watermark = min(max(savedWatermark, log.Start()), log.End())
 	}
-	p.replica = replica.New(e.options.NodeID, e.options.MaxLag.Milliseconds(), watermark)
+	p.replica = p.newReplica(watermark)
 	p.watermarkToSave.Store(min(savedWatermark, watermark))
 	if err != nil {
-		logger.Error("partition is offline: it cannot be opened", "error", err.Error())
+		p.failToOpen(err, again)
 		return p
 	}
 	// Waiting keeps the files that recovery left open from piling up outside the handler's cache.

@@ -40,7 +40,7 @@ func (e *Engine) Space(dir string) (totalBytes, usableBytes int64, online bool) 
 func (e *Engine) Reserve(dir string) (bytes int64, full bool) {
 	for _, d := range e.disks {
 		if d.path == dir {
-			return d.ballastBytes.Load(), d.full.Load()
+			return d.reserve.Bytes(), d.reserve.Full()
 		}
 	}
 	return 0, false

@@ -13,6 +13,7 @@ import (
 	"time"
 
 	"millrace/internal/durable"
+	"millrace/internal/reserve"
 )
 
 const (
@@ -125,10 +126,10 @@ func (e *Engine) saveWatermarks() {
 		if !w.opened || d.failed.Load() || bytes.Equal(content, saved.content) {
 			continue
 		}
-		err := durable.WriteFile(filepath.Join(d.path, watermarksFile), content)
+		err := d.reserve.DrawSparingly(func() error { return durable.WriteFile(filepath.Join(d.path, watermarksFile), content) })
 		if err == nil {
 			saved.content = content
-		} else if d.suspected.Store(true); !saved.failing {
+		} else if d.suspected.Store(true); !saved.failing && !reserve.NoRoom(err) {
 			e.options.Logger.Warn("cannot save the high watermarks", "error", err.Error())
 		}
 		saved.failing = err != nil

@@ -102,7 +102,7 @@ func (r *refresh) planTopic(described *metadata.Topic) error {
 			case local && open == nil:
 				r.specs = append(r.specs, engine.PartitionSpec{
 					Topic: described.Name, TopicID: described.ID, Index: int32(index), Config: settings,
-					Offline: slices.Contains(described.Partitions[index].Failed, r.next.self),
+					Offline: slices.Contains(described.Partitions[index].Failed, r.next.self), Essential: isInternal(described.Name),
 				})
 			case !local && open != nil:
 				r.movedAway, partitions[index] = append(r.movedAway, open), nil

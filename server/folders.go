@@ -27,7 +27,7 @@ func (b *Broker) claimFolders() (err error) {
 	if b.folders, err = datadir.Claim(metadataPath, logPaths, b.settings.NodeID); err != nil {
 		return err
 	}
-	b.clusterID, b.closers = b.folders.ClusterID, append(b.closers, b.folders.Close)
+	b.clusterID, b.closers = b.folders.ClusterID, append(b.closers, b.folders.Close, b.folders.KeepReserves(b.logger))
 	return nil
 }
 

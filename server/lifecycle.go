@@ -53,7 +53,7 @@ func (b *Broker) startEngine() (err error) {
 		Dirs: b.usableFolders(), CPUs: s.EngineCPUs, CheckpointInterval: s.CheckpointInterval, ProducerExpiration: s.ProducerIDExpiration, Logger: b.logger,
 		NodeID: s.NodeID, MaxLag: s.ReplicaLagTimeMax, WatermarkInterval: s.WatermarkCheckpointInterval, FollowerReads: s.RackAwareFetch,
 		MaxProducers: s.MaxProducersPerPartition, RetentionInterval: s.RetentionCheckInterval, Cleaner: s.Cleaner,
-		Propose: b.isrChanges.add,
+		Propose: b.isrChanges.add, Reserves: b.folders.Reserves(),
 	})
 	if err != nil {
 		return err

@@ -161,7 +161,7 @@ func (b *Broker) startController(ctx context.Context) (err error) {
 		QuorumTimeout: s.QuorumTimeout, HeartbeatInterval: s.HeartbeatInterval, SessionTimeout: s.SessionTimeout,
 		InterBrokerListener: s.InterBrokerListener,
 		DefaultPartitions:   s.NumPartitions, DefaultReplicationFactor: s.DefaultReplicationFactor,
-		Settings: s, Gate: b.controllerGate, Dialer: b.toControllers,
+		Settings: s, Gate: b.controllerGate, Dialer: b.toControllers, Reserve: b.folders.Reserves()[s.MetadataDir],
 	}
 	if s.AutoLeaderRebalance {
 		options.RebalanceInterval = s.LeaderRebalanceInterval

@@ -21,6 +21,7 @@ import (
 	"millrace/internal/controller/quiet"
 	"millrace/internal/controller/quorum"
 	"millrace/internal/metadata"
+	"millrace/internal/reserve"
 	"millrace/internal/transport"
 )
 
@@ -57,6 +58,8 @@ type Options struct {
 	SessionTimeout      time.Duration
 	RebalanceInterval   time.Duration // 0 for never
 	InterBrokerListener string        // the one that is probed, of a silent broker
+
+	Reserve *reserve.Reserve // of Dir, or nil
 
 	DefaultPartitions        int32
 	DefaultReplicationFactor int16
@@ -120,7 +123,7 @@ func (c *Controller) openMember() (err error) {
 	c.member, err = quorum.Open(quorum.Options{
 		Folder: c.folder(), NodeID: o.NodeID, Cluster: o.ClusterID, Controllers: o.Controllers,
 		Listener: o.Listener, ListenerName: o.ListenerName, Address: o.Address, Gate: o.Gate, Dialer: o.Dialer,
-		Timeout: o.QuorumTimeout, TrailingEntries: trailingEntries, Machine: c.machine, Logger: o.Logger,
+		Timeout: o.QuorumTimeout, TrailingEntries: trailingEntries, Machine: c.machine, Reserve: o.Reserve, Logger: o.Logger,
 	})
 	c.finder = c.member.Finder()
 	return err

@@ -20,6 +20,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"millrace/internal/durable"
+	"millrace/internal/reserve"
 )
 
 const (
@@ -30,7 +31,8 @@ const (
 
 // Dir is a data folder that this process has locked.
 type Dir struct {
-	Path string
+	Path    string
+	Reserve *reserve.Reserve
 	identity
 	lock *os.File
 }
@@ -45,7 +47,7 @@ func Open(path string, nodeID int32, clusterID string) (*Dir, error) {
 	if err != nil {
 		return nil, unusable(path, err)
 	}
-	d := &Dir{Path: path, lock: folder}
+	d := &Dir{Path: path, Reserve: reserve.Open(path), lock: folder}
 	if err = lock(folder); err == nil {
 		d.identity, err = claim(path, nodeID, clusterID)
 	}
@@ -62,7 +64,11 @@ func (d *Dir) Adopt(clusterID string) error {
 		return d.checkCluster(d.Path, clusterID)
 	}
 	d.ClusterID = clusterID
-	return writeJSON(d.Path, identityFile, d.identity)
+	return d.save(identityFile, d.identity)
+}
+
+func (d *Dir) save(name string, value any) error {
+	return d.Reserve.Draw(func() error { return writeJSON(d.Path, name, value) })
 }
 
 // Close releases the lock.

@@ -124,7 +124,7 @@ func (s *Set) End(intact bool) error {
 func (s *Set) save() (errs []error) {
 	s.record.Revision++
 	for _, d := range s.Usable {
-		errs = append(errs, writeJSON(d.Path, runFile, s.record))
+		errs = append(errs, d.save(runFile, s.record))
 	}
 	return errs
 }

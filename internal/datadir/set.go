@@ -2,13 +2,17 @@ package datadir
 
 import (
 	"cmp"
+	"context"
 	"errors"
 	"fmt"
 	"io/fs"
+	"log/slog"
 	"os"
 	"slices"
+	"sync"
 
 	"millrace/internal/controller/peer"
+	"millrace/internal/reserve"
 )
 
 // Set is all the folders of a node.
@@ -89,8 +93,8 @@ func (s *Set) openForPartitions(path string) error {
 	}
 	record, err := d.readRun()
 	if err == nil {
-		if err = Probe(path); err != nil {
-			err = unusable(path, err)
+		if fault := Probe(path); fault != nil && !reserve.NoRoom(fault) {
+			err = unusable(path, fault)
 		}
 	}
 	if err != nil {
@@ -140,6 +144,29 @@ func (s *Set) Adopt(clusterID string) error {
 		}
 	}
 	return nil
+}
+
+// Reserves returns that of each folder, by its path.
+func (s *Set) Reserves() map[string]*reserve.Reserve {
+	reserves := make(map[string]*reserve.Reserve, len(s.all))
+	for _, d := range s.all {
+		reserves[d.Path] = d.Reserve
+	}
+	return reserves
+}
+
+// KeepReserves looks after each folder's reserve until stop is called.
+func (s *Set) KeepReserves(logger *slog.Logger) (stop func() error) {
+	ctx, cancel := context.WithCancel(context.Background())
+	var running sync.WaitGroup
+	for _, d := range s.all {
+		running.Go(func() { d.Reserve.Keep(ctx, logger) })
+	}
+	return func() error {
+		cancel()
+		running.Wait()
+		return nil
+	}
 }
 
 // Close releases the locks.

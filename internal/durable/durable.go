@@ -5,6 +5,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 )
 
 // TempSuffix ends the name of a file that WriteFile has not yet moved into place.
@@ -34,4 +35,18 @@ func Sync(path string) error {
 		return err
 	}
 	return errors.Join(file.Sync(), file.Close())
+}
+
+// SyncFailed reports whether a failed sync is among an error's causes. The kernel may then have
+// dropped the pages, and report success the next time.
+func SyncFailed(err error) bool {
+	switch err := err.(type) { //nolint:errorlint // errors.As would stop at the first of several
+	case *os.PathError:
+		return err.Op == "sync" || err.Op == "fdatasync"
+	case interface{ Unwrap() []error }:
+		return slices.ContainsFunc(err.Unwrap(), SyncFailed)
+	case interface{ Unwrap() error }:
+		return SyncFailed(err.Unwrap())
+	}
+	return false
 }

@@ -38,8 +38,19 @@ func Unmap(memory []byte) error {
 }
 
 // Allocate extends a file from one size to another with real blocks, so that a store into its
-// mapping cannot meet a full disk.
+// mapping cannot meet a full disk. If it fails, it gives back those that it got, which may be the disk's last.
 func Allocate(file *os.File, from, to int64) error {
+	err := allocate(file, from, to)
+	if err == nil {
+		return nil
+	}
+	if info, statErr := file.Stat(); statErr == nil && info.Size() >= from {
+		return errors.Join(err, file.Truncate(from))
+	}
+	return err
+}
+
+func allocate(file *os.File, from, to int64) error {
 	err := error(unix.EINTR)
 	for errors.Is(err, unix.EINTR) {
 		err = unix.Fallocate(int(file.Fd()), 0, from, to-from)

@@ -112,7 +112,7 @@ func TestADamagedListOfAbortsIsReported(t *testing.T) {
 
 func TestAnInterruptedSwapIsFinishedAtTheNextStart(t *testing.T) {
 	name := fileName(0, "-") + fileName(20, swapSuffix)
-	for steps := range len(swapSteps("", name)) + 1 {
+	for steps := range len(swapSteps(os.Stdin, name)) + 1 {
 		r := newRig(t)
 		r.transact(1)
 		r.fill(11)
@@ -132,9 +132,14 @@ func TestAnInterruptedSwapIsFinishedAtTheNextStart(t *testing.T) {
 		r.must(draft.Finish())
 		r.must(os.Rename(draft.folder, filepath.Join(r.options.Dir, name)))
 		r.must(draft.Discard())
-		for _, step := range swapSteps(r.options.Dir, name)[:steps] {
-			r.must(step())
-		}
+		folder, err := os.Open(r.options.Dir)
+		r.must(err)
+		r.withoutDescriptors(func() {
+			for _, step := range swapSteps(folder, name)[:steps] {
+				r.must(step())
+			}
+		})
+		r.must(folder.Close())
 		r.restart()
 		r.verify()
 		r.verifyTransactions(0, 1)

@@ -8,6 +8,7 @@ import (
 	"millrace/internal/errcode"
 	"millrace/internal/mapped"
 	"millrace/internal/producers"
+	"millrace/internal/reserve"
 	"millrace/segment"
 )
 
@@ -53,8 +54,14 @@ func (l *Log) Append(b batch.Batch, claim producers.Claim) (Appended, error) {
 	} else if earlier != nil {
 		return Appended{earlier.BaseOffset, earlier.LastOffset + 1, earlier.MaxTimestamp}, nil
 	}
+	if err := l.overtakes(b); err != nil {
+		return Appended{}, err
+	}
 	f := l.active()
 	if err := l.ensureRoom(f, b, len(b)); err != nil {
+		if !errors.Is(err, ErrNotYet) && !claim.Unsequenced {
+			l.noteRefusal(b, err)
+		}
 		return Appended{}, err
 	}
 	b.Place(l.end, l.epochs.Latest())
@@ -83,6 +90,11 @@ func (l *Log) store(f *logFile, batches []byte) error {
 // ensureRoom returns nil if the batch can go into f now. Otherwise it starts what is missing,
 // with room for wantedBytes: the batch and those that are known to follow.
 func (l *Log) ensureRoom(f *logFile, b batch.Batch, wantedBytes int) error {
+	if b.Control() {
+		wantedBytes = len(b) // the records behind a marker have no claim on the reserve
+	} else if l.rationed() {
+		return reserve.ErrFull
+	}
 	open := f != nil && f.segment != nil
 	roll := f == nil || l.room.rolling || open && l.mustRoll(f, b)
 	switch {
@@ -98,7 +110,7 @@ func (l *Log) ensureRoom(f *logFile, b batch.Batch, wantedBytes int) error {
 			return l.disk.stalled
 		}
 	case roll:
-		l.roll(f, wantedBytes)
+		l.roll(f, wantedBytes, l.sourceFor(b))
 	case open:
 		if !f.segment.Fits(b) { // it is empty, and was made for a lower segment.bytes than the batch was
 			if err := f.segment.Widen(len(b)); err != nil {
@@ -106,7 +118,7 @@ func (l *Log) ensureRoom(f *logFile, b batch.Batch, wantedBytes int) error {
 				return err
 			}
 		}
-		l.grow(f.segment, f.segment.Size()+wantedBytes)
+		l.grow(f.segment, f.segment.Size()+wantedBytes, l.sourceFor(b))
 	default:
 		l.room.working = true
 		l.open(f, l.roomMade)
@@ -142,19 +154,42 @@ func step(size int) int { return min(max(size, firstStepBytes), largestStepBytes
 func (l *Log) growAhead(s *segment.Segment) {
 	reserved := s.Reserved()
 	if reserved-s.Size() < step(s.Size())/2 && reserved < s.MaxBytes() &&
-		!l.room.working && l.clock.SteadyMs >= l.room.retryAtMs {
-		l.grow(s, s.Size())
+		!l.room.working && l.clock.SteadyMs >= l.room.retryAtMs && !l.options.Reserve.Full() {
+		l.grow(s, s.Size(), l.options.Reserve.Take)
 	}
 }
 
-func (l *Log) grow(s *segment.Segment, needed int) {
+func (l *Log) grow(s *segment.Segment, needed int, last source) {
 	l.room.working = true
 	var err error
-	l.offload(LaneRoom, func() {
-		if err = s.Reserve(needed + step(needed)); err != nil {
-			err = s.Reserve(needed + firstStepBytes) // a nearly full disk may still have this much
+	l.offload(LaneRoom, func() { err = l.allocate(s.Reserved(), needed, s.MaxBytes(), last, s.Reserve) }, func() { l.roomMade(err) })
+}
+
+// source runs an allocation of so many bytes, or refuses it.
+type source func(bytes int64, allocate func() error) error
+
+// rationed reports whether the log takes only markers, as its disk is full.
+func (l *Log) rationed() bool { return l.options.Reserve.Full() && !l.options.Essential }
+
+func (l *Log) sourceFor(b batch.Batch) source {
+	if l.options.Essential || b.Control() {
+		return func(_ int64, allocate func() error) error { return l.options.Reserve.DrawSparingly(allocate) }
+	}
+	return l.options.Reserve.Take
+}
+
+// allocate extends a file from its reserved length to a step beyond the needed one. As the disk fills the
+// step shrinks, and the smallest comes from last. It is slow.
+func (l *Log) allocate(reserved, needed, limit int, last source, extend func(length int) error) error {
+	try := func(from source, extra int) error {
+		return from(int64(min(needed+extra, limit)-reserved), func() error { return extend(needed + extra) })
+	}
+	for extra := step(needed); extra > firstStepBytes; extra /= 4 {
+		if err := try(l.options.Reserve.Spare, extra); !reserve.NoRoom(err) {
+			return err
 		}
-	}, func() { l.roomMade(err) })
+	}
+	return try(last, firstStepBytes)
 }
 
 // seal starts a new segment without an append, unless the log is too busy for that now.
@@ -166,12 +201,12 @@ func (l *Log) seal() {
 	l.room.working = true
 	l.open(f, func(err error) {
 		if l.roomMade(err); err == nil {
-			l.roll(f, 0)
+			l.roll(f, 0, func(_ int64, allocate func() error) error { return l.options.Reserve.Draw(allocate) })
 		}
 	})
 }
 
-func (l *Log) roll(previous *logFile, needed int) {
+func (l *Log) roll(previous *logFile, needed int, last source) {
 	if previous != nil && !l.room.rolling {
 		if err := previous.segment.Finish(l.clock.SteadyMs); err != nil {
 			l.fail(err)
@@ -184,7 +219,10 @@ func (l *Log) roll(previous *logFile, needed int) {
 	var err error
 	base, options := l.end, l.segmentOptions(true)
 	l.offload(LaneRoom, func() {
-		created, err = segment.Create(l.options.Dir, base, options, needed+step(needed))
+		err = l.allocate(0, needed, options.MaxBytes, last, func(length int) (err error) {
+			created, err = segment.Create(l.options.Dir, base, options, length)
+			return err
+		})
 	}, func() {
 		l.roomMade(err)
 		if err != nil {
@@ -202,9 +240,12 @@ func (l *Log) roll(previous *logFile, needed int) {
 }
 
 func (l *Log) roomMade(err error) {
-	if errors.Is(err, mapped.ErrFault) {
+	switch {
+	case errors.Is(err, mapped.ErrFault):
 		l.fail(err)
-	} else if err != nil && l.room.err == nil {
+	case errors.Is(err, reserve.ErrFull):
+		err = nil // ensureRoom asks the reserve, and a marker must not be refused with the records
+	case err != nil && l.room.err == nil && !reserve.NoRoom(err):
 		l.options.Logger.Error("cannot make room for more records", "error", err.Error())
 	}
 	l.room.working, l.room.err = false, err

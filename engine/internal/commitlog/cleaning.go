@@ -71,7 +71,9 @@ func (l *Log) saveCleaned() {
 	c := &l.cleaning
 	offset := max(c.cleaned, c.waiting[0].offset)
 	var err error
-	l.offload(LaneRoom, func() { err = writeOffset(l.options.Dir, cleanedFile, offset) }, func() {
+	l.offload(LaneRoom, func() {
+		err = l.options.Reserve.DrawSparingly(func() error { return writeOffset(l.options.Dir, cleanedFile, offset) })
+	}, func() {
 		if err != nil {
 			l.room.err, l.room.retryAtMs = err, l.clock.SteadyMs+roomRetryMs
 		} else {

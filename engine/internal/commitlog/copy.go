@@ -92,6 +92,9 @@ func (l *Log) takeRun(f *logFile, b batch.Batch, rest *copySource) (length int, 
 		firstTimestamp = b.MaxTimestamp()
 	}
 	room := s.Reserved() - s.Size()
+	if l.rationed() {
+		room = len(b)
+	}
 	for run := (segment.Run{}); ; {
 		if !b.ChecksumHolds() {
 			return run.Bytes, errcode.Errorf(errcode.CorruptMessage, "the batch at offset %d does not match its checksum", b.BaseOffset())

@@ -17,6 +17,7 @@ import (
 	"millrace/internal/epochs"
 	"millrace/internal/metadata"
 	"millrace/internal/producers"
+	"millrace/internal/reserve"
 	"millrace/segment"
 )
 
@@ -48,6 +49,9 @@ type Options struct {
 	ProducerExpiration time.Duration
 	MaxProducers       int
 	Logger             *slog.Logger
+	// Reserve is that of the disk, or nil. Markers may draw on it, and all batches of an Essential log.
+	Reserve   *reserve.Reserve
+	Essential bool
 }
 
 // Clock is the time of a handler's turn.
@@ -72,12 +76,15 @@ type Log struct {
 	start, end int64
 	producers  producers.Table
 	epochs     epochs.History
+	refused    refusals
 
 	room      roomState
 	disk      diskState
 	removal   removalState
 	cleaning  cleaningState
 	hasAborts bool // in any file, now or earlier
+
+	cutUnsealed bool // a truncation has shortened the last file, and not yet started another
 
 	jobs    int
 	failure error
@@ -180,7 +187,7 @@ func (l *Log) Epochs() *epochs.History { return &l.epochs }
 // BeginEpoch notes that the records from End on belong to a new leader epoch.
 func (l *Log) BeginEpoch(epoch int32) {
 	if l.epochs.Begin(epoch, l.end) {
-		l.disk.epochsChanged = true
+		l.disk.epochsChanged, l.refused = true, nil
 	}
 }
 
@@ -199,6 +206,13 @@ func (l *Log) fail(err error) {
 	if l.failure == nil {
 		l.failure = err
 		l.options.Logger.Error("partition is offline until the broker restarts", "error", err.Error())
+	}
+}
+
+// warnOf leaves a full disk to the reserve, which reports it once for all logs.
+func (l *Log) warnOf(err error, message string) {
+	if !reserve.NoRoom(err) {
+		l.options.Logger.Warn(message, "error", err.Error())
 	}
 }
 
@@ -253,7 +267,9 @@ func (l *Log) Close() error {
 	err := l.trimActive()
 	if l.NeedsCheckpoint() {
 		job := l.planSync(true)
-		job.run()
+		if job.run(); job.synced && reserve.NoRoom(job.passing) {
+			job.passing = nil // the records are on disk, and the next start reads more of them
+		}
 		err = errors.Join(err, job.fatal, job.passing)
 	}
 	return err

@@ -22,10 +22,23 @@ const restoredProducerGrace = 10 * time.Minute
 //
 // Recovery reads what follows the last checkpoint, stops at the first bad batch and erases all
 // that comes after it. Damage before the checkpoint is an error, and nothing is erased.
-func Open(options Options) (*Log, error) {
-	if err := claimFolder(options.Dir, options.TopicID); err != nil {
-		return nil, err
+func Open(options Options) (l *Log, err error) {
+	claim := func() error { return claimFolder(options.Dir, options.TopicID) }
+	if _, missing := os.Stat(options.Dir); missing != nil && !options.Essential {
+		if err := options.Reserve.Take(0, claim); err != nil {
+			return nil, err
+		}
 	}
+	err = options.Reserve.Draw(func() (err error) {
+		if err = claim(); err == nil {
+			l, err = openClaimed(options)
+		}
+		return err
+	})
+	return l, err
+}
+
+func openClaimed(options Options) (*Log, error) {
 	if err := finishSwaps(options.Dir); err != nil {
 		return nil, err
 	}
@@ -95,6 +108,7 @@ func (l *Log) recover() error {
 		synced = max(synced, l.files[oldest].base)
 	}
 	l.producers.Limit = l.options.MaxProducers
+	l.trimBefore(replayFrom)
 	for _, f := range l.filesFrom(replayFrom) {
 		if err := l.rewindAborts(f, replayFrom); err != nil {
 			return err
@@ -112,6 +126,16 @@ func (l *Log) recover() error {
 		}
 	}
 	return nil
+}
+
+// trimBefore takes the reserved room from a file that rolled just at the last checkpoint, and that a
+// crash kept from being trimmed. Otherwise it would count as records. Damage is left for a read to find.
+func (l *Log) trimBefore(checkpoint int64) {
+	if files := l.filesFrom(checkpoint - 1); len(files) > 0 && files[0].end == checkpoint {
+		f := files[0]
+		f.segment, _ = l.reopenSegment(f.base, f.end, false)
+		f.close()
+	}
 }
 
 var errUnusable = errors.New("cannot be used")

@@ -70,7 +70,10 @@ func (l *Log) open(f *logFile, done func(error)) {
 	var err error
 	writable, end := !f.sealed(), min(f.end, l.end)
 	l.offload(LaneRead, func() {
-		opened, err = l.reopenSegment(f.base, end, writable)
+		err = l.options.Reserve.Draw(func() (err error) { // its indexes may have to be mended
+			opened, err = l.reopenSegment(f.base, end, writable)
+			return err
+		})
 	}, func() {
 		if f.segment = opened; err == nil {
 			l.adopt(f)

@@ -6,6 +6,7 @@ import (
 	"slices"
 
 	"millrace/internal/durable"
+	"millrace/internal/reserve"
 	"millrace/segment"
 )
 
@@ -16,7 +17,8 @@ const startFile = "log-start-offset"
 type removalState struct {
 	savedStart int64
 	working    bool
-	failed     bool // wait for the next sweep before another try
+	failed     bool    // wait for the next sweep before another try
+	leaving    []int64 // the bases of segments that have left the log, and still have their names
 	deleted    []deletedFile
 }
 
@@ -48,6 +50,7 @@ func (l *Log) SavedStart() int64 { return l.removal.savedStart }
 // Sweep applies retention and forgets what has expired. done is called on the handler, at once or later.
 func (l *Log) Sweep(done func()) {
 	l.expireProducers()
+	l.expireRefusals()
 	l.sweepAborts()
 	l.removal.failed = false
 	l.retain(done)
@@ -62,13 +65,13 @@ func (l *Log) retain(done func()) {
 			break
 		}
 		if excess -= f.bytes(); end > start && excess < 0 {
-			if settings.RetentionMs == unlimited || f.broken != nil {
+			if settings.RetentionMs == unlimited {
 				break
 			}
-			if !f.knowsLargestTimestamp() {
+			if !f.knowsLargestTimestamp() && f.broken == nil {
 				l.RaiseStart(start)
 				l.open(f, func(err error) {
-					if err != nil {
+					if err != nil && f.broken == nil {
 						done()
 					} else {
 						l.retain(done)
@@ -87,9 +90,10 @@ func (l *Log) retain(done func()) {
 	done()
 }
 
-// newestMs returns the time of a file's newest record. Where none has one, it is when the file was last written.
+// newestMs returns the time of a file's newest record. Where none has one, or damage hides it,
+// it is when the file was last written.
 func (f *logFile) newestMs() int64 {
-	if f.largestTimestamp >= 0 {
+	if f.knowsLargestTimestamp() && f.largestTimestamp >= 0 {
 		return f.largestTimestamp
 	}
 	return f.modifiedMs
@@ -105,59 +109,74 @@ func (l *Log) resumeRemoval() {
 	if l.start == l.end {
 		l.seal()
 	}
-	var bases []int64
+	count := 0
 	for _, f := range l.files {
 		if f.end > l.start || !l.settled(f) || f.pinned || len(f.waiters) > 0 {
 			break
 		}
 		l.cache.remove(f)
 		f.close()
-		bases = append(bases, f.base)
+		r.leaving, count = append(r.leaving, f.base), count+1
 	}
-	if len(bases) == 0 && r.savedStart == l.start {
+	if len(r.leaving) == 0 && r.savedStart == l.start {
 		return
 	}
-	l.files = slices.Delete(l.files, 0, len(bases))
+	l.files = slices.Delete(l.files, 0, count)
 	l.disk.epochsChanged = l.epochs.DropBefore(l.First()) || l.disk.epochsChanged
-	start, dir := l.start, l.options.Dir
+	start, dir, bases := l.start, l.options.Dir, r.leaving
+	var moved int
 	var saveErr, moveErr error
 	r.working = true
-	l.offload(LaneCheckpoint, func() { saveErr, moveErr = writeOffset(dir, startFile, start), setAside(dir, bases) }, func() {
-		if r.working, r.failed = false, saveErr != nil; r.failed {
-			l.options.Logger.Warn("cannot save the log's start; trying again later", "error", saveErr.Error())
+	l.offload(LaneCheckpoint, func() {
+		saveErr = l.options.Reserve.Draw(func() error { return writeOffset(dir, startFile, start) })
+		for ; moved < len(bases); moved++ { // the oldest first, so that a crash leaves no hole
+			if moveErr = setAside(dir, bases[moved]); moveErr != nil {
+				break
+			}
+		}
+	}, func() {
+		r.working, r.failed, r.leaving = false, saveErr != nil || moveErr != nil, bases[moved:]
+		if saveErr != nil {
+			l.warnOf(saveErr, "cannot save the log's start; trying again later")
 		} else {
 			r.savedStart = start
 		}
-		if moveErr != nil {
-			l.fail(moveErr) // removing later files would leave a hole
+		if reserve.Shortage(moveErr) && !durable.SyncFailed(moveErr) {
+			l.warnOf(moveErr, "cannot delete a segment; trying again later")
+		} else if moveErr != nil {
+			l.fail(moveErr)
 		}
-		for _, base := range bases {
+		for _, base := range bases[:moved] {
 			r.deleted = append(r.deleted, deletedFile{base, l.clock.SteadyMs})
 		}
 		l.resumeRemoval()
 	})
 }
 
-// setAside takes segments out of a folder's log, the oldest first, so that a crash leaves no hole.
-func setAside(dir string, bases []int64) error {
-	for _, base := range bases {
-		if err := os.Rename(segment.Path(dir, base, logSuffix), segment.Path(dir, base, deletedSuffix)); err != nil {
-			return err
-		}
-		if err := durable.Sync(dir); err != nil {
-			return err
-		}
-		if err := errors.Join(segment.Remove(dir, base), removeFile(segment.Path(dir, base, abortsSuffix))); err != nil {
-			return err
-		}
+// setAside takes a segment out of a folder's log. It may be called again after an error.
+func setAside(dir string, base int64) error {
+	path := segment.Path(dir, base, logSuffix)
+	err := os.Rename(path, segment.Path(dir, base, deletedSuffix))
+	if reserve.NoRoom(err) { // not even for the longer name
+		err = os.Remove(path)
 	}
-	return nil
+	if err != nil && !errors.Is(err, os.ErrNotExist) {
+		return err
+	}
+	if err := durable.Sync(dir); err != nil {
+		return err
+	}
+	return errors.Join(segment.Remove(dir, base), removeFile(segment.Path(dir, base, abortsSuffix)))
 }
 
-// Purge removes the deleted segments whose delay is over. It returns how long the next has to wait, if there is one.
+// Purge removes the deleted segments whose delay is over, and all on a full disk.
+// It returns how long the next has to wait, if there is one.
 func (l *Log) Purge() (delayMs int64, more bool) {
 	r := &l.removal
-	remaining := func(d deletedFile) int64 { return l.options.Config.FileDeleteDelayMs - (l.clock.SteadyMs - d.sinceMs) }
+	if delayMs = l.options.Config.FileDeleteDelayMs; l.options.Reserve.Full() {
+		delayMs = 0
+	}
+	remaining := func(d deletedFile) int64 { return delayMs - (l.clock.SteadyMs - d.sinceMs) }
 	count := 0
 	for count < len(r.deleted) && remaining(r.deleted[count]) <= 0 {
 		count++

@@ -139,3 +139,32 @@ func TestRetentionLeavesAFileOpenForAllWhoWaitedForIt(t *testing.T) {
 	r.drain()
 	r.wantSpan(10, 15, 10)
 }
+
+func TestRoomThatACrashLeftInASealedSegmentIsNotCounted(t *testing.T) {
+	r := newRig(t, withLargeSegments)
+	r.fill(3)
+	r.checkpoint()
+	r.log.seal()
+	for len(r.log.files) == 1 {
+		r.step(0)
+	}
+	r.kill()
+	r.must(r.open())
+	if size := r.log.Size(); size != 3*batchBytes {
+		t.Fatalf("the log counts %d bytes, want %d", size, 3*batchBytes)
+	}
+	r.verify()
+}
+
+func TestADamagedSegmentExpiresByItsLastWrite(t *testing.T) {
+	r := newRig(t, retaining(60_000, unlimited))
+	r.fill(25)
+	r.stop()
+	r.injure(logName(0), cut(batchBytes))
+	r.must(r.open())
+	r.sweep(20)
+	r.wantSpan(0, 25, 0, 10, 20)
+	r.clock.WallMs += 120_000
+	r.sweep(20)
+	r.wantSpan(20, 25, 20)
+}

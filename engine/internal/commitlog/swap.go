@@ -3,14 +3,15 @@ package commitlog
 import (
 	"errors"
 	"fmt"
+	"io"
 	"math"
 	"os"
 	"path/filepath"
 	"slices"
 	"strings"
 
-	"millrace/internal/durable"
 	"millrace/internal/producers"
+	"millrace/internal/reserve"
 	"millrace/segment"
 )
 
@@ -36,11 +37,12 @@ type Draft struct {
 	folder  string
 	segment *segment.Segment
 	pending []byte
+	reserve *reserve.Reserve
 }
 
 // NewDraft is slow, and may run on any goroutine. Discard must follow.
 func (l *Log) NewDraft(files []Extent) (_ *Draft, err error) {
-	d := &Draft{files: files}
+	d := &Draft{files: files, reserve: l.options.Reserve}
 	if d.folder, err = os.MkdirTemp(l.options.Dir, draftPrefix); err != nil {
 		return nil, err
 	}
@@ -67,7 +69,7 @@ func (d *Draft) flush() error {
 	if length > math.MaxInt32 {
 		return errors.New("the compacted segment would be longer than a segment can be")
 	}
-	if err := d.segment.Reserve(length); err != nil {
+	if err := d.reserve.Spare(int64(len(d.pending)), func() error { return d.segment.Reserve(length) }); err != nil {
 		return err
 	}
 	defer func() { d.pending = d.pending[:0] }()
@@ -176,27 +178,38 @@ func (l *Log) replace(old []*logFile, d *Draft) {
 	l.files = slices.Replace(l.files, at, at+len(old), merged)
 }
 
+// commitDraft opens the folder first, so that nothing after the decision needs another descriptor.
 func commitDraft(dir string, d *Draft) (decided bool, err error) {
+	opened, err := os.Open(dir)
+	if err != nil {
+		return false, err
+	}
+	defer opened.Close() //nolint:errcheck // each sync has reported
 	base, end := d.span()
 	name := fmt.Sprintf("%020d-%020d%s", base, end, swapSuffix)
 	if err := os.Rename(d.folder, filepath.Join(dir, name)); err != nil {
 		return false, err
 	}
-	return true, finishSwap(dir, name)
+	return true, d.reserve.Draw(func() error { return finishSwap(opened, name) })
 }
 
 func finishSwaps(dir string) error {
+	opened, err := os.Open(dir)
+	if err != nil {
+		return err
+	}
+	defer opened.Close() //nolint:errcheck // each sync has reported
 	entries, err := os.ReadDir(dir)
 	for _, entry := range entries {
 		if err == nil && entry.IsDir() && strings.HasSuffix(entry.Name(), swapSuffix) {
-			err = finishSwap(dir, entry.Name())
+			err = finishSwap(opened, entry.Name())
 		}
 	}
 	return err
 }
 
-func finishSwap(dir, name string) error {
-	for _, step := range swapSteps(dir, name) {
+func finishSwap(opened *os.File, name string) error {
+	for _, step := range swapSteps(opened, name) {
 		if err := step(); err != nil {
 			return err
 		}
@@ -205,7 +218,8 @@ func finishSwap(dir, name string) error {
 }
 
 // swapSteps may be begun again after any of them.
-func swapSteps(dir, name string) []func() error {
+func swapSteps(opened *os.File, name string) []func() error {
+	dir, sync := opened.Name(), opened.Sync
 	folder := filepath.Join(dir, name)
 	from, to, _ := strings.Cut(name, "-")
 	base, baseOK := parseOffset(from, "")
@@ -213,9 +227,11 @@ func swapSteps(dir, name string) []func() error {
 	if !baseOK || !endOK {
 		return nil
 	}
-	sync := func() error { return durable.Sync(dir) }
 	steps := []func() error{sync, func() error {
-		entries, err := os.ReadDir(dir)
+		if _, err := opened.Seek(0, io.SeekStart); err != nil {
+			return err
+		}
+		entries, err := opened.ReadDir(0)
 		for _, entry := range entries {
 			digits, _, _ := strings.Cut(entry.Name(), ".")
 			if offset, ok := parseOffset(digits, ""); ok && offset > base && offset < end && !strings.Contains(entry.Name(), snapshotSuffix) {

@@ -8,6 +8,7 @@ import (
 	"sort"
 
 	"millrace/internal/durable"
+	"millrace/internal/reserve"
 	"millrace/segment"
 )
 
@@ -103,6 +104,7 @@ func (l *Log) resumeSync() {
 // syncJob is all that a sync needs, copied from the log, and then what came of it.
 type syncJob struct {
 	dir                         string
+	reserve                     *reserve.Reserve
 	offset                      int64
 	files                       []*logFile // for the handler only
 	segments                    []*segment.Segment
@@ -119,7 +121,7 @@ type syncJob struct {
 
 func (l *Log) planSync(checkpoint bool) *syncJob {
 	d := &l.disk
-	job := &syncJob{dir: l.options.Dir, offset: l.end, folderIsNew: d.folderIsNew, namesChanged: d.namesChanged}
+	job := &syncJob{dir: l.options.Dir, reserve: l.options.Reserve, offset: l.end, folderIsNew: d.folderIsNew, namesChanged: d.namesChanged}
 	d.folderIsNew, d.namesChanged = false, false
 	from := d.synced
 	if checkpoint {
@@ -170,7 +172,7 @@ func (j *syncJob) run() {
 // note sorts an error. A failed sync is fatal, as the kernel then drops the pages and reports
 // success the next time; a file that could not be opened is not.
 func (j *syncJob) note(err error) {
-	if failed, ok := errors.AsType[*os.PathError](err); ok && failed.Op == "sync" {
+	if durable.SyncFailed(err) {
 		j.fatal = errors.Join(j.fatal, err)
 	} else {
 		j.passing = errors.Join(j.passing, err)
@@ -182,17 +184,17 @@ func (j *syncJob) checkpoint() {
 		j.note(s.SyncIndexes())
 	}
 	for _, write := range j.aborts {
-		j.note(write.run(j.dir))
+		j.note(j.reserve.Draw(func() error { return write.run(j.dir) }))
 	}
 	if j.fatal != nil || j.passing != nil {
 		return
 	}
 	if j.epochs != nil {
-		if j.passing = durable.WriteFile(filepath.Join(j.dir, epochsFile), j.epochs); j.passing != nil {
+		if j.passing = j.writeFile(filepath.Join(j.dir, epochsFile), j.epochs); j.passing != nil {
 			return
 		}
 	}
-	if j.passing = durable.WriteFile(segment.Path(j.dir, j.offset, snapshotSuffix), j.snapshot); j.passing != nil {
+	if j.passing = j.writeFile(segment.Path(j.dir, j.offset, snapshotSuffix), j.snapshot); j.passing != nil {
 		return
 	}
 	for _, offset := range j.oldSnapshots {
@@ -200,6 +202,10 @@ func (j *syncJob) checkpoint() {
 			_ = os.Remove(segment.Path(j.dir, offset, snapshotSuffix)) // one that stays does no harm
 		}
 	}
+}
+
+func (j *syncJob) writeFile(path string, content []byte) error {
+	return j.reserve.Draw(func() error { return durable.WriteFile(path, content) })
 }
 
 func (l *Log) applySync(job *syncJob) {
@@ -216,7 +222,7 @@ func (l *Log) applySync(job *syncJob) {
 	}
 	switch {
 	case job.passing != nil:
-		l.options.Logger.Warn("cannot sync now; trying again", "error", job.passing.Error())
+		l.warnOf(job.passing, "cannot sync now; trying again")
 		d.stalled = job.passing
 		d.checkpointWanted = d.checkpointWanted || job.snapshot != nil
 		d.epochsChanged = d.epochsChanged || job.epochs != nil

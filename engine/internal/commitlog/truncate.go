@@ -22,6 +22,20 @@ func Truncate(detached *Log, offset int64) (*Log, error) {
 	if err := detached.closeAt(max(offset, detached.First())); err != nil {
 		return nil, err
 	}
+	return Reopen(detached)
+}
+
+// Reopen opens a log again that Truncate or Reset has used up. After an error of theirs, it finds
+// what a crash would have left. It is slow, and may be called again if it fails.
+func Reopen(detached *Log) (*Log, error) {
+	if t := (truncation{log: detached}); detached.cutUnsealed {
+		if err := t.sealLastSegment(); err != nil {
+			return nil, err
+		}
+		if err := t.startSegment(); err != nil {
+			return nil, err
+		}
+	}
 	l, err := Open(detached.options)
 	if err == nil && detached.disk.committed != unlimited {
 		l.SetCommitted(min(detached.disk.committed, l.end))
@@ -162,7 +176,9 @@ func (t *truncation) removeLastSegment() error {
 func (t *truncation) cutLastSegment() error {
 	f := t.log.active()
 	defer f.close()
-	return f.segment.Cut(t.log.end)
+	err := f.segment.Cut(t.log.end)
+	t.log.cutUnsealed = err == nil
+	return err
 }
 
 func (t *truncation) sealLastSegment() error {
@@ -177,7 +193,9 @@ func (t *truncation) sealLastSegment() error {
 // startSegment gives later records a new file, which replaces one that was cut down to nothing. Slices
 // may still be on their way out of the old one, and must fail rather than carry other records.
 func (t *truncation) startSegment() error {
-	return durable.WriteFile(segment.Path(t.log.options.Dir, t.log.end, logSuffix), nil)
+	err := durable.WriteFile(segment.Path(t.log.options.Dir, t.log.end, logSuffix), nil)
+	t.log.cutUnsealed = err != nil
+	return err
 }
 
 // Reset empties a detached log and has it begin at an offset, as Truncate cuts one. A crash at any

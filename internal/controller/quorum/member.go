@@ -19,6 +19,7 @@ import (
 	"millrace/internal/config"
 	"millrace/internal/controller/peer"
 	"millrace/internal/errcode"
+	"millrace/internal/reserve"
 	"millrace/internal/transport"
 )
 
@@ -32,6 +33,7 @@ const (
 // Options configures a Member.
 type Options struct {
 	Folder      string
+	Reserve     *reserve.Reserve // of Folder's disk, or nil
 	NodeID      int32
 	Cluster     string // what the data folders say; empty if they are new
 	Controllers []config.Controller
@@ -87,9 +89,11 @@ func Open(options Options) (*Member, error) {
 	m.store.config = settings
 
 	var self peer.Identity
-	err := guard(func() (err error) {
-		self, err = m.store.load(options.Folder)
-		return err
+	err := options.Reserve.Draw(func() error { // opening writes too
+		return guard(func() (err error) {
+			self, err = m.store.load(options.Folder)
+			return err
+		})
 	})
 	if err == nil {
 		self, err = m.identify(self)
@@ -123,7 +127,8 @@ func (m *Member) Start(ctx context.Context) error {
 	}
 	m.transport = newTransport(m)
 	if err := guard(func() (err error) {
-		m.raft, err = raft.NewRaft(m.store.config, m.options.Machine, m.store.log, m.store.log, m.store.snapshots, m.transport)
+		log := drawingLog{m.store.log, m.options.Reserve}
+		m.raft, err = raft.NewRaft(m.store.config, m.options.Machine, log, log, m.store.snapshots, m.transport)
 		return err
 	}); err != nil {
 		return err

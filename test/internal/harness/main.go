@@ -26,6 +26,12 @@ func Main(m *testing.M) {
 	if len(os.Args) > 2 && os.Args[1] == denyIOUringArgument {
 		exitWith(execWithoutIOUring(os.Args[2:]))
 	}
+	if len(os.Args) == 5 && os.Args[1] == holdDiskArgument {
+		if err := holdDisk(os.Args[2], os.Args[3], os.Args[4]); err != nil {
+			exitWith(err)
+		}
+		os.Exit(0)
+	}
 	var err error
 	if buildDir, err = os.MkdirTemp("", "millrace-test-"); err != nil {
 		exitWith(err)

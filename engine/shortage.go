@@ -1,0 +1,84 @@
+package engine
+
+import (
+	"context"
+
+	"millrace/engine/internal/commitlog"
+	"millrace/internal/durable"
+	"millrace/internal/errcode"
+	"millrace/internal/replica"
+	"millrace/internal/reserve"
+)
+
+// reopening is a log that could not be opened or cut for want of room or descriptors.
+type reopening struct {
+	open      func() (*commitlog.Log, error) // slow; nil unless another try is due
+	watermark int64
+	unmade    bool // it has never had a record
+}
+
+// relieve frees what room a full disk's partitions can, and tries again to open those that wait.
+func (e *Engine) relieve(ctx context.Context, d *disk) {
+	full := d.reserve.Full()
+	if waiting := d.hasUnopened.Swap(false); !waiting && !full {
+		return
+	}
+	for _, p := range e.allPartitions() {
+		if p.disk != d || ctx.Err() != nil {
+			continue
+		}
+		p.await(func(done func()) {
+			if p.reopen(); full {
+				p.purgeDeleted()
+				p.sweep(done)
+			} else {
+				done()
+			}
+		})
+	}
+}
+
+// failToOpen leaves the partition without a log: for a while after a shortage, or else until the next start.
+func (p *Partition) failToOpen(err error, again reopening) {
+	logger := p.handler.engine.options.Logger.With("partition", p.spec.folderName(), "error", err.Error())
+	if !reserve.Shortage(err) || durable.SyncFailed(err) {
+		p.reopening = reopening{}
+		logger.Error("partition is offline: it cannot be opened")
+		return
+	}
+	if p.reopening.open == nil && !reserve.NoRoom(err) {
+		logger.Warn("cannot open a partition now; trying again")
+	}
+	p.reopening = again
+	p.disk.hasUnopened.Store(true)
+}
+
+// reopen passes for a cut meanwhile, so that roles and a deletion wait for it.
+func (p *Partition) reopen() {
+	again := p.reopening
+	if again.open == nil || p.retired != errcode.None || p.cut.state != cutNone {
+		return
+	}
+	p.cut.state = cutRunning
+	var log *commitlog.Log
+	var err error
+	p.handler.offload(commitlog.LaneRoom, func() { log, err = again.open() }, func() {
+		if p.cut = (cut{}); err != nil {
+			p.failToOpen(err, again)
+		} else {
+			// The replica has taken its role without knowing the log, and must take it again.
+			p.reopening = reopening{}
+			p.replica = p.newReplica(min(max(again.watermark, log.Start()), log.End()))
+			p.attach(log)
+		}
+		if p.role.Partition != nil {
+			p.takeRole()
+		}
+		p.markChanged()
+	})
+}
+
+func (p *Partition) newReplica(watermark int64) *replica.Replica {
+	options := &p.handler.engine.options
+	return replica.New(options.NodeID, options.MaxLag.Milliseconds(), watermark)
+}

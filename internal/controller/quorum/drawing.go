@@ -1,0 +1,33 @@
+package quorum
+
+import (
+	"github.com/hashicorp/raft"
+	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
+
+	"millrace/internal/reserve"
+)
+
+// drawingLog goes on writing on a full disk, where Raft would step down or panic.
+// Each write is a transaction, so one that has failed can be made again.
+type drawingLog struct {
+	*raftboltdb.BoltStore
+	reserve *reserve.Reserve
+}
+
+func (l drawingLog) StoreLog(entry *raft.Log) error { return l.StoreLogs([]*raft.Log{entry}) }
+
+func (l drawingLog) StoreLogs(entries []*raft.Log) error {
+	return l.reserve.Draw(func() error { return l.BoltStore.StoreLogs(entries) })
+}
+
+func (l drawingLog) DeleteRange(first, last uint64) error {
+	return l.reserve.Draw(func() error { return l.BoltStore.DeleteRange(first, last) })
+}
+
+func (l drawingLog) Set(key, value []byte) error {
+	return l.reserve.Draw(func() error { return l.BoltStore.Set(key, value) })
+}
+
+func (l drawingLog) SetUint64(key []byte, value uint64) error {
+	return l.reserve.Draw(func() error { return l.BoltStore.SetUint64(key, value) })
+}

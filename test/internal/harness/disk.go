@@ -1,0 +1,127 @@
+package harness
+
+import (
+	"bufio"
+	"errors"
+	"flag"
+	"fmt"
+	"io"
+	"os"
+	"os/exec"
+	"path/filepath"
+	"strconv"
+	"syscall"
+	"testing"
+
+	"golang.org/x/sys/unix"
+)
+
+var onExt4 = flag.Bool("ext4", false, "make the small disks of ext4 images instead of tmpfs, which takes root")
+
+// holdDiskArgument, followed by a folder, a size and a type, makes a test binary mount a disk and keep it.
+const holdDiskArgument = "hold-disk"
+
+// Disk is a small filesystem. It is mounted in another process's namespace, which takes no root, and goes with that process.
+type Disk struct {
+	Path string
+	t    *testing.T
+}
+
+// SmallDisk mounts a filesystem until the test ends. Where it cannot, it skips the test, or fails it under CI=true.
+func SmallDisk(t *testing.T, bytes int) *Disk {
+	t.Helper()
+	self, err := os.Executable()
+	if err != nil {
+		t.Fatal(err)
+	}
+	folder, kind := t.TempDir(), "ext4"
+	attributes := &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
+	if !*onExt4 {
+		kind, attributes = "tmpfs", &syscall.SysProcAttr{
+			Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS,
+			UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
+			GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
+		}
+	}
+	holder := exec.Command(self, holdDiskArgument, folder, strconv.Itoa(bytes), kind)
+	holder.SysProcAttr, holder.Stderr = attributes, t.Output()
+	stdin, inErr := holder.StdinPipe()
+	stdout, outErr := holder.StdoutPipe()
+	if err = errors.Join(inErr, outErr); err == nil {
+		err = holder.Start()
+	}
+	if err == nil {
+		t.Cleanup(func() { _, _ = stdin.Close(), holder.Wait() })
+		_, err = bufio.NewReader(stdout).ReadString('\n')
+	}
+	if err != nil && (os.Getenv("CI") == "true" || *onExt4) {
+		t.Fatalf("cannot mount a small %s: %v", kind, err)
+	} else if err != nil {
+		t.Skipf("cannot mount a tmpfs in a user namespace here: %v", err)
+	}
+	return &Disk{Path: fmt.Sprintf("/proc/%d/root%s", holder.Process.Pid, folder), t: t}
+}
+
+// holdDisk prints a line once it has mounted, and returns when its input ends.
+func holdDisk(folder, bytes, kind string) (err error) {
+	if kind == "tmpfs" {
+		err = unix.Mount("tmpfs", folder, "tmpfs", 0, "size="+bytes)
+	} else {
+		const script = `truncate -s "$2" "$1/image" && mkfs.ext4 -q -b 4096 -m 0 "$1/image" && mount -o loop "$1/image" "$1"`
+		mount := exec.Command("sh", "-c", script, "sh", folder, bytes)
+		mount.Stderr = os.Stderr
+		err = mount.Run()
+	}
+	if err != nil {
+		return err
+	}
+	fmt.Println("mounted")
+	_, err = io.Copy(io.Discard, os.Stdin)
+	return err
+}
+
+// Size returns the bytes of the filesystem.
+func (d *Disk) Size() int64 {
+	var stats unix.Statfs_t
+	if err := unix.Statfs(d.Path, &stats); err != nil {
+		d.t.Fatal(err)
+	}
+	return int64(stats.Blocks) * stats.Frsize
+}
+
+// Fill takes the disk's last free block, as another program might.
+func (d *Disk) Fill() {
+	d.t.Helper()
+	file, err := os.OpenFile(filepath.Join(d.Path, "filler"), os.O_WRONLY|os.O_CREATE|os.O_APPEND, 0o644)
+	if err != nil {
+		d.t.Fatal(err)
+	}
+	defer file.Close() //nolint:errcheck // its content is of no use
+	for _, size := range []int{1 << 20, 4 << 10} {
+		chunk := make([]byte, size)
+		for err = nil; err == nil; {
+			_, err = file.Write(chunk)
+		}
+		if !errors.Is(err, unix.ENOSPC) {
+			d.t.Fatal(err)
+		}
+		_ = file.Sync() // ext4 then gives back what it set aside for delayed writes
+	}
+}
+
+// Free undoes Fill.
+func (d *Disk) Free() {
+	d.t.Helper()
+	if err := os.Remove(filepath.Join(d.Path, "filler")); err != nil {
+		d.t.Fatal(err)
+	}
+}
+
+// Ballast returns the bytes that the ballast of a data folder really takes.
+func Ballast(dataDir string) int64 {
+	var stat unix.Stat_t
+	if unix.Stat(filepath.Join(dataDir, "ballast"), &stat) != nil {
+		return 0
+	}
+	return min(stat.Size, stat.Blocks*512)
+}
