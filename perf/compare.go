@@ -8,6 +8,7 @@ import (
 	"maps"
 	"os"
 	"os/exec"
+	"path/filepath"
 	"slices"
 	"strings"
 
@@ -25,11 +26,16 @@ type CompareOptions struct {
 	KafkaHome string
 	// KafkaVersion is the version to download; empty means the newest 4.x.
 	KafkaVersion string
-	// Millrace is the broker's binary. Without it, the checkout around the working directory is built.
-	Millrace string
-	// Backends lists millrace's network back ends to give a column each; empty means "auto".
+	// WithoutKafka leaves Kafka out, so that the first millrace is the baseline.
+	WithoutKafka bool
+	// Millrace lists the broker's binaries. Without any, the checkout around the working directory is built.
+	// There is a column for each binary, on each of the Backends, with each count of Handlers.
+	Millrace []string
+	// Backends lists millrace's network back ends; empty means "auto".
 	Backends []string
-	// Settings are broker settings for both.
+	// Handlers lists counts of millrace's handler threads; empty means one on each of the BrokerCPUs.
+	Handlers []int
+	// Settings are broker settings for all.
 	Settings map[string]string
 	// BrokerCPUs confines each broker from its exec on, and is shared by the nodes of a cluster;
 	// empty means the last CPU.
@@ -38,7 +44,8 @@ type CompareOptions struct {
 	Dir string
 }
 
-// Compare runs Apache Kafka and millrace in turn under the same load, and writes a Markdown report.
+// Compare runs Apache Kafka and millrace in turn under the same load, and writes a Markdown report. After an error the
+// report holds the workloads that were finished.
 func Compare(ctx context.Context, out io.Writer, options CompareOptions) (err error) {
 	plan, err := options.plan(bench.OwnCluster)
 	if err != nil {
@@ -47,40 +54,38 @@ func Compare(ctx context.Context, out io.Writer, options CompareOptions) (err er
 	if err := options.complete(plan); err != nil {
 		return err
 	}
+	plan.BrokerCPUs = options.BrokerCPUs
 	dir, err := os.MkdirTemp(options.Dir, "millrace-compare-")
 	if err != nil {
 		return fmt.Errorf("make a folder for the brokers' data: %w", err)
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	if plan.MaxBytes, err = fitToDisk(plan.MaxBytes, dir); err != nil {
+	if err := fitToDisk(&plan, options.countContenders(), dir); err != nil {
+		return err
+	}
+	if err := options.prepareOutputs(); err != nil {
 		return err
 	}
 
-	if options.Millrace == "" {
+	if len(options.Millrace) == 0 {
 		_, _ = fmt.Fprintln(plan.Progress, "building millrace")
-		if options.Millrace, err = bench.BuildMillrace(ctx, dir); err != nil {
+		binary, err := bench.BuildMillrace(ctx, dir)
+		if err != nil {
+			return err
+		}
+		options.Millrace = []string{binary}
+	}
+	if !options.WithoutKafka || plan.NeedsKafkaTools() {
+		plan.Kafka, err = kafkadist.Obtain(ctx, kafkadist.Options{Home: options.KafkaHome, Version: options.KafkaVersion, Progress: plan.Progress})
+		if err != nil {
 			return err
 		}
 	}
-	kafka, err := kafkadist.Obtain(ctx, kafkadist.Options{Home: options.KafkaHome, Version: options.KafkaVersion, Progress: plan.Progress})
-	if err != nil {
-		return err
-	}
-	setup := bench.Setup{Settings: options.Settings, CPUs: options.BrokerCPUs}
-	contenders := []bench.Contender{bench.Kafka{Setup: setup, Dist: kafka}}
-	for _, backend := range options.Backends {
-		contenders = append(contenders, &bench.Millrace{Setup: setup, Binary: options.Millrace, Backend: backend})
-	}
-
-	result := report.Report{Facts: options.facts(plan, kafka, dir)}
-	err = host.Pinned(options.GeneratorCPUs, func() (err error) {
-		result.Columns, err = plan.TakeTurns(ctx, dir, contenders)
-		return err
+	ctx, stop := guardDisk(ctx, dir, diskReserve)
+	defer stop()
+	return options.record(ctx, out, plan, options.describe(plan, dir), func(plan bench.Plan) error {
+		return plan.TakeTurns(ctx, dir, options.contenders(plan.Kafka))
 	})
-	if err != nil {
-		return err
-	}
-	return result.Write(out)
 }
 
 // complete fills in the defaults, and refuses now what would otherwise fail minutes later.
@@ -97,24 +102,37 @@ func (o *CompareOptions) complete(plan bench.Plan) error {
 		slices.Reverse(cpus)
 		o.BrokerCPUs = []int{firstOutside(cpus, o.GeneratorCPUs)}
 	}
+	o.BrokerCPUs = slices.Compact(slices.Sorted(slices.Values(o.BrokerCPUs)))
 	if len(o.Backends) == 0 {
 		o.Backends = []string{"auto"}
 	}
-	for _, backend := range o.Backends {
-		if !slices.Contains([]string{"auto", "io_uring", "epoll"}, backend) {
-			return fmt.Errorf("there is no back end %q; choose among auto, io_uring, epoll", backend)
-		}
-	}
-	if o.Millrace != "" {
-		if _, err := exec.LookPath(o.Millrace); err != nil {
-			return fmt.Errorf("%w; name a millrace binary, or none to have it built", err)
-		}
+	if o.WithoutKafka && o.KafkaHome+o.KafkaVersion != "" && !plan.NeedsKafkaTools() {
+		return errors.New("a Kafka is named, but also left out")
 	}
 	checkSettings := brokerproc.CheckSettings
 	if plan.Needs() > bench.OneBroker {
 		checkSettings = brokerproc.CheckClusterSettings
 	}
-	return errors.Join(host.CheckCPUs(o.BrokerCPUs), checkSettings(o.Settings))
+	return errors.Join(o.checkMillraces(), host.CheckCPUs(o.BrokerCPUs), checkSettings(o.Settings))
+}
+
+func (o *CompareOptions) checkMillraces() error {
+	for _, backend := range o.Backends {
+		if !slices.Contains([]string{"auto", "io_uring", "epoll"}, backend) {
+			return fmt.Errorf("there is no back end %q; choose among auto, io_uring, epoll", backend)
+		}
+	}
+	for _, count := range o.Handlers {
+		if count < 1 || count > len(o.BrokerCPUs) {
+			return fmt.Errorf("cannot run %d handlers on the broker's CPUs %v; each needs one of its own", count, o.BrokerCPUs)
+		}
+	}
+	for _, binary := range o.Millrace {
+		if _, err := exec.LookPath(binary); err != nil {
+			return fmt.Errorf("%w; name a millrace binary, or none to have it built", err)
+		}
+	}
+	return nil
 }
 
 // firstOutside settles for a taken CPU if there is no other.
@@ -122,32 +140,66 @@ func firstOutside(cpus, taken []int) int {
 	return cpus[max(0, slices.IndexFunc(cpus, func(cpu int) bool { return !slices.Contains(taken, cpu) }))]
 }
 
-// fitToDisk lowers a topic's limit to what the kernel leaves dirty, so that the disk's speed decides no row.
-func fitToDisk(maxBytes int64, dir string) (int64, error) {
-	if allowance, err := host.DirtyAllowance(); err == nil {
-		maxBytes = min(maxBytes, max(allowance*3/4, 1<<20))
+func (o *CompareOptions) countContenders() int {
+	count := max(1, len(o.Millrace)) * len(o.Backends) * max(1, len(o.Handlers))
+	if !o.WithoutKafka {
+		count++
 	}
-	free, err := host.FreeBytes(dir)
-	if needed := 2 * maxBytes; err == nil && free < needed { // a broker may preallocate
-		err = fmt.Errorf("%s has %d MiB free, and %d are needed; choose another folder or a lower limit for a topic",
-			dir, free>>20, needed>>20)
-	}
-	return maxBytes, err
+	return count
 }
 
-func (o *CompareOptions) facts(plan bench.Plan, kafka *kafkadist.Dist, dir string) []string {
-	placement := fmt.Sprintf("Broker on CPUs %v, generator on CPUs %v, over loopback.", o.BrokerCPUs, o.GeneratorCPUs)
+func (o *CompareOptions) contenders(kafka *kafkadist.Dist) (contenders []bench.Contender) {
+	setup := bench.Setup{Settings: o.Settings, CPUs: o.BrokerCPUs}
+	if !o.WithoutKafka {
+		contenders = append(contenders, bench.Kafka{Setup: setup, Dist: kafka})
+	}
+	handlers := o.Handlers
+	if len(handlers) == 0 {
+		handlers = []int{0}
+	}
+	for _, binary := range o.Millrace {
+		for _, backend := range o.Backends {
+			for _, count := range handlers {
+				contenders = append(contenders, &bench.Millrace{Setup: setup, Binary: binary, Backend: backend, Handlers: count, Label: o.label(binary)})
+			}
+		}
+	}
+	return contenders
+}
+
+// label is empty where there is no other binary to tell it from.
+func (o *CompareOptions) label(binary string) string {
+	if len(o.Millrace) == 1 {
+		return ""
+	}
+	if slices.ContainsFunc(o.Millrace, func(other string) bool { return other != binary && filepath.Base(other) == filepath.Base(binary) }) {
+		return binary
+	}
+	return filepath.Base(binary)
+}
+
+func (o *CompareOptions) describe(plan bench.Plan, dir string) report.Setup {
+	var versions []string
+	if plan.Kafka != nil {
+		versions = append(versions, fmt.Sprintf("Apache Kafka %s on Java %s", plan.Kafka.Version, plan.Kafka.JavaVersion))
+	}
+	for _, binary := range o.Millrace {
+		version := bench.DescribeMillrace(binary)
+		if label := o.label(binary); label != "" {
+			version = label + " is " + version
+		}
+		versions = append(versions, version)
+	}
+	placement := fmt.Sprintf("Broker on %s, generator on %s, over loopback.", describeCPUs(o.BrokerCPUs), describeCPUs(o.GeneratorCPUs))
 	if slices.ContainsFunc(o.BrokerCPUs, func(cpu int) bool { return slices.Contains(o.GeneratorCPUs, cpu) }) {
 		placement += " They compete for a CPU, which spoils the rates and latencies."
 	}
-	facts := []string{
-		describePlan(plan),
-		placement,
-		fmt.Sprintf("%s; %s; data on %s.", host.Hardware(), host.Kernel(), host.Filesystem(dir)),
-		fmt.Sprintf("Apache Kafka %s on Java %s; %s.", kafka.Version, kafka.JavaVersion, bench.DescribeMillrace(o.Millrace)),
+	method := append(describePlan(plan, o.countContenders()), placement)
+	if o.countContenders() > 1 && !host.CanDemote() {
+		method = append(method, "Without CAP_SYS_NICE the resting brokers kept their priority, so their timers may show in the tail of a latency.")
 	}
 	if plan.Needs() > bench.OneBroker {
-		facts = append(facts, "A cluster is three nodes, each a broker and a controller, that share the broker's CPUs and disk; "+
+		method = append(method, "A cluster is three nodes, each a broker and a controller, that share the broker's CPUs and disk; "+
 			"its CPU time is that of all three. Its topics have three replicas and `min.insync.replicas=2`.")
 	}
 	var settings []string
@@ -155,7 +207,18 @@ func (o *CompareOptions) facts(plan bench.Plan, kafka *kafkadist.Dist, dir strin
 		settings = append(settings, "`"+key+"="+o.Settings[key]+"`")
 	}
 	if len(settings) > 0 {
-		facts = append(facts, "Set on both: "+strings.Join(settings, ", ")+".")
+		method = append(method, "Set on all: "+strings.Join(settings, ", ")+".")
 	}
-	return facts
+	return report.Setup{
+		Hardware: fmt.Sprintf("%s; %s; data on %s.", host.Hardware(), host.Kernel(), host.Filesystem(dir)),
+		Versions: strings.Join(versions, "; ") + ".",
+		Method:   method,
+	}
+}
+
+func describeCPUs(cpus []int) string {
+	if len(cpus) == 1 {
+		return fmt.Sprint("CPU ", cpus[0])
+	}
+	return "CPUs " + strings.ReplaceAll(strings.Trim(fmt.Sprint(cpus), "[]"), " ", ",")
 }

@@ -21,8 +21,8 @@ import (
 
 func briefOptions(addr string) RunOptions {
 	options := DefaultOptions()
-	options.Duration, options.Warmup, options.MaxBytes = 20*time.Millisecond, 0, 4<<20
-	return RunOptions{Options: options, Bootstrap: addr, BrokerPIDs: []int{os.Getpid()}}
+	options.Runs, options.Duration, options.Warmup, options.MaxBytes = 1, 20*time.Millisecond, 0, 4<<20
+	return RunOptions{Options: options, Brokers: []Broker{{Bootstrap: addr, PIDs: []int{os.Getpid()}}}}
 }
 
 // runEachWorkload wants a table with a headline and a CPU figure from each.
@@ -54,7 +54,7 @@ func TestRunReplicatesOnAClusterOfThreeOrMore(t *testing.T) {
 	for nodes, want := range map[int]string{2: "the cluster has 2", 3: "", 5: ""} {
 		broker := mockbroker.Start(t, nodes, nil)
 		options := briefOptions(broker.Addr())
-		options.Workloads, options.BrokerPIDs = []string{"replicated"}, nil
+		options.Workloads, options.Brokers[0].PIDs = []string{"replicated"}, nil
 		var table strings.Builder
 		err := Run(t.Context(), &table, options)
 		switch rows := strings.Count(table.String(), "| Three replicas"); {
@@ -73,7 +73,7 @@ func TestRunRefusesWhatItCannotMeasure(t *testing.T) {
 		"TLS workloads":          func(o *RunOptions) { o.Workloads = []string{"tls-fetch"} },
 		"every broker's process": func(o *RunOptions) { o.Workloads = []string{"replicated"} },
 		"transaction.version 2":  func(o *RunOptions) { o.Workloads = []string{"transactions"} },
-		"positive and differ":    func(o *RunOptions) { o.BrokerPIDs = []int{os.Getpid(), os.Getpid()} },
+		"positive and differ":    func(o *RunOptions) { o.Brokers[0].PIDs = []int{os.Getpid(), os.Getpid()} },
 	} {
 		options := briefOptions(broker.Addr())
 		spoil(&options)
@@ -83,16 +83,23 @@ func TestRunRefusesWhatItCannotMeasure(t *testing.T) {
 	}
 }
 
-func TestAWrongReplyGivesAnErrorAndNoTable(t *testing.T) {
+func TestAWrongReplyGivesAnErrorAndKeepsOnlyTheRowsBeforeIt(t *testing.T) {
 	broker := mockbroker.Start(t, 1, func(reply *mockbroker.Reply) {
 		if reply.Body.Key() == kmsg.Fetch.Int16() {
 			reply.CorrelationID++
 		}
 	})
 	var table strings.Builder
-	err := Run(t.Context(), &table, briefOptions(broker.Addr()))
-	if err == nil || !strings.Contains(err.Error(), "workload fetch") || table.Len() > 0 || broker.Topics() > 0 {
+	options := briefOptions(broker.Addr())
+	options.Workloads, options.JSON = []string{"small", "fetch"}, filepath.Join(t.TempDir(), "results.json")
+	err := Run(t.Context(), &table, options)
+	if err == nil || !strings.Contains(err.Error(), "workload fetch") || broker.Topics() > 0 ||
+		!strings.Contains(table.String(), "Small requests") || strings.Contains(table.String(), "Bulk fetch") {
 		t.Errorf("got %v, %d topics left, and\n%s", err, broker.Topics(), table.String())
+	}
+	var saved strings.Builder
+	if err := Report(&saved, ReportOptions{Files: []string{options.JSON}}); err != nil || saved.String() != table.String() {
+		t.Errorf("got %v and, from the file,\n%s", err, saved.String())
 	}
 }
 
@@ -124,8 +131,14 @@ func TestCompareRefusesBadOptionsBeforeItStarts(t *testing.T) {
 		`no back end "kqueue"`:   func(o *CompareOptions) { o.Backends = []string{"kqueue"} },
 		"listeners is chosen":    func(o *CompareOptions) { o.Settings = map[string]string{"listeners": "x"} },
 		"node.id is chosen":      func(o *CompareOptions) { o.Settings = map[string]string{"node.id": "7"} },
-		"name a millrace binary": func(o *CompareOptions) { o.Millrace = missing },
-		"make a folder":          func(o *CompareOptions) { o.Dir = missing },
+		"name a millrace binary": func(o *CompareOptions) { o.Millrace = []string{missing} },
+		"cannot run 2 handlers":  func(o *CompareOptions) { o.Handlers = []int{1, 2} },
+		"also left out":          func(o *CompareOptions) { o.WithoutKafka, o.Workloads = true, []string{"small"} },
+		"save the results": func(o *CompareOptions) {
+			o.JSON, o.Workloads, o.MaxBytes = filepath.Join(missing, "results.json"), []string{"small"}, 1<<20
+		},
+		"are needed":    func(o *CompareOptions) { o.Backends = slices.Repeat([]string{"epoll"}, 1<<20) },
+		"make a folder": func(o *CompareOptions) { o.Dir = missing },
 	} {
 		options := CompareOptions{Options: DefaultOptions(), KafkaHome: missing}
 		spoil(&options)

@@ -15,7 +15,7 @@ func TestSettingsKeepCommasAndEqualsSigns(t *testing.T) {
 
 func TestFlagsReachTheOptions(t *testing.T) {
 	for args, want := range map[string]string{
-		"run":                          `"bootstrap" not set`,
+		"run":                          "[bootstrap broker] is required",
 		"run --bootstrap=":             "no broker to load",
 		"run --bootstrap= --max-mib 0": "at least 1 MiB",
 		"compare --set oops":           "not key=value",

@@ -7,6 +7,7 @@ import (
 	"errors"
 	"fmt"
 	"path/filepath"
+	"slices"
 
 	"millrace/internal/brokerproc"
 )
@@ -16,6 +17,7 @@ type BrokerOptions struct {
 	Dir      string            // a fresh folder for the properties, the data and the logs
 	Settings map[string]string // on top of the least that a node needs
 	CPUs     []int             // empty means those of this process
+	Wrapper  []string          // a command that execs its arguments, to put before java; may be empty
 }
 
 var errNoDir = errors.New("a Kafka broker needs a folder; set BrokerOptions.Dir")
@@ -36,7 +38,7 @@ func (d *Dist) StartBroker(ctx context.Context, options BrokerOptions) (*Broker,
 	if err := d.format(ctx, node, "--standalone", "--cluster-id="+newClusterID()); err != nil {
 		return nil, err
 	}
-	return node.Launch(ctx, options.CPUs, d.brokerArgv(node)...)
+	return node.Launch(ctx, options.CPUs, d.brokerArgv(node, options)...)
 }
 
 // StartCluster is StartBroker for several nodes, each a broker and a voter, which share the CPUs.
@@ -54,7 +56,7 @@ func (d *Dist) StartCluster(ctx context.Context, size int, options BrokerOptions
 			return nil, err
 		}
 	}
-	return brokerproc.LaunchCluster(ctx, nodes, options.CPUs, d.brokerArgv)
+	return brokerproc.LaunchCluster(ctx, nodes, options.CPUs, func(node brokerproc.Node) []string { return d.brokerArgv(node, options) })
 }
 
 func (d *Dist) format(ctx context.Context, node brokerproc.Node, flags ...string) error {
@@ -65,13 +67,13 @@ func (d *Dist) format(ctx context.Context, node brokerproc.Node, flags ...string
 	return nil
 }
 
-func (d *Dist) brokerArgv(node brokerproc.Node) []string {
+func (d *Dist) brokerArgv(node brokerproc.Node, options BrokerOptions) []string {
 	flags := []string{
 		"-Xmx1G", "-Xms1G",
 		"-Xlog:gc*:file=" + filepath.Join(node.Dir, "kafkaServer-gc.log") + ":time,tags:filecount=10,filesize=100M",
 		"-Dkafka.logs.dir=" + node.Dir,
 	}
-	return d.argv(flags, "INFO", "kafka.Kafka", node.Properties)
+	return slices.Concat(options.Wrapper, d.argv(flags, "INFO", "kafka.Kafka", node.Properties))
 }
 
 func newClusterID() string {

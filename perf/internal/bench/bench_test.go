@@ -25,7 +25,7 @@ import (
 // TestMain lets the test binary stand in for millrace.
 func TestMain(m *testing.M) {
 	if len(os.Args) < 3 || os.Args[1] != "serve" {
-		idleTime, aftermath = 0, 0
+		aftermath = 0
 		os.Exit(m.Run())
 	}
 	ctx, stop := signal.NotifyContext(context.Background(), syscall.SIGTERM)
@@ -44,8 +44,8 @@ type watched struct {
 	started func(*brokerproc.Process)
 }
 
-func (w *watched) Start(ctx context.Context, dir string, more map[string]string) (*brokerproc.Process, error) {
-	broker, err := w.Millrace.Start(ctx, dir, more)
+func (w *watched) Start(ctx context.Context, site Site) (*brokerproc.Process, error) {
+	broker, err := w.Millrace.Start(ctx, site)
 	if err == nil {
 		w.started(broker)
 	}
@@ -54,7 +54,7 @@ func (w *watched) Start(ctx context.Context, dir string, more map[string]string)
 
 var errNoCluster = errors.New("the mock starts no cluster")
 
-func (w *watched) StartCluster(context.Context, string, int) (*brokerproc.Cluster, error) {
+func (w *watched) StartCluster(context.Context, Site, int) (*brokerproc.Cluster, error) {
 	return nil, errNoCluster
 }
 
@@ -75,43 +75,51 @@ func wantEmpty(t *testing.T, dir string) {
 	}
 }
 
-func TestContendersAlternateAndNeverOverlap(t *testing.T) {
-	var order string
-	var pids []int
-	contender := func(mark string) Contender {
-		return mockContender(func(broker *brokerproc.Process) {
-			if slices.ContainsFunc(pids, alive) {
-				t.Error("an earlier broker still runs")
-			}
-			order, pids = order+mark, append(pids, broker.PID)
-		})
+// collect returns the results of a plan's workloads.
+func collect(plan Plan, run func(Plan) error) (results report.Results, err error) {
+	plan.Finished = func(result report.Result) error {
+		results = append(results, result)
+		return nil
 	}
-	dir := t.TempDir()
-	columns, err := briefPlan(2).TakeTurns(t.Context(), dir, []Contender{contender("a"), contender("b")})
-	if err != nil || order != "abab" {
-		t.Fatalf("started %q: %v", order, err)
-	}
-	wantEmpty(t, dir)
-	for _, column := range columns {
-		counts := map[string]int{}
-		for _, figure := range column.Figures {
-			if figure.Value > 0 {
-				counts[figure.Measure]++
-			}
-		}
-		for _, measure := range []string{"MiB/s", "broker CPU, s/GiB", "idle resident memory, MiB", "exec to first Metadata reply, ms"} {
-			if column.Name != "millrace (epoll)" || counts[measure] != 2 {
-				t.Errorf("%s has %d figures for %s", column.Name, counts[measure], measure)
+	err = run(plan)
+	return results, err
+}
+
+func takeTurns(ctx context.Context, plan Plan, dir string, contenders ...Contender) (report.Results, error) {
+	return collect(plan, func(plan Plan) error { return plan.TakeTurns(ctx, dir, contenders) })
+}
+
+// measured is every run's figures of one column.
+type measured struct{ Figures []report.Figure }
+
+func figuresOf(results report.Results, column int) (all measured) {
+	for _, result := range results {
+		for _, series := range result.Columns[column].Series {
+			for _, value := range series.Values {
+				all.Figures = append(all.Figures, report.Figure{Row: series.Row, Value: value, Caveats: series.Caveats})
 			}
 		}
 	}
+	return all
+}
+
+// Load drives one broker.
+func (p Plan) Load(ctx context.Context, target Target) (measured, error) {
+	results, err := collect(p, func(plan Plan) error { return plan.Drive(ctx, []Target{target}) })
+	return figuresOf(results, 0), err
+}
+
+// scripted returns a session whose rounds are those given.
+func scripted(plan Plan, workload Workload, run round) *session {
+	plan.Progress = io.Discard
+	return &session{plan: plan, workload: workload, round: run, column: &report.Column{}}
 }
 
 func TestClusterWorkloadsAloneStartNoSingleBroker(t *testing.T) {
 	plan, dir := briefPlan(1), t.TempDir()
 	plan.Workloads = []Workload{failover()}
 	contender := mockContender(func(*brokerproc.Process) { t.Error("a single broker was started") })
-	if _, err := plan.TakeTurns(t.Context(), dir, []Contender{contender}); !errors.Is(err, errNoCluster) {
+	if _, err := takeTurns(t.Context(), plan, dir, contender); !errors.Is(err, errNoCluster) {
 		t.Errorf("got %v", err)
 	}
 	wantEmpty(t, dir)
@@ -122,10 +130,10 @@ func TestAnInterruptionLeavesNoBrokerAndNoFiles(t *testing.T) {
 	defer cancel()
 	var pid int
 	dir := t.TempDir()
-	_, err := briefPlan(1).TakeTurns(ctx, dir, []Contender{mockContender(func(broker *brokerproc.Process) {
+	_, err := takeTurns(ctx, briefPlan(1), dir, mockContender(func(broker *brokerproc.Process) {
 		pid = broker.PID
 		cancel()
-	})})
+	}))
 	if !errors.Is(err, context.Canceled) || alive(pid) {
 		t.Errorf("got %v; broker alive: %v", err, alive(pid))
 	}
@@ -133,9 +141,9 @@ func TestAnInterruptionLeavesNoBrokerAndNoFiles(t *testing.T) {
 }
 
 func TestFiguresHaveTheirUnitsAndCaveats(t *testing.T) {
-	s := session{plan: Plan{Duration: time.Second, Progress: io.Discard}, workload: bulkProduce(16)}
 	sample := load.Sample{Batches: 4000, Bytes: 4 << 30, Elapsed: 2 * time.Second, BrokerCPU: time.Second, GeneratorCPU: 1900 * time.Millisecond}
-	bulk, err := s.warmUpAndMeasure(func(time.Duration) (load.Sample, error) { return sample, nil })
+	s := scripted(Plan{Duration: time.Second}, bulkProduce(16), func(time.Duration) (load.Sample, error) { return sample, nil })
+	bulk, err := s.measure(t.Context(), "run")
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -10,10 +10,30 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
+	"strconv"
+	"strings"
 
 	"millrace/internal/brokerproc"
 	"millrace/internal/kafkadist"
 )
+
+// Contender is a broker that can be started.
+type Contender interface {
+	// Start runs a new broker.
+	Start(ctx context.Context, site Site) (*brokerproc.Process, error)
+	// StartCluster runs a new cluster.
+	StartCluster(ctx context.Context, site Site, size int) (*brokerproc.Cluster, error)
+	// Name may be more exact after a start than before.
+	Name() string
+}
+
+// Site is what one start of a contender is given.
+type Site struct {
+	Dir      string            // for all its files
+	Settings map[string]string // the workload's, which yield to the user's
+	Wrapper  []string          // a command that execs its arguments; may be empty
+}
 
 // Setup is what all contenders have in common.
 type Setup struct {
@@ -21,10 +41,11 @@ type Setup struct {
 	CPUs     []int
 }
 
-func (s Setup) with(more map[string]string) map[string]string {
+func (s Setup) over(layers ...map[string]string) map[string]string {
 	all := map[string]string{}
-	maps.Copy(all, more)
-	maps.Copy(all, s.Settings)
+	for _, layer := range append(layers, s.Settings) {
+		maps.Copy(all, layer)
+	}
 	return all
 }
 
@@ -38,44 +59,52 @@ type Kafka struct {
 func (k Kafka) Name() string { return "Kafka " + k.Dist.Version }
 
 // Start runs one node.
-func (k Kafka) Start(ctx context.Context, dir string, more map[string]string) (*brokerproc.Process, error) {
-	k.Settings = k.with(more)
-	return k.Dist.StartBroker(ctx, k.options(dir))
+func (k Kafka) Start(ctx context.Context, site Site) (*brokerproc.Process, error) {
+	return k.Dist.StartBroker(ctx, k.options(site))
 }
 
 // StartCluster runs several.
-func (k Kafka) StartCluster(ctx context.Context, dir string, size int) (*brokerproc.Cluster, error) {
-	return k.Dist.StartCluster(ctx, size, k.options(dir))
+func (k Kafka) StartCluster(ctx context.Context, site Site, size int) (*brokerproc.Cluster, error) {
+	return k.Dist.StartCluster(ctx, size, k.options(site))
 }
 
 // options adds two settings to the common ones. Without them, a deleted topic would hold its disk for a minute.
-func (k Kafka) options(dir string) kafkadist.BrokerOptions {
-	settings := map[string]string{"log.segment.delete.delay.ms": "500", "log.initial.task.delay.ms": "500"}
-	maps.Copy(settings, k.Settings)
-	return kafkadist.BrokerOptions{Dir: dir, Settings: settings, CPUs: k.CPUs}
+func (k Kafka) options(site Site) kafkadist.BrokerOptions {
+	promptDeletion := map[string]string{"log.segment.delete.delay.ms": "500", "log.initial.task.delay.ms": "500"}
+	return kafkadist.BrokerOptions{Dir: site.Dir, Settings: k.over(promptDeletion, site.Settings), CPUs: k.CPUs, Wrapper: site.Wrapper}
 }
 
 // Millrace is a millrace binary on one network back end as a contender.
 type Millrace struct {
 	Setup
-	Binary  string
-	Backend string
+	Binary   string
+	Backend  string
+	Handlers int    // on the last of the CPUs; 0 puts one on each
+	Label    string // tells it from other binaries; empty means "millrace"
 
 	chosenBackend string
 }
 
 // Name includes the back end, and once it is known, the one that "auto" stood for.
-func (m *Millrace) Name() string { return "millrace (" + cmp.Or(m.chosenBackend, m.Backend) + ")" }
+func (m *Millrace) Name() string {
+	traits := cmp.Or(m.chosenBackend, m.Backend)
+	if m.Handlers == 1 {
+		traits += ", 1 handler"
+	} else if m.Handlers > 1 {
+		traits += fmt.Sprintf(", %d handlers", m.Handlers)
+	}
+	return cmp.Or(m.Label, "millrace") + " (" + traits + ")"
+}
 
 var readyLine = regexp.MustCompile(`msg=ready .*\bbackend=(\w+)`)
 
 // Start runs the binary on the common settings.
-func (m *Millrace) Start(ctx context.Context, dir string, more map[string]string) (*brokerproc.Process, error) {
-	node, err := brokerproc.NewNode(dir, m.with(more))
+func (m *Millrace) Start(ctx context.Context, site Site) (*brokerproc.Process, error) {
+	node, err := brokerproc.NewNode(site.Dir, m.over(site.Settings))
 	if err != nil {
 		return nil, err
 	}
-	broker, err := node.Launch(ctx, m.CPUs, m.argv(node)...)
+	broker, err := node.Launch(ctx, m.CPUs, m.argv(site, node)...)
 	if err != nil {
 		return nil, err
 	}
@@ -84,12 +113,12 @@ func (m *Millrace) Start(ctx context.Context, dir string, more map[string]string
 }
 
 // StartCluster runs it once for each node.
-func (m *Millrace) StartCluster(ctx context.Context, dir string, size int) (*brokerproc.Cluster, error) {
-	nodes, err := brokerproc.NewNodes(dir, size, m.Settings)
+func (m *Millrace) StartCluster(ctx context.Context, site Site, size int) (*brokerproc.Cluster, error) {
+	nodes, err := brokerproc.NewNodes(site.Dir, size, m.over(site.Settings))
 	if err != nil {
 		return nil, err
 	}
-	cluster, err := brokerproc.LaunchCluster(ctx, nodes, m.CPUs, m.argv)
+	cluster, err := brokerproc.LaunchCluster(ctx, nodes, m.CPUs, func(node brokerproc.Node) []string { return m.argv(site, node) })
 	if err != nil {
 		return nil, err
 	}
@@ -99,11 +128,19 @@ func (m *Millrace) StartCluster(ctx context.Context, dir string, size int) (*bro
 	return cluster, nil
 }
 
-func (m *Millrace) argv(node brokerproc.Node) []string {
-	return []string{
+func (m *Millrace) argv(site Site, node brokerproc.Node) []string {
+	argv := slices.Concat(site.Wrapper, []string{
 		m.Binary, "serve", node.Properties,
 		"--override", "admin.listener=" + node.SpareAddr, "--override", "network.backend=" + m.Backend,
+	})
+	if m.Handlers == 0 {
+		return argv
 	}
+	var cpus []string
+	for _, cpu := range m.CPUs[len(m.CPUs)-m.Handlers:] {
+		cpus = append(cpus, strconv.Itoa(cpu))
+	}
+	return append(argv, "--override", "engine.cpus="+strings.Join(cpus, ","))
 }
 
 func (m *Millrace) learnBackend(broker *brokerproc.Process) {

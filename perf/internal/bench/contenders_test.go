@@ -19,12 +19,12 @@ func TestARealClusterGoesThroughItsWorkloads(t *testing.T) {
 	}
 	plan := Plan{Workloads: workloads, Runs: 1, Duration: 20 * time.Millisecond, MaxBytes: 16 << 20, Progress: t.Output()}
 	dir := t.TempDir()
-	columns, err := plan.TakeTurns(t.Context(), dir, []Contender{&Millrace{Binary: binary, Backend: "auto"}})
+	results, err := takeTurns(t.Context(), plan, dir, &Millrace{Binary: binary, Backend: "auto"})
 	if err != nil {
 		t.Fatal(err)
 	}
 	wantEmpty(t, dir)
-	compared := slices.DeleteFunc(columns[0].Figures, func(f report.Figure) bool { return f.Better == report.Neutral || f.Value <= 0 })
+	compared := slices.DeleteFunc(figuresOf(results, 0).Figures, func(f report.Figure) bool { return f.Better == report.Neutral || f.Value <= 0 })
 	if len(compared) != 6 { // a rate and a cost for each load, and two outages
 		t.Errorf("got %+v", compared)
 	}

@@ -10,9 +10,11 @@ import (
 )
 
 const (
-	saturated = 0.9
+	saturated     = 0.9
+	saturatedDisk = 0.8 // the kernel's count misses short requests
 
 	generatorBound = "The generator used over 90% of its core in at least one run, so the broker may be able to do more."
+	diskBound      = "The disk was over 80% busy in at least one run, so it may be the limit."
 	brokerBound    = "The broker was over 90% busy in at least one run, so this is the latency of an overload; a lower rate gives a fair one."
 )
 
@@ -55,7 +57,7 @@ func latencyFigures(s load.Sample) []report.Figure {
 	latency := func(percentile float64) report.Figure {
 		value := microseconds(time.Duration(s.Latency.ValueAtPercentile(percentile)))
 		result := figure(fmt.Sprintf("p%v, µs", percentile), report.Lower, value)
-		if s.BrokerCPU.Seconds() > saturated*float64(s.BrokerCores)*s.Elapsed.Seconds() {
+		if s.BrokerCores > 0 && s.BrokerCPU.Seconds() > saturated*float64(s.BrokerCores)*s.Elapsed.Seconds() {
 			result.Caveats = []string{brokerBound}
 		}
 		return result
@@ -79,6 +81,22 @@ func brokerFigures(s load.Sample, cost report.Figure) []report.Figure {
 		return nil
 	}
 	return []report.Figure{cost, figure("broker busy, % of a core", report.Neutral, 100*s.BrokerCPU.Seconds()/s.Elapsed.Seconds())}
+}
+
+// withSurroundings adds what the broker's machine did besides, if it is this one.
+func withSurroundings(figures []report.Figure, s load.Sample) []report.Figure {
+	if s.MachineCPU == 0 {
+		return figures
+	}
+	figures = append(figures, figure("machine busy, % of a core", report.Neutral, 100*s.MachineCPU.Seconds()/s.Elapsed.Seconds()))
+	if s.DiskBusy == 0 {
+		return figures
+	}
+	diskShare := s.DiskBusy.Seconds() / s.Elapsed.Seconds()
+	if diskShare > saturatedDisk {
+		figures[0].Caveats = append(figures[0].Caveats, diskBound)
+	}
+	return append(figures, figure("disk busy, % of the time", report.Neutral, 100*diskShare))
 }
 
 func microseconds(d time.Duration) float64 { return float64(d) / float64(time.Microsecond) }

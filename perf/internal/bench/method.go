@@ -23,9 +23,10 @@ type method struct {
 	goals     []goal
 	basis     *basis // fills session.basis
 	javaTools bool   // fills session.kafka
+	diskBytes int64  // what one broker may come to hold, if the limit of a topic does not bound that
 
 	// floor is a stage without a broker: the kernel's own work for the same load. It takes its turns as one more
-	// column, through the workload's figures. Its session has a plan, with BrokerCPUs, and an empty target.DataDir,
+	// column, through the workload's figures. Its session has a plan, with BrokerCPUs, and an empty folder as target.DataDir,
 	// but no cluster.
 	floor func(ctx context.Context, s *session, use func(round) error) error
 }

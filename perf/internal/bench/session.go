@@ -2,17 +2,13 @@ package bench
 
 import (
 	"context"
-	"crypto/tls"
 	"errors"
 	"fmt"
-	"io"
 	"io/fs"
 	"path/filepath"
-	"slices"
 	"strings"
 	"time"
 
-	"millrace/internal/brokerproc"
 	"millrace/internal/kafkadist"
 	"millrace/perf/internal/host"
 	"millrace/perf/internal/load"
@@ -20,85 +16,6 @@ import (
 )
 
 const deletionTimeout = 2 * time.Minute
-
-// Plan is what every broker is put through.
-type Plan struct {
-	Workloads  []Workload
-	Runs       int
-	Duration   time.Duration // measured, for each workload in each run
-	Warmup     time.Duration // the most wall time to spend before that
-	MaxBytes   int64         // in a topic
-	Progress   io.Writer
-	Quick      bool // a workload with sizes or times of its own should shrink them
-	BrokerCPUs []int
-}
-
-func (p Plan) progress(label, format string, args ...any) {
-	_, _ = fmt.Fprintf(p.Progress, "%s: %s\n", label, fmt.Sprintf(format, args...))
-}
-
-func (p Plan) label(name string, run int) string {
-	if p.Runs == 1 {
-		return name
-	}
-	return fmt.Sprintf("run %d/%d, %s", run+1, p.Runs, name)
-}
-
-// Needs returns the most that any of the workloads asks for.
-func (p Plan) Needs() Needs {
-	most := OneBroker
-	for _, workload := range p.Workloads {
-		most = max(most, workload.Needs)
-	}
-	return most
-}
-
-// NeedsTLS reports whether any of the workloads does.
-func (p Plan) NeedsTLS() bool {
-	return slices.ContainsFunc(p.Workloads, func(w Workload) bool { return w.TLS })
-}
-
-// Target is a running broker or cluster.
-type Target struct {
-	Addr    string
-	PIDs    []int  // empty if not on this machine
-	DataDir string // empty if not known
-
-	process *brokerproc.Process // nil unless it is one broker that the benchmark started
-	tls     *tls.Config         // nil for plaintext
-	nodes   nodeControl         // nil unless it is a cluster that the benchmark started
-}
-
-// Load puts a broker that is already running through the plan.
-func (p Plan) Load(ctx context.Context, target Target) (report.Column, error) {
-	column := report.Column{Name: target.Addr}
-	for run := range p.Runs {
-		figures, err := p.runOnce(ctx, target, p.label(target.Addr, run))
-		if err != nil {
-			return column, err
-		}
-		column.Figures = append(column.Figures, figures...)
-	}
-	return column, nil
-}
-
-func (p Plan) runOnce(ctx context.Context, target Target, label string) ([]report.Figure, error) {
-	cluster, err := load.ConnectWith(ctx, target.Addr, target.tls)
-	if err != nil {
-		return nil, err
-	}
-	defer cluster.Close()
-	var all []report.Figure
-	for _, workload := range p.Workloads {
-		s := &session{plan: p, target: target, cluster: cluster, workload: workload, label: label + ", " + workload.Name}
-		figures, err := s.run(ctx)
-		if err != nil {
-			return nil, fmt.Errorf("workload %s: %w", workload.Name, err)
-		}
-		all = append(all, figures...)
-	}
-	return all, nil
-}
 
 // session is one workload on one broker.
 type session struct {
@@ -109,51 +26,86 @@ type session struct {
 	label    string
 	basis    float64         // see method.basis
 	kafka    *kafkadist.Dist // see method.javaTools; its Command runs on the generator's CPUs
+
+	entrant *entrant
+	column  *report.Column // where its runs go
+	round   round          // while its stage is open
+	warmth  trend
+
+	rivals     []*session // up at the same time, and resting while this one is loaded
+	openLoop   bool       // as its last round showed
+	restingCPU time.Duration
 }
 
-func (s *session) run(ctx context.Context) (figures []report.Figure, err error) {
-	if s.workload.trials != nil {
-		return s.workload.trials(ctx, s)
-	}
-	err = s.workload.stage(ctx, s, func(run round) (err error) {
-		figures, err = s.warmUpAndMeasure(run)
-		return err
-	})
-	return figures, err
-}
-
-func (s *session) warmUpAndMeasure(run round) ([]report.Figure, error) {
+func (s *session) warmUp() error {
 	limit := s.plan.Warmup
 	if s.workload.prewarmed {
 		limit /= prewarmedDivisor
 	}
-	var warmth trend
-	for start := time.Now(); !warmth.flat() && time.Since(start) < limit; {
-		sample, err := run(min(warmth.nextRound(), s.plan.Duration, limit))
+	for start := time.Now(); !s.warmth.flat() && time.Since(start) < limit; {
+		sample, err := s.runRound("warming up", min(s.warmth.nextRound(), s.plan.Duration, limit))
 		if err != nil {
-			return nil, err
+			return err
 		}
-		warmth = append(warmth, sample)
-		s.show("warming up", sample)
-	}
-	// A round that meets the byte limit ends early. A remainder too short for a steady state is not worth another.
-	var total load.Sample
-	for total.Elapsed < s.plan.Duration*9/10 {
-		sample, err := run(s.plan.Duration - total.Elapsed)
-		if err != nil {
-			return nil, err
+		if len(s.target.Metrics) > 0 {
+			sample.BrokerCPU = 0 // so that the trend allows for a compiler that it cannot see
 		}
-		total.Add(sample)
-		s.show("measuring", sample)
+		s.warmth = append(s.warmth, sample)
 	}
-	figures := s.workload.figures(total)
+	return nil
+}
+
+// measure makes one run.
+func (s *session) measure(ctx context.Context, phase string) ([]report.Figure, error) {
+	if s.workload.trials != nil {
+		s.plan.progress(s.label, "%s", phase)
+		return s.workload.trials(ctx, s)
+	}
+	duration := s.plan.Duration
+	if s.workload.duration > 0 && !s.plan.Quick {
+		duration = s.workload.duration
+	}
+	s.restingCPU = 0
+	total, err := s.runFor(phase, duration)
+	if err != nil {
+		return nil, err
+	}
+	figures := withSurroundings(s.workload.figures(total), total)
+	var caveats []string
+	if !s.workload.cold {
+		caveats = s.warmth.caveats(total)
+	}
+	if s.restingCPU.Seconds() > restless*total.Elapsed.Seconds() {
+		caveats = append(caveats, rivalBusy)
+	}
 	for i := range figures {
-		figures[i].Workload = s.workload.title
 		if figures[i].Better != report.Neutral {
-			figures[i].Caveats = append(figures[i].Caveats, warmth.caveats(total)...)
+			figures[i].Caveats = append(figures[i].Caveats, caveats...)
 		}
 	}
 	return figures, nil
+}
+
+// runFor adds up rounds, as one that meets the byte limit ends early. A remainder too short for a steady state is not
+// worth another.
+func (s *session) runFor(phase string, duration time.Duration) (total load.Sample, err error) {
+	for total.Elapsed < duration*9/10 {
+		sample, err := s.runRound(phase, duration-total.Elapsed)
+		if err != nil {
+			return total, err
+		}
+		total.Add(sample)
+	}
+	return total, nil
+}
+
+func (s *session) runRound(phase string, duration time.Duration) (load.Sample, error) {
+	sample, err := s.round(duration)
+	if err == nil {
+		s.openLoop = sample.SendLag != nil
+		s.show(phase, sample)
+	}
+	return sample, err
 }
 
 func (s *session) show(phase string, sample load.Sample) {
@@ -167,10 +119,6 @@ func (s *session) show(phase string, sample load.Sample) {
 		parts = append(parts, fmt.Sprintf("JIT compiler %.0f%%", 100*compilerShare(sample)))
 	}
 	s.plan.progress(s.label, "%s: %s", phase, strings.Join(parts, "; "))
-}
-
-func (s *session) watch() (func(*load.Sample) error, error) {
-	return func(*load.Sample) error { return nil }, nil
 }
 
 // withTopic runs work on a new topic with nothing dirty on the disk, and returns once the topic's files are gone.

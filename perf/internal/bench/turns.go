@@ -1,135 +1,140 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
-	"os"
 	"slices"
-	"time"
 
-	"millrace/internal/brokerproc"
-	"millrace/perf/internal/host"
 	"millrace/perf/internal/load"
 	"millrace/perf/internal/report"
 )
 
-// idleTime lets a broker finish what it starts after its first reply, before its memory is read.
-var idleTime = 3 * time.Second
-
-// Contender is a broker that can be started.
-type Contender interface {
-	// Start runs a new broker with all its files in dir, and with more settings.
-	Start(ctx context.Context, dir string, more map[string]string) (*brokerproc.Process, error)
-	// StartCluster runs a new cluster with all its files in dir.
-	StartCluster(ctx context.Context, dir string, size int) (*brokerproc.Cluster, error)
-	// Name may be more exact after a start than before.
-	Name() string
+// contest is one workload, at which brokers take turns.
+type contest struct {
+	plan     Plan
+	workload Workload
+	label    string
+	runs     int
+	basis    float64
 }
 
-// TakeTurns puts the contenders through the plan, one at a time, each run on a new broker, and then a new
-// cluster, with its files under dir. They alternate, so that a drift in the machine's speed falls on all alike.
-func (p Plan) TakeTurns(ctx context.Context, dir string, contenders []Contender) ([]report.Column, error) {
-	columns := make([]report.Column, len(contenders))
-	for run := range p.Runs {
-		for i, contender := range contenders {
-			figures, err := p.takeTurn(ctx, dir, contender, run)
-			if err != nil {
-				return nil, fmt.Errorf("%s: %w", contender.Name(), err)
+// hold makes the runs from first to before end, and adds each entrant's figures to its column.
+func (c contest) hold(ctx context.Context, entrants []*entrant, columns []report.Column, first, end int) (err error) {
+	var sessions []*session
+	for i, e := range entrants {
+		s := &session{
+			plan: c.plan, target: e.target, workload: c.workload, label: c.label + ", " + e.target.Name,
+			basis: c.basis, kafka: c.plan.Kafka, entrant: e, column: &columns[i],
+		}
+		s.column.Name = e.target.Name
+		if s.column.Floor {
+			s.workload.stage = c.workload.floor
+		} else {
+			if s.cluster, err = load.ConnectWith(ctx, e.target.Addr, e.target.tls); err != nil {
+				return s.blame(err)
 			}
-			columns[i] = report.Column{Name: contender.Name(), Figures: append(columns[i].Figures, figures...)}
+			defer s.cluster.Close()
+		}
+		defer func() { e.target = s.target }() // a restart changes it
+		sessions = append(sessions, s)
+	}
+	for i, s := range sessions {
+		s.rivals = slices.Concat(sessions[:i], sessions[i+1:])
+	}
+	return onStages(ctx, sessions, func() error { return c.takeTurns(ctx, sessions, first, end) })
+}
+
+// onStages runs work while the stages of all the sessions are open.
+func onStages(ctx context.Context, sessions []*session, work func() error) error {
+	if len(sessions) == 0 || sessions[0].workload.trials != nil {
+		return work()
+	}
+	s := sessions[0]
+	s.plan.progress(s.label, "preparing")
+	var inner error
+	err := s.workload.stage(ctx, s, func(run round) error {
+		s.round = run
+		inner = onStages(ctx, sessions[1:], work)
+		return inner
+	})
+	if inner != nil {
+		return err
+	}
+	return s.blame(err)
+}
+
+func (c contest) takeTurns(ctx context.Context, sessions []*session, first, end int) error {
+	for _, s := range sessions {
+		if err := s.prepare(ctx); err != nil {
+			return s.blame(err)
 		}
 	}
-	return columns, nil
-}
-
-func (p Plan) takeTurn(ctx context.Context, parent string, contender Contender, run int) ([]report.Figure, error) {
-	alone, together, secured := p, p, p
-	alone.Workloads = slices.DeleteFunc(slices.Clone(p.Workloads), func(w Workload) bool { return w.Needs > OneBroker || w.TLS })
-	together.Workloads = slices.DeleteFunc(slices.Clone(p.Workloads), func(w Workload) bool { return w.Needs == OneBroker })
-	secured.Workloads = slices.DeleteFunc(slices.Clone(p.Workloads), func(w Workload) bool { return !w.TLS })
-	var all []report.Figure
-	for _, part := range []Plan{alone, together, secured} {
-		if len(part.Workloads) == 0 {
-			continue
-		}
-		figures, err := part.startAndRun(ctx, parent, contender, run)
-		if err != nil {
-			return nil, err
-		}
-		all = append(all, figures...)
-	}
-	return all, nil
-}
-
-func (p Plan) startAndRun(ctx context.Context, parent string, contender Contender, run int) (figures []report.Figure, err error) {
-	dir, err := os.MkdirTemp(parent, "broker-")
-	if err != nil {
-		return nil, err
-	}
-	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	if err := host.WriteBack(dir); err != nil { // or the start's own syncs would wait for the last turn's pages
-		return nil, err
-	}
-	if p.Needs() == OneBroker {
-		return p.runOnBroker(ctx, dir, contender, run)
-	}
-	return p.runOnCluster(ctx, dir, contender, run)
-}
-
-func (p Plan) runOnBroker(ctx context.Context, dir string, contender Contender, run int) (figures []report.Figure, err error) {
-	p.progress(p.label(contender.Name(), run), "starting")
-	var settings map[string]string
-	target := Target{DataDir: dir}
-	if p.NeedsTLS() {
-		if settings, target.tls, err = prepareTLS(dir); err != nil {
-			return nil, err
+	for run := first; run < end; run++ {
+		for _, i := range turnOrder(run, len(sessions)) {
+			if err := sessions[i].takeTurn(ctx, fmt.Sprintf("run %d/%d", run+1, c.runs)); err != nil {
+				return sessions[i].blame(err)
+			}
 		}
 	}
-	broker, err := contender.Start(ctx, dir, settings)
-	if err != nil {
-		return nil, err
+	if c.plan.ProfileDir == "" || end < c.runs {
+		return nil
 	}
-	defer func() { err = errors.Join(err, broker.Stop()) }()
-
-	target.Addr, target.PIDs, target.process = broker.Addr, []int{broker.PID}, broker
-	if p.NeedsTLS() {
-		target.Addr = broker.TLSAddr
-		return p.runOnce(ctx, target, p.label(contender.Name(), run))
+	var failures error
+	for _, s := range sessions {
+		failures = errors.Join(failures, s.blame(s.profile(ctx)))
 	}
-	idle, err := idleFigures(ctx, broker)
-	if err != nil {
-		return nil, err
-	}
-	figures, err = p.runOnce(ctx, target, p.label(contender.Name(), run))
-	return append(figures, idle...), err
+	return failures
 }
 
-func (p Plan) runOnCluster(ctx context.Context, dir string, contender Contender, run int) (figures []report.Figure, err error) {
-	p.progress(p.label(contender.Name(), run), "starting %d nodes", load.Replicas)
-	cluster, err := contender.StartCluster(ctx, dir, load.Replicas)
-	if err != nil {
-		return nil, err
+// turnOrder goes there and back, A B B A, so that a drift in the machine's speed falls on all alike.
+func turnOrder(run, count int) []int {
+	order := make([]int, count)
+	for i := range order {
+		order[i] = i
 	}
-	defer func() { err = errors.Join(err, cluster.Close()) }()
-
-	target := Target{Addr: cluster.Running()[0].Addr, DataDir: dir, nodes: cluster}
-	for _, node := range cluster.Running() {
-		target.PIDs = append(target.PIDs, node.PID)
+	if run%2 == 1 {
+		slices.Reverse(order)
 	}
-	return p.runOnce(ctx, target, p.label(contender.Name(), run))
+	return order
 }
 
-func idleFigures(ctx context.Context, broker *brokerproc.Process) ([]report.Figure, error) {
-	if err := sleep(ctx, idleTime); err != nil {
-		return nil, err
+// prepare warms the broker up, and gives Kafka the better of its thread pools.
+func (s *session) prepare(ctx context.Context) error {
+	if s.round == nil || s.workload.cold {
+		return s.keepDefaultThreads(ctx)
 	}
-	resident, err := host.ResidentBytes(broker.PID)
-	row := func(measure string) report.Row {
-		return report.Row{Workload: "Empty broker", Measure: measure, Better: report.Lower}
+	if err := s.settle(ctx); err != nil {
+		return err
 	}
-	return []report.Figure{
-		{Row: row("idle resident memory, MiB"), Value: float64(resident) / (1 << 20)},
-		{Row: row("exec to first Metadata reply, ms"), Value: broker.Startup.Seconds() * 1000},
-	}, err
+	if err := s.warmUp(); err != nil {
+		return err
+	}
+	return s.tuneThreads(ctx)
+}
+
+func (s *session) takeTurn(ctx context.Context, phase string) error {
+	if err := s.settle(ctx); err != nil {
+		return err
+	}
+	figures, err := s.measure(ctx, phase)
+	if err != nil {
+		return err
+	}
+	for _, figure := range figures {
+		figure.Workload = cmp.Or(figure.Workload, s.workload.title)
+		if figure.Better != report.Neutral {
+			figure.Caveats = slices.Concat(figure.Caveats, s.entrant.caveats)
+		}
+		s.column.Add(figure)
+	}
+	return nil
+}
+
+func (s *session) blame(err error) error {
+	if err == nil {
+		return nil
+	}
+	return fmt.Errorf("%s: %w", s.target.Name, err)
 }

@@ -1,7 +1,6 @@
 package bench
 
 import (
-	"io"
 	"slices"
 	"testing"
 	"time"
@@ -61,12 +60,15 @@ func TestWarmUpRoundsStayOutOfTheFigures(t *testing.T) {
 			busySecond(200, 0), busySecond(400, 0), busySecond(390, 0), busySecond(405, 0), busySecond(400, 0),
 			busySecond(1000, compilerPercent), busySecond(3000, 0),
 		}
-		s := session{plan: Plan{Duration: 2 * time.Second, Warmup: time.Hour, Progress: io.Discard}, workload: smallRequests("small", 1)}
-		figures, err := s.warmUpAndMeasure(func(time.Duration) (load.Sample, error) {
+		s := scripted(Plan{Duration: 2 * time.Second, Warmup: time.Hour}, smallRequests("small", 1), func(time.Duration) (load.Sample, error) {
 			sample := rounds[0]
 			rounds = rounds[1:]
 			return sample, nil
 		})
+		if err := s.warmUp(); err != nil {
+			t.Fatal(err)
+		}
+		figures, err := s.measure(t.Context(), "run")
 		if err != nil || len(rounds) > 0 || figures[0].Value != 2000 || !slices.Equal(figures[0].Caveats, caveats) {
 			t.Errorf("got %+v, %v, with %d rounds not run", figures, err, len(rounds))
 		}

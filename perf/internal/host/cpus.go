@@ -71,30 +71,37 @@ func Pinned(cpus []int, work func() error) error {
 	return errors.Join(err, confine(before))
 }
 
-// confine goes round until it meets no new thread, as one born meanwhile may have inherited the old affinity.
 func confine(cpus []int) error {
 	var set unix.CPUSet
 	for _, cpu := range cpus {
 		set.Set(cpu)
 	}
-	confined := map[int]bool{}
+	if err := eachThread(os.Getpid(), func(id int) error { return unix.SchedSetaffinity(id, &set) }); err != nil {
+		return fmt.Errorf("move to CPUs %v: %w", cpus, err)
+	}
+	return nil
+}
+
+// eachThread goes round until it meets no new thread, as one born meanwhile may have inherited the old state.
+func eachThread(pid int, change func(id int) error) error {
+	changed := map[int]bool{}
 	for {
-		threads, err := os.ReadDir("/proc/self/task")
+		threads, err := os.ReadDir(fmt.Sprintf("/proc/%d/task", pid))
 		if err != nil {
 			return err
 		}
-		known := len(confined)
+		known := len(changed)
 		for _, thread := range threads {
 			id, err := strconv.Atoi(thread.Name())
 			if err != nil {
 				return err
 			}
-			if err := unix.SchedSetaffinity(id, &set); err != nil && !errors.Is(err, unix.ESRCH) {
-				return fmt.Errorf("move to CPUs %v: %w", cpus, err)
+			if err := change(id); err != nil && !errors.Is(err, unix.ESRCH) {
+				return err
 			}
-			confined[id] = true
+			changed[id] = true
 		}
-		if len(confined) == known {
+		if len(changed) == known {
 			return nil
 		}
 	}

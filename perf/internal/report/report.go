@@ -1,30 +1,27 @@
-// Package report gathers the figures of repeated runs and prints them as Markdown.
+// Package report holds the figures of repeated runs, and presents them as JSON, Markdown and SVG.
 package report
 
 import (
-	"fmt"
-	"io"
 	"math"
 	"slices"
-	"strconv"
-	"strings"
+	"time"
 )
 
 // Direction says which way a figure is better.
-type Direction int
+type Direction string
 
 // The directions. A Neutral figure explains others and gets no ratio.
 const (
-	Neutral Direction = iota
-	Higher
-	Lower
+	Neutral Direction = ""
+	Higher  Direction = "higher"
+	Lower   Direction = "lower"
 )
 
 // Row names a figure.
 type Row struct {
-	Workload string
-	Measure  string // with its unit
-	Better   Direction
+	Workload string    `json:"title"`
+	Measure  string    `json:"measure"` // with its unit
+	Better   Direction `json:"better,omitempty"`
 }
 
 // Figure is one run's value for a row.
@@ -34,143 +31,117 @@ type Figure struct {
 	Caveats []string // why the value may mislead
 }
 
+// Series is one broker's values for a row, in the order of the runs.
+type Series struct {
+	Row
+	Values  []float64 `json:"values"`
+	Caveats []string  `json:"caveats,omitempty"`
+}
+
+func (s Series) median() float64 {
+	if len(s.Values) == 0 {
+		return 0
+	}
+	sorted := slices.Sorted(slices.Values(s.Values))
+	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
+}
+
 // Column holds the runs of one broker.
 type Column struct {
-	Name    string
-	Figures []Figure
+	Name     string   `json:"name"`
+	Floor    bool     `json:"floor,omitempty"` // it is the kernel's own work, not a broker's
+	Note     string   `json:"note,omitempty"`  // on how it was run
+	Profiles []string `json:"profiles,omitempty"`
+	Series   []Series `json:"series"`
 }
 
-// Report is a table whose first column is the baseline of the ratios, and the facts to print below it.
-type Report struct {
-	Columns []Column
-	Facts   []string
+// Add takes in one more run's figure, unless it is a quotient by zero.
+func (c *Column) Add(figure Figure) {
+	if math.IsNaN(figure.Value) || math.IsInf(figure.Value, 0) {
+		return
+	}
+	at := c.index(figure.Row)
+	if at < 0 {
+		at, c.Series = len(c.Series), append(c.Series, Series{Row: figure.Row})
+	}
+	series := &c.Series[at]
+	series.Values, series.Caveats = append(series.Values, figure.Value), appendNew(series.Caveats, figure.Caveats...)
 }
 
-// Write prints the report.
-func (r Report) Write(w io.Writer) error {
-	header := []string{"Workload", "Measure", r.Columns[0].Name}
-	for _, column := range r.Columns[1:] {
-		header = append(header, column.Name, "Ratio")
-	}
-	var text strings.Builder
-	writeLine := func(cells []string) { text.WriteString("| " + strings.Join(cells, " | ") + " |\n") }
-	writeLine(header)
-	text.WriteString("|---|---|" + strings.Repeat("--:|", len(header)-2) + "\n")
+// Median returns 0 for a row that the column lacks.
+func (c Column) Median(row Row) float64 { return c.series(row).median() }
 
-	var notes footnotes
-	var workload string
-	for _, row := range r.rows() {
-		baseline := r.Columns[0].cell(row)
-		cells := []string{"", row.Measure, baseline.format(&notes)}
-		if row.Workload != workload {
-			workload, cells[0] = row.Workload, row.Workload
-		}
-		for _, column := range r.Columns[1:] {
-			cell := column.cell(row)
-			cells = append(cells, cell.format(&notes), ratio(row.Better, baseline, cell))
-		}
-		writeLine(cells)
+func (c Column) index(row Row) int {
+	return slices.IndexFunc(c.Series, func(s Series) bool { return s.Workload == row.Workload && s.Measure == row.Measure })
+}
+
+func (c Column) series(row Row) Series {
+	if at := c.index(row); at >= 0 {
+		return c.Series[at]
 	}
-	text.WriteString("\n")
-	for i, note := range notes {
-		fmt.Fprintf(&text, "- [%d] %s\n", i+1, note)
-	}
-	if len(r.Columns) > 1 {
-		fmt.Fprintf(&text, "- A ratio above 1 is that many times better than %s; one below 1 is worse.\n", r.Columns[0].Name)
-	}
-	for _, fact := range r.Facts {
-		text.WriteString("- " + fact + "\n")
-	}
-	_, err := io.WriteString(w, text.String())
-	return err
+	return Series{}
+}
+
+// Goal is what the second column should reach on a measure.
+type Goal struct {
+	Measure string  `json:"measure"`
+	Ratio   float64 `json:"ratio,omitempty"` // to the first column
+	Below   float64 `json:"below,omitempty"` // in place of a ratio, a bound on its own median
+}
+
+// Setup says how a result came about.
+type Setup struct {
+	Started  time.Time `json:"started"`
+	Command  string    `json:"command,omitempty"`
+	Hardware string    `json:"hardware"`
+	Versions string    `json:"versions,omitempty"`
+	Method   []string  `json:"method"`
+}
+
+// Result is one workload's columns. The first is the baseline of the ratios.
+type Result struct {
+	Workload string   `json:"workload"`       // the name that selects it
+	Part     int      `json:"part,omitempty"` // among those of that name
+	Setup    Setup    `json:"setup"`
+	Goals    []Goal   `json:"goals,omitempty"`
+	Columns  []Column `json:"columns"`
 }
 
 // rows lists them in the order of their first appearance.
-func (r Report) rows() []Row {
-	var rows []Row
+func (r Result) rows() (rows []Row) {
 	for _, column := range r.Columns {
-		for _, figure := range column.Figures {
-			if !slices.Contains(rows, figure.Row) {
-				rows = append(rows, figure.Row)
-			}
+		for _, series := range column.Series {
+			rows = appendNew(rows, series.Row)
 		}
 	}
 	return rows
 }
 
-type cell struct {
-	values  []float64 // sorted
-	caveats []string
-}
-
-func (c Column) cell(row Row) cell {
-	var found cell
-	for _, figure := range c.Figures {
-		if figure.Row != row {
-			continue
-		}
-		found.values = append(found.values, figure.Value)
-		found.caveats = append(found.caveats, figure.Caveats...)
-	}
-	slices.Sort(found.caveats)
-	found.caveats = slices.Compact(found.caveats)
-	slices.Sort(found.values)
-	return found
-}
-
-func (c cell) median() float64 {
-	if len(c.values) == 0 {
+func (r Result) ratio(row Row, column Column) float64 {
+	baseline, other := r.Columns[0].series(row), column.series(row)
+	if len(baseline.Values) == 0 || len(other.Values) == 0 {
 		return 0
 	}
-	return (c.values[(len(c.values)-1)/2] + c.values[len(c.values)/2]) / 2
+	return Ratio(row.Better, baseline.median(), other.median())
 }
 
-func (c cell) format(notes *footnotes) string {
-	if len(c.values) == 0 {
-		return ""
+// Ratio returns how many times better other is than baseline, or 0 if that has no meaning.
+func Ratio(better Direction, baseline, other float64) float64 {
+	switch {
+	case better == Neutral, baseline <= 0, other <= 0:
+		return 0
+	case better == Lower:
+		return baseline / other
+	default:
+		return other / baseline
 	}
-	text := Number(c.median())
-	if len(c.values) > 1 {
-		text += fmt.Sprintf(" (%s–%s)", Number(c.values[0]), Number(c.values[len(c.values)-1]))
-	}
-	for _, caveat := range c.caveats {
-		text += fmt.Sprintf(" [%d]", notes.number(caveat))
-	}
-	return text
 }
 
-func ratio(better Direction, baseline, other cell) string {
-	if better == Neutral || baseline.median() == 0 || other.median() == 0 {
-		return ""
+func appendNew[T comparable](list []T, items ...T) []T {
+	for _, item := range items {
+		if !slices.Contains(list, item) {
+			list = append(list, item)
+		}
 	}
-	times := other.median() / baseline.median()
-	if better == Lower {
-		times = 1 / times
-	}
-	return "**" + Number(times) + "x**"
-}
-
-type footnotes []string
-
-func (f *footnotes) number(note string) int {
-	if !slices.Contains(*f, note) {
-		*f = append(*f, note)
-	}
-	return slices.Index(*f, note) + 1
-}
-
-// Number formats a value that is not negative to three significant digits, as a benchmark deserves no more.
-func Number(value float64) string {
-	rounded, _ := strconv.ParseFloat(strconv.FormatFloat(value, 'e', 2, 64), 64)
-	if rounded == 0 {
-		return "0"
-	}
-	if rounded < 100 {
-		return strconv.FormatFloat(rounded, 'f', 2-int(math.Floor(math.Log10(rounded))), 64)
-	}
-	digits := strconv.FormatFloat(rounded, 'f', 0, 64)
-	for at := len(digits) - 3; at > 0; at -= 3 {
-		digits = digits[:at] + "," + digits[at:]
-	}
-	return digits
+	return list
 }

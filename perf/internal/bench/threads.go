@@ -1,0 +1,113 @@
+package bench
+
+import (
+	"context"
+	"fmt"
+	"slices"
+	"strconv"
+	"time"
+
+	"millrace/perf/internal/load"
+	"millrace/perf/internal/report"
+)
+
+const (
+	networkThreads = "num.network.threads"
+	ioThreads      = "num.io.threads"
+
+	threadTrial = 1500 * time.Millisecond // twice for each choice
+)
+
+type poolSizes struct{ network, io int }
+
+var defaultPools = poolSizes{network: 3, io: 8}
+
+func (p poolSizes) String() string {
+	return fmt.Sprintf("%d network and %d I/O threads", p.network, p.io)
+}
+
+// threadPools are resized in the running Kafka, so that both choices are tried on the same compiled code.
+type threadPools struct{ current, tuned poolSizes }
+
+// tunablePools returns nil if the settings fix the pools.
+func tunablePools(settings map[string]string, cpus int) *threadPools {
+	if settings[networkThreads] != "" || settings[ioThreads] != "" || cpus == 0 {
+		return nil
+	}
+	return &threadPools{current: defaultPools, tuned: poolSizes{network: cpus, io: cpus}}
+}
+
+// resize goes in steps, as Kafka lets a pool at most halve or double at a time.
+func (t *threadPools) resize(ctx context.Context, set func(ctx context.Context, key, value string) error, wanted poolSizes) error {
+	for _, pool := range []struct {
+		key    string
+		size   *int
+		wanted int
+	}{{networkThreads, &t.current.network, wanted.network}, {ioThreads, &t.current.io, wanted.io}} {
+		for *pool.size != pool.wanted {
+			step := min(max(pool.wanted, *pool.size/2), *pool.size*2)
+			if err := set(ctx, pool.key, strconv.Itoa(step)); err != nil {
+				return err
+			}
+			*pool.size = step
+		}
+	}
+	return nil
+}
+
+func (s *session) keepDefaultThreads(ctx context.Context) error {
+	if s.entrant.threads == nil {
+		return nil
+	}
+	s.column.Note = fmt.Sprintf("Kafka had its default %v; this workload allows no trial of others.", defaultPools)
+	return s.entrant.threads.resize(ctx, s.cluster.SetOnBrokers, defaultPools)
+}
+
+func (s *session) tuneThreads(ctx context.Context) error {
+	pools := s.entrant.threads
+	if pools == nil {
+		return nil
+	}
+	best, err := s.betterPools(pools, func(sizes poolSizes) error { return pools.resize(ctx, s.cluster.SetOnBrokers, sizes) })
+	if best == defaultPools {
+		s.column.Note = fmt.Sprintf("Kafka had its default %v, which did better in a trial than %v.", best, pools.tuned)
+	} else {
+		s.column.Note = fmt.Sprintf("Kafka had %v, which did better in a trial than its defaults.", best)
+	}
+	return err
+}
+
+// betterPools tries both choices, there and back, and leaves the better in place.
+func (s *session) betterPools(pools *threadPools, use func(poolSizes) error) (poolSizes, error) {
+	choices := []poolSizes{defaultPools, pools.tuned}
+	if pools.current != defaultPools {
+		slices.Reverse(choices)
+	}
+	var totals [2]load.Sample
+	for _, i := range []int{0, 1, 1, 0} {
+		if err := use(choices[i]); err != nil {
+			return poolSizes{}, err
+		}
+		sample, err := s.runFor(fmt.Sprint("trying ", choices[i]), min(threadTrial, s.plan.Duration))
+		if err != nil {
+			return poolSizes{}, err
+		}
+		totals[i].Add(sample)
+	}
+	best := choices[0]
+	if first, second := s.deciding(totals[0]), s.deciding(totals[1]); report.Ratio(first.Better, first.Value, second.Value) > 1 {
+		best = choices[1]
+	}
+	return best, use(best)
+}
+
+// deciding returns the figure of the first goal that is a ratio, or else the headline.
+func (s *session) deciding(sample load.Sample) report.Figure {
+	figures := s.workload.figures(sample)
+	for _, goal := range s.workload.goals {
+		if at := slices.IndexFunc(figures, func(f report.Figure) bool { return f.Measure == goal.measure }); at >= 0 && goal.ratio > 0 {
+			return figures[at]
+		}
+	}
+	return figures[0]
+}
