@@ -45,6 +45,7 @@ func (b *crampedBroker) restart(end func()) {
 	end()
 	b.disk.Fill() // what the stop has freed
 	b.Restart()
+	b.disk.Fill() // and what recovery has
 	b.conn = kafkatest.Dial(b.t, b.Addr)
 }
 

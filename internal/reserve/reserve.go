@@ -124,7 +124,7 @@ func (r *Reserve) Take(bytes int64, allocate func() error) error {
 // It does not after a failed sync, whose pages the kernel may have dropped.
 func (r *Reserve) Draw(write func() error) error { return r.draw(write, false) }
 
-// DrawSparingly is Draw for writes that clients can ask for without end. It leaves enough to delete and to restart.
+// DrawSparingly is Draw for writes that there may be no end of. It leaves enough to delete and to restart.
 func (r *Reserve) DrawSparingly(write func() error) error { return r.draw(write, true) }
 
 func (r *Reserve) draw(write func() error, sparingly bool) error {

@@ -8,7 +8,6 @@ import (
 	"sort"
 
 	"millrace/internal/durable"
-	"millrace/internal/reserve"
 	"millrace/segment"
 )
 
@@ -104,7 +103,7 @@ func (l *Log) resumeSync() {
 // syncJob is all that a sync needs, copied from the log, and then what came of it.
 type syncJob struct {
 	dir                         string
-	reserve                     *reserve.Reserve
+	draw                        func(write func() error) error // on the reserve
 	offset                      int64
 	files                       []*logFile // for the handler only
 	segments                    []*segment.Segment
@@ -121,8 +120,11 @@ type syncJob struct {
 
 func (l *Log) planSync(checkpoint bool) *syncJob {
 	d := &l.disk
-	job := &syncJob{dir: l.options.Dir, reserve: l.options.Reserve, offset: l.end, folderIsNew: d.folderIsNew, namesChanged: d.namesChanged}
+	job := &syncJob{dir: l.options.Dir, draw: l.options.Reserve.DrawSparingly, offset: l.end, folderIsNew: d.folderIsNew, namesChanged: d.namesChanged}
 	d.folderIsNew, d.namesChanged = false, false
+	if len(l.files) > 0 && l.files[0].end <= l.start { // a deletion waits for it
+		job.draw = l.options.Reserve.Draw
+	}
 	from := d.synced
 	if checkpoint {
 		from = d.checkpointed - 1 // a segment that ends just there may still be untrimmed
@@ -184,7 +186,7 @@ func (j *syncJob) checkpoint() {
 		j.note(s.SyncIndexes())
 	}
 	for _, write := range j.aborts {
-		j.note(j.reserve.Draw(func() error { return write.run(j.dir) }))
+		j.note(j.draw(func() error { return write.run(j.dir) }))
 	}
 	if j.fatal != nil || j.passing != nil {
 		return
@@ -205,7 +207,7 @@ func (j *syncJob) checkpoint() {
 }
 
 func (j *syncJob) writeFile(path string, content []byte) error {
-	return j.reserve.Draw(func() error { return durable.WriteFile(path, content) })
+	return j.draw(func() error { return durable.WriteFile(path, content) })
 }
 
 func (l *Log) applySync(job *syncJob) {

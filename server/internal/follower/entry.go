@@ -6,6 +6,7 @@ import (
 	"millrace/engine"
 	"millrace/internal/errcode"
 	"millrace/internal/replica"
+	"millrace/internal/reserve"
 	"millrace/server/internal/wire"
 )
 
@@ -61,7 +62,7 @@ func (e *entry) stored(err error) {
 func (e *entry) fail(reason error) {
 	f := e.fetcher
 	e.retryAtMs = f.nowMs() + e.backoff.nextMs(f.set.settings.ReplicaFetchBackoff)
-	if e.backoff.failures == reportedFailure {
+	if e.backoff.failures == reportedFailure && !reserve.NoRoom(reason) { // a full disk is reported once for all partitions
 		f.set.logger.Warn("cannot copy a partition; still trying", "topic", e.Name, "partition", e.Index, "leader", f.leader, "error", reason.Error())
 	}
 }
