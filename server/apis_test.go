@@ -8,7 +8,7 @@ import (
 	"testing"
 )
 
-var update = flag.Bool("update", false, "rewrite the tables of APIs in the manual")
+var update = flag.Bool("update", false, "rewrite the tables of APIs and the screenshot in the manual")
 
 func TestAPITableInTheManualIsCurrent(t *testing.T) {
 	table := "\n| Key | API | Versions |\n|--:|---|---|\n"

@@ -45,11 +45,12 @@ func (c *counters) countAnswer(key kmsg.Key, began time.Duration, code errcode.C
 
 // timeAnswers reads the clock once for all the responses of a turn.
 func (p *processor) timeAnswers() {
-	c := &p.counters
-	if len(c.answered) == 0 {
-		return
+	if len(p.counters.answered) > 0 {
+		p.counters.timeAnswers(p.handler.Uptime())
 	}
-	now := p.handler.Uptime()
+}
+
+func (c *counters) timeAnswers(now time.Duration) {
 	for _, request := range c.answered {
 		entryAt(&c.latencies, int(request.key)).Observe(now - request.began)
 	}

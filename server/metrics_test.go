@@ -4,6 +4,8 @@ import (
 	"fmt"
 	"io"
 	"net/http"
+	"os"
+	"regexp"
 	"strconv"
 	"strings"
 	"testing"
@@ -96,6 +98,20 @@ func awaitSeries(t *testing.T, broker *server.Broker, wanted series) series {
 	}
 }
 
+func requireDocumented(t *testing.T, scraped series) {
+	t.Helper()
+	manual, err := os.ReadFile("../docs/monitoring.md")
+	if err != nil {
+		t.Fatal(err)
+	}
+	labels := regexp.MustCompile(`(_bucket|_sum|_count)?\{.*`)
+	for name := range scraped {
+		if name = labels.ReplaceAllString(name, ""); !strings.Contains(string(manual), "`"+name+"`") {
+			t.Fatalf("the manual does not list %s", name)
+		}
+	}
+}
+
 func commitOffset(t *testing.T, conn *kafkatest.Conn, group string, topic kafkatest.Topic, partition int32, offset int64) {
 	t.Helper()
 	kafkatest.Eventually(t, "the commit is taken", func() bool {
@@ -135,13 +151,15 @@ func TestMetricsCountRequestsErrorsAndBytes(t *testing.T) {
 		`topic_bytes_out_total{topic="t"}`:                                           2 * size,
 		`topic_log_bytes{topic="t"}`:                                                 4 * size,
 		`connections{listener="PLAINTEXT"}`:                                          2,
-		"leader_partitions": 2, "active_controller": 1, "ready": 1,
+		"leader_partitions":                                                          2, "active_controller": 1, "ready": 1,
 	})
 	for _, name := range []string{`request_duration_seconds_sum{api="Produce"}`, "handler_cpu_seconds_total", "disk_free_bytes"} {
 		if total, _ := got.sum(name); total <= 0 {
 			t.Errorf("%s is %v", name, total)
 		}
 	}
+
+	requireDocumented(t, got)
 
 	waiting := func() float64 {
 		total, _ := scrape(t, broker).sum("purgatory_requests")
@@ -192,6 +210,7 @@ func TestLagIsMeasuredForGroupsOfAnyName(t *testing.T) {
 	if _, count := got.sum("group_lag_records"); count != 2+len(odd) {
 		t.Errorf("%d groups have a lag, want %d", count, 2+len(odd))
 	}
+	requireDocumented(t, got)
 	conn.Do(&kmsg.DeleteGroupsRequest{Groups: []string{"behind"}})
 	kafkatest.Eventually(t, "the deleted group has no series", func() bool {
 		_, left := scrape(t, broker).sum(`group="behind"`)

@@ -69,6 +69,7 @@ func Start(options Options) (*Server, error) {
 
 func routes(options Options) http.Handler {
 	guarded := http.NewServeMux()
+	routePage(guarded, options.Node)
 	guarded.Handle("GET /metrics", metricsHandler(options.Node))
 	guarded.HandleFunc("GET /debug/pprof/", pprof.Index) // not cmdline, which may hold secrets
 	guarded.HandleFunc("GET /debug/pprof/profile", pprof.Profile)
