@@ -179,7 +179,7 @@ func TestKafkasFilesLoadUnchanged(t *testing.T) {
 func TestLaterSourcesWin(t *testing.T) {
 	b, notices := mustLoad(t, Sources{
 		File:        writeFile(t, "node.id=2\nlog.dirs=/file\nnum.partitions=2"),
-		Environment: []string{"NODE_ID=9", "MILLRACE_LOG_DIRS=/a=b", "MILLRACE_NUM_PARTITIONS=3"},
+		Environment: []string{"NODE_ID=9", "MILLRACE_LOG_DIRS=/a=b", "MILLRACE_NUM_PARTITIONS=3", "MILLRACE_CLI_USER=alice"},
 		Overrides:   map[string]string{"num.partitions": " 4 "},
 	})
 	if b.NodeID != 2 || b.LogDirs[0] != "/a=b" || b.NumPartitions != 4 || len(notices) > 0 {

@@ -11,6 +11,9 @@ import (
 
 const environmentPrefix = "MILLRACE_"
 
+// ClientEnvironmentPrefix starts the variables of the client commands, which are no settings of a broker.
+const ClientEnvironmentPrefix = environmentPrefix + "CLI_"
+
 // environmentSpelling follows the convention of Kafka's container images.
 var environmentSpelling = strings.NewReplacer("___", "-", "__", "_", "_", ".")
 
@@ -57,7 +60,7 @@ func (l *loader) gather(sources Sources) error {
 	}
 	for _, variable := range sources.Environment {
 		key, text, _ := strings.Cut(variable, "=")
-		if rest, ok := strings.CutPrefix(key, environmentPrefix); ok {
+		if rest, ok := strings.CutPrefix(key, environmentPrefix); ok && !strings.HasPrefix(key, ClientEnvironmentPrefix) {
 			a := newAssignment(environmentSpelling.Replace(strings.ToLower(rest)), text, key)
 			l.given[a.name] = a
 		}
