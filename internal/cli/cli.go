@@ -17,7 +17,7 @@ import (
 
 // Commands returns the client commands. Their errors are one line of printable text.
 func Commands() []*cobra.Command {
-	commands := []*cobra.Command{topicCommand(), produceCommand(), consumeCommand(), clusterCommand()}
+	commands := []*cobra.Command{topicCommand(), produceCommand(), consumeCommand(), groupCommand(), aclCommand(), userCommand(), clusterCommand()}
 	for _, command := range commands {
 		addConnectionFlags(command)
 		command.PersistentFlags().Bool("json", false, "print JSON")

@@ -15,7 +15,8 @@ import (
 
 func clusterCommand() *cobra.Command {
 	return family("cluster", "Inspect a cluster, move partitions, and add or remove nodes",
-		clusterStatus())
+		clusterStatus(), clusterBalance(), clusterDrain(), clusterCancelMoves(), clusterWait(), clusterElect(),
+		clusterAddVoter(), clusterRemoveVoter(), clusterUnregister())
 }
 
 // cluster is the brokers and where the partitions are.
@@ -117,12 +118,12 @@ func sizeOf(set kadm.TopicsSet) (partitions int) {
 
 // quorumNode is a node that copies the metadata log.
 type quorumNode struct {
-	ID          int32  `json:"id"`
-	Role        string `json:"role"`
-	DirectoryID string `json:"directory_id"`
-	Lag         *int64 `json:"lag"` // in entries; nil if the leader has not heard from it
-	directory   [16]byte
-	lastContact int64 // milliseconds before the leader answered
+	ID            int32  `json:"id"`
+	Role          string `json:"role"`
+	DirectoryID   string `json:"directory_id"`
+	Lag           *int64 `json:"lag"` // in entries; nil if the leader has not heard from it
+	directory     [16]byte
+	silenceMillis int64 // since the leader last heard from it
 }
 
 const (
@@ -131,31 +132,29 @@ const (
 	observerRole = "observer"
 )
 
-type quorum struct {
-	nodes []quorumNode
-	// listenerName is that of the voters' listeners.
-	listenerName string
-}
-
-func (s *session) quorum() (quorum, error) {
+func (s *session) quorum() ([]quorumNode, error) {
 	request := kmsg.NewPtrDescribeQuorumRequest()
 	request.Topics = []kmsg.DescribeQuorumRequestTopic{{Topic: "__cluster_metadata", Partitions: []kmsg.DescribeQuorumRequestTopicPartition{{}}}}
 	response, err := request.RequestWith(s.ctx, s.client)
 	if err != nil {
-		return quorum{}, about("quorum", err)
+		return nil, about("quorum", err)
 	}
 	if err := aboutCode("quorum", response.ErrorCode, response.ErrorMessage); err != nil {
-		return quorum{}, err
+		return nil, err
 	}
 	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
-		return quorum{}, errors.New("quorum: the answer describes no metadata log")
+		return nil, errors.New("quorum: the answer describes no metadata log")
 	}
 	log := response.Topics[0].Partitions[0]
-	var q quorum
+	var q []quorumNode
+	states := slices.Concat(log.CurrentVoters, log.Observers)
 	var now int64 // by the leader's clock
-	for i, state := range slices.Concat(log.CurrentVoters, log.Observers) {
+	for _, state := range states {
+		now = max(now, state.LastFetchTimestamp)
+	}
+	for i, state := range states {
 		node := quorumNode{
-			ID: state.ReplicaID, Role: voterRole, directory: state.ReplicaDirectoryID, lastContact: state.LastFetchTimestamp,
+			ID: state.ReplicaID, Role: voterRole, directory: state.ReplicaDirectoryID, silenceMillis: now - state.LastFetchTimestamp,
 			DirectoryID: base64.RawURLEncoding.EncodeToString(state.ReplicaDirectoryID[:]),
 		}
 		if i >= len(log.CurrentVoters) {
@@ -166,18 +165,9 @@ func (s *session) quorum() (quorum, error) {
 		if state.LogEndOffset >= 0 {
 			node.Lag = new(max(log.HighWatermark-state.LogEndOffset, 0))
 		}
-		now = max(now, state.LastFetchTimestamp)
-		q.nodes = append(q.nodes, node)
+		q = append(q, node)
 	}
-	for i := range q.nodes {
-		q.nodes[i].lastContact = now - q.nodes[i].lastContact
-	}
-	slices.SortStableFunc(q.nodes, func(a, b quorumNode) int { return cmp.Compare(a.ID, b.ID) })
-	for _, node := range response.Nodes {
-		if len(node.Listeners) > 0 {
-			q.listenerName = node.Listeners[0].Name
-		}
-	}
+	slices.SortStableFunc(q, func(a, b quorumNode) int { return cmp.Compare(a.ID, b.ID) })
 	return q, aboutCode("quorum", log.ErrorCode, log.ErrorMessage)
 }
 
@@ -200,7 +190,7 @@ func clusterStatus() *cobra.Command {
 			status.Offline, status.UnderReplicated = c.health()
 			// The brokers are worth showing even if the quorum is down.
 			q, err := s.quorum()
-			if status.Quorum = q.nodes; err == nil {
+			if status.Quorum = q; err == nil {
 				var moving kadm.TopicsSet
 				if moving, err = s.reassignments(); err == nil {
 					status.Moving = new(int64(sizeOf(moving)))
@@ -211,7 +201,7 @@ func clusterStatus() *cobra.Command {
 				brokers.add(b.ID, b.Address, b.Rack, map[bool]string{true: "up", false: "down"}[b.Up], b.Leaders, b.Replicas)
 			}
 			nodes := table{{"NODE", "QUORUM", "LAG", "DIRECTORY"}}
-			for _, node := range q.nodes {
+			for _, node := range q {
 				nodes.add(node.ID, node.Role, node.Lag, node.DirectoryID)
 			}
 			return errors.Join(err, s.show(status, table{

@@ -6,7 +6,6 @@ import (
 	"crypto/x509"
 	"errors"
 	"fmt"
-	"math"
 	"os"
 	"slices"
 	"strings"
@@ -19,10 +18,12 @@ import (
 	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
+
+	"millrace/internal/config"
 )
 
 const (
-	environmentPrefix = "MILLRACE_CLI_"
+	environmentPrefix = config.ClientEnvironmentPrefix
 	passwordVariable  = environmentPrefix + "PASSWORD"
 	// connectTimeout is what each bootstrap address gets to answer in.
 	connectTimeout = 5 * time.Second
@@ -105,7 +106,7 @@ func connect(command *cobra.Command, console console) (*session, error) {
 	return s, nil
 }
 
-func (s *session) timeoutMillis() int32 { return int32(min(s.timeout.Milliseconds(), math.MaxInt32)) }
+func (s *session) timeoutMillis() int32 { return int32(s.timeout.Milliseconds()) }
 
 // newClient makes a client for the same cluster and login, which the caller closes.
 func (s *session) newClient(more ...kgo.Opt) (*kgo.Client, error) {
@@ -120,13 +121,13 @@ func tlsOf(flags *pflag.FlagSet) (*tls.Config, error) {
 	if wanted, _ := flags.GetBool("tls"); !wanted && (authorities+certificate+key == "" || flags.Changed("tls")) {
 		return nil, nil
 	}
-	config := &tls.Config{}
+	settings := &tls.Config{}
 	if authorities != "" {
 		text, err := os.ReadFile(authorities)
 		if err != nil {
 			return nil, fmt.Errorf("--tls-ca: %w", err)
 		}
-		if config.RootCAs = x509.NewCertPool(); !config.RootCAs.AppendCertsFromPEM(text) {
+		if settings.RootCAs = x509.NewCertPool(); !settings.RootCAs.AppendCertsFromPEM(text) {
 			return nil, fmt.Errorf("--tls-ca: %s holds no PEM certificate", authorities)
 		}
 	}
@@ -134,7 +135,7 @@ func tlsOf(flags *pflag.FlagSet) (*tls.Config, error) {
 		if key != "" {
 			return nil, errors.New("--tls-key needs --tls-cert")
 		}
-		return config, nil
+		return settings, nil
 	}
 	if key == "" {
 		key = certificate
@@ -143,8 +144,8 @@ func tlsOf(flags *pflag.FlagSet) (*tls.Config, error) {
 	if err != nil {
 		return nil, fmt.Errorf("--tls-cert %s: %w", certificate, err)
 	}
-	config.Certificates = []tls.Certificate{pair}
-	return config, nil
+	settings.Certificates = []tls.Certificate{pair}
+	return settings, nil
 }
 
 func loginOf(mechanism, user, password string) sasl.Mechanism {

@@ -9,6 +9,7 @@ import (
 	"io"
 	"net"
 	"os"
+	"slices"
 	"strings"
 	"syscall"
 
@@ -89,7 +90,7 @@ func partitionName(topic string, partition int32) string {
 
 // oneLine flattens an error, of which errors.Join makes several lines.
 func oneLine(err error) string {
-	causes := flatten(err)
+	causes := slices.Compact(flatten(err))
 	const shown = 5
 	if len(causes) > shown {
 		causes = append(causes[:shown], fmt.Sprintf("and %d more", len(causes)-shown))
