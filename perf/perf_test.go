@@ -26,10 +26,10 @@ func briefOptions(addr string) RunOptions {
 }
 
 // runEachWorkload wants a table with a headline and a CPU figure from each.
-func runEachWorkload(t *testing.T, addr, firstLeftOut string) {
+func runEachWorkload(t *testing.T, addr string, more ...string) {
 	t.Helper()
 	headline := regexp.MustCompile(`\| (requests/s|transactions/s|MiB/s|p99, µs) \| [\d.,]*[1-9]`)
-	for _, name := range Workloads()[:slices.Index(Workloads(), firstLeftOut)] {
+	for _, name := range append([]string{"small", "small-serial", "produce-16k", "produce-512k", "fetch", "latency"}, more...) {
 		t.Run(name, func(t *testing.T) {
 			options := briefOptions(addr)
 			options.Workloads = []string{name}
@@ -44,7 +44,7 @@ func runEachWorkload(t *testing.T, addr, firstLeftOut string) {
 
 func TestRunReportsEachWorkloadAndDeletesItsTopics(t *testing.T) {
 	broker := mockbroker.Start(t, 1, nil)
-	runEachWorkload(t, broker.Addr(), "transactions")
+	runEachWorkload(t, broker.Addr())
 	if broker.Topics() > 0 {
 		t.Errorf("%d topics are left", broker.Topics())
 	}
@@ -165,7 +165,7 @@ func TestRunLoadsARealBroker(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	runEachWorkload(t, broker.Addr(), "replicated")
+	runEachWorkload(t, broker.Addr(), "transactions")
 	if err := broker.Close(); err != nil {
 		t.Error(err)
 	}

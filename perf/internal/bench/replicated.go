@@ -41,12 +41,13 @@ func replicatedBulk() Workload {
 func replicated(title string, partitions int, newProducers func() load.Producers, throughput func(load.Sample) report.Figure) Workload {
 	recordsPerBatch := float64(newProducers().Batch.Records)
 	return Workload{
-		Name:  "replicated",
-		title: "Three replicas, " + title,
-		Needs: AnyCluster,
+		Name:   "replicated",
+		title:  "Three replicas, " + title,
+		Needs:  AnyCluster,
+		method: method{goals: []goal{{measure: recordsPerCPU, ratio: 2}}},
 		figures: func(s load.Sample) []report.Figure {
 			return closedLoopFigures(s, throughput(s),
-				figure("records per broker CPU-second", report.Higher, recordsPerBatch*perCPUSecond(s)))
+				figure(recordsPerCPU, report.Higher, recordsPerBatch*perCPUSecond(s)))
 		},
 		stage: onFreshTopics(partitions, func() generator { return load.Replicated{Producers: newProducers()} }),
 	}

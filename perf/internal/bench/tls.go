@@ -16,6 +16,7 @@ import (
 // overTLS returns a workload's twin, which runs on a broker of its own so that neither warms the other's code.
 func overTLS(w Workload) Workload {
 	w.Name, w.title, w.TLS = "tls-"+w.Name, w.title+", over TLS", true
+	w.goals, w.floor = nil, nil
 	return w
 }
 

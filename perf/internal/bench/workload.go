@@ -30,6 +30,7 @@ type Workload struct {
 	title   string
 	Needs   Needs
 	TLS     bool // it needs one broker, started for it
+	local   bool // it needs the broker's files or process, so Run leaves it out unless it is named
 	figures figureSet
 	// stage prepares the broker, hands use the means to run rounds, and cleans up.
 	stage func(ctx context.Context, s *session, use func(round) error) error
@@ -52,13 +53,28 @@ const (
 
 func workloads(rate int) []Workload {
 	return []Workload{
-		smallRequests("small", javaDepth),
+		quickToo(smallRequests("small", javaDepth)),
 		smallRequests("small-serial", 1),
-		bulkProduce(16),
+		quickToo(keyed()),
+		quickToo(bulkProduce(16)),
 		bulkProduce(512),
-		bulkFetch(),
+		compressed(wire.LZ4),
+		compressed(wire.Zstd),
+		quickToo(bulkFetch()),
+		quickToo(tailing()),
+		flushed(),
 		endToEnd(rate),
+		halfPeak(),
+		halfPeakWithBacklog(),
+		tenfoldPartitions(),
+		tenfoldConnections(),
+		tenfoldData(),
 		transactions("transactions", "Transactions", OneBroker),
+		javaProducer(),
+		javaConsumer(),
+		memory(),
+		manyPartitions(10, 1000),
+		soak(1 << 30),
 		replicatedSmall(),
 		replicatedBulk(),
 		transactions("replicated-transactions", "Three replicas, transactions", AnyCluster),
@@ -67,6 +83,11 @@ func workloads(rate int) []Workload {
 		overTLS(bulkProduce(512)),
 		overTLS(bulkFetch()),
 	}
+}
+
+func quickToo(w Workload) Workload {
+	w.rank = alsoQuick
+	return w
 }
 
 // Names lists the workloads in their usual order.
@@ -88,53 +109,20 @@ func Select(names []string, usual Needs, rate int) ([]Workload, error) {
 	}
 	return slices.DeleteFunc(workloads(rate), func(w Workload) bool {
 		if len(names) == 0 {
-			return w.Needs > usual || w.TLS && usual < OwnCluster
+			return w.Needs > usual || (w.TLS || w.local) && usual < OwnCluster
 		}
 		return !slices.Contains(names, w.Name)
 	}), nil
 }
 
-func smallRequests(name string, depth int) Workload {
-	return Workload{
-		Name:    name,
-		title:   fmt.Sprintf("Small requests, %d connections, %d in flight on each", smallConnections, depth),
-		figures: requestFigures,
-		stage: onFreshTopics(smallPartitions, func() generator {
-			return load.Producers{Batch: wire.SingleRecord(smallValueSize), Connections: smallConnections, Depth: depth}
-		}),
-	}
-}
-
-func bulkProducers(kibibytes int) load.Producers {
-	return load.Producers{Batch: wire.FullBatch(kibibytes), Connections: bulkConnections, Depth: javaDepth}
-}
-
-func bulkProduce(kibibytes int) Workload {
-	return Workload{
-		Name:    fmt.Sprintf("produce-%dk", kibibytes),
-		title:   fmt.Sprintf("Bulk produce, %d KiB batches", kibibytes),
-		figures: byteFigures,
-		stage:   onFreshTopics(bulkConnections, func() generator { return bulkProducers(kibibytes) }),
-	}
-}
-
-func endToEnd(rate int) Workload {
-	return Workload{
-		Name:    "latency",
-		title:   fmt.Sprintf("End to end at %d records/s", rate),
-		figures: latencyFigures,
-		stage: onFreshTopics(1, func() generator {
-			return load.Paced{Batch: wire.SingleRecord(smallValueSize), Rate: rate}
-		}),
-	}
-}
+type stage = func(ctx context.Context, s *session, use func(round) error) error
 
 type generator interface {
 	Run(context.Context, *load.Topic, load.Window) (load.Sample, error)
 }
 
 // onFreshTopics gives each round a topic of its own, which bounds both the disk in use and the dirty pages.
-func onFreshTopics(partitions int, newGenerator func() generator) func(context.Context, *session, func(round) error) error {
+func onFreshTopics(partitions int, newGenerator func() generator) stage {
 	return func(ctx context.Context, s *session, use func(round) error) error {
 		generator := newGenerator()
 		return use(func(duration time.Duration) (sample load.Sample, err error) {
@@ -145,29 +133,4 @@ func onFreshTopics(partitions int, newGenerator func() generator) func(context.C
 			return sample, err
 		})
 	}
-}
-
-func bulkFetch() Workload {
-	return Workload{Name: "fetch", title: "Bulk fetch from the page cache", figures: byteFigures, stage: stageFetch}
-}
-
-// stageFetch fills one topic for all rounds. By the first, its pages are clean and have all been read.
-func stageFetch(ctx context.Context, s *session, use func(round) error) error {
-	const longestFill = time.Minute // for a slow network; otherwise the byte limit ends it
-	return s.withTopic(ctx, bulkConnections, func(topic *load.Topic) error {
-		producers := bulkProducers(16)
-		if _, err := producers.Run(ctx, topic, s.window(longestFill)); err != nil {
-			return err
-		}
-		if err := s.writeBack(); err != nil {
-			return err
-		}
-		fetchers := load.Fetchers{Batch: producers.Batch}
-		if err := fetchers.Verify(ctx, topic); err != nil {
-			return err
-		}
-		return use(func(duration time.Duration) (load.Sample, error) {
-			return fetchers.Run(ctx, topic, s.window(duration))
-		})
-	})
 }

@@ -15,9 +15,9 @@ import (
 func (c *Cluster) SetOnBrokers(ctx context.Context, key, value string) error {
 	const applyTime = 50 * time.Millisecond // Kafka shows a value just before it acts on it
 	always := func(error) bool { return true }
-	err := retry(ctx, always, func(ctx context.Context) error { return c.alterDefault(ctx, key, value) })
+	err := retry(ctx, patience, always, func(ctx context.Context) error { return c.alterDefault(ctx, key, value) })
 	if err == nil {
-		err = retry(ctx, always, func(ctx context.Context) error {
+		err = retry(ctx, patience, always, func(ctx context.Context) error {
 			if err := c.checkSetting(ctx, key, value); err != nil {
 				return err
 			}

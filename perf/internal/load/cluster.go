@@ -22,8 +22,9 @@ import (
 )
 
 const (
-	retryPause      = 20 * time.Millisecond
-	metadataVersion = 7 // the first with leader epochs; the client library picks its own
+	retryPause        = 20 * time.Millisecond
+	partitionPatience = 100 * time.Millisecond // more for each partition of a new topic
+	metadataVersion   = 7                      // the first with leader epochs; the client library picks its own
 )
 
 // patience is how long a broker may stay silent before the load fails.
@@ -77,51 +78,93 @@ type partition struct {
 	ledger
 }
 
+// Setting is one of a topic's settings.
+type Setting struct{ Name, Value string }
+
 // CreateTopic makes a topic with a fresh name and the broker's defaults, and waits until its leaders serve it.
 func (c *Cluster) CreateTopic(ctx context.Context, partitions int) (*Topic, error) {
-	return c.create(ctx, partitions, kmsg.CreateTopicsRequestTopic{NumPartitions: int32(partitions), ReplicationFactor: -1})
+	return c.CreateTopicWith(ctx, partitions)
+}
+
+// CreateTopicWith is CreateTopic with some settings.
+func (c *Cluster) CreateTopicWith(ctx context.Context, partitions int, settings ...Setting) (*Topic, error) {
+	wanted := kmsg.CreateTopicsRequestTopic{NumPartitions: int32(partitions), ReplicationFactor: -1}
+	for _, setting := range settings {
+		wanted.Configs = append(wanted.Configs, kmsg.CreateTopicsRequestTopicConfig{Name: setting.Name, Value: &setting.Value})
+	}
+	return c.create(ctx, partitions, wanted)
+}
+
+// CreateTopics asks for all the topics before it waits for any. After a failure it leaves them behind.
+func (c *Cluster) CreateTopics(ctx context.Context, count, partitions int) (topics []*Topic, err error) {
+	for range count {
+		topic, err := c.askFor(ctx, kmsg.CreateTopicsRequestTopic{NumPartitions: int32(partitions), ReplicationFactor: -1})
+		if err != nil {
+			return nil, err
+		}
+		topics = append(topics, topic)
+	}
+	for _, topic := range topics {
+		if err := topic.awaitLeaders(ctx, partitions); err != nil {
+			return nil, err
+		}
+	}
+	return topics, nil
 }
 
 func (c *Cluster) create(ctx context.Context, partitions int, wanted kmsg.CreateTopicsRequestTopic) (*Topic, error) {
+	topic, err := c.askFor(ctx, wanted)
+	if err != nil {
+		return nil, err
+	}
+	if err := topic.awaitLeaders(ctx, partitions); err != nil {
+		return nil, errors.Join(err, topic.Delete(ctx))
+	}
+	return topic, nil
+}
+
+func (c *Cluster) askFor(ctx context.Context, wanted kmsg.CreateTopicsRequestTopic) (*Topic, error) {
 	topic := &Topic{Name: "millrace-perf-" + strings.ToLower(rand.Text()[:10]), cluster: c}
 	wanted.Topic = topic.Name
 	request := kmsg.NewPtrCreateTopicsRequest()
 	request.Topics = []kmsg.CreateTopicsRequestTopic{wanted}
 	// An interruption must not leave it unknown whether there is a topic to delete.
-	createCtx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
+	ctx, cancel := context.WithTimeout(context.WithoutCancel(ctx), patience)
 	defer cancel()
-	response, err := request.RequestWith(createCtx, c.client)
+	response, err := request.RequestWith(ctx, c.client)
 	for i := 0; err == nil && i < len(response.Topics); i++ {
 		err = kerr.ErrorForCode(response.Topics[i].ErrorCode)
 	}
 	if err != nil {
 		return nil, fmt.Errorf("create topic %s: %w", topic.Name, err)
 	}
-	if err := topic.awaitLeaders(ctx, partitions); err != nil {
-		return nil, errors.Join(fmt.Errorf("wait for the leaders of %s: %w", topic.Name, err), topic.Delete(ctx))
-	}
 	return topic, nil
 }
 
 func (t *Topic) awaitLeaders(ctx context.Context, partitions int) error {
-	return retry(ctx, kerr.IsRetriable, func(ctx context.Context) error {
+	err := retry(ctx, patience+time.Duration(partitions)*partitionPatience, kerr.IsRetriable, func(ctx context.Context) error {
 		if err := t.findLeaders(ctx, partitions); err != nil {
 			return err
 		}
 		return t.checkEndOffsets(ctx)
 	})
+	if err != nil {
+		return fmt.Errorf("wait for the leaders of %s: %w", t.Name, err)
+	}
+	return nil
 }
 
-// retry repeats attempt while it fails in a way that may pass, until patience runs out.
-func retry(ctx context.Context, mayPass func(error) bool, attempt func(context.Context) error) error {
-	ctx, cancel := context.WithTimeout(ctx, patience)
+// retry repeats attempt while it fails in a way that may pass, until the limit. The pauses grow to a fiftieth of
+// the time spent, so that a long wait takes little from the broker.
+func retry(ctx context.Context, limit time.Duration, mayPass func(error) bool, attempt func(context.Context) error) error {
+	ctx, cancel := context.WithTimeout(ctx, limit)
 	defer cancel()
-	for {
+	for start := time.Now(); ; {
 		err := attempt(ctx)
 		if err == nil || !mayPass(err) {
 			return err
 		}
-		if stopped := sleep(ctx, retryPause); stopped != nil {
+		if stopped := sleep(ctx, max(retryPause, time.Since(start)/50)); stopped != nil {
 			return errors.Join(stopped, err)
 		}
 	}
@@ -176,48 +219,6 @@ func (t *Topic) findLeaders(ctx context.Context, partitions int) error {
 		return kerr.LeaderNotAvailable
 	}
 	return nil
-}
-
-// verify checks, with no request in flight, that the acknowledgements and the broker's record counts agree.
-func (t *Topic) verify(ctx context.Context) error {
-	for _, p := range t.partitions {
-		if !p.balanced() {
-			return fmt.Errorf("partition %d: the acknowledged offsets have gaps or repeats", p.index)
-		}
-	}
-	ctx, cancel := context.WithTimeout(ctx, patience)
-	defer cancel()
-	return t.checkEndOffsets(ctx)
-}
-
-func (t *Topic) checkEndOffsets(ctx context.Context) error {
-	for _, p := range t.partitions {
-		end, err := t.endOffset(ctx, p)
-		if err != nil {
-			return fmt.Errorf("partition %d: list offsets: %w", p.index, err)
-		}
-		if end != p.records {
-			return fmt.Errorf("partition %d holds %d records, but %d were acknowledged", p.index, end, p.records)
-		}
-	}
-	return nil
-}
-
-func (t *Topic) endOffset(ctx context.Context, p *partition) (int64, error) {
-	latest := kmsg.NewListOffsetsRequestTopicPartition()
-	latest.Partition, latest.Timestamp = p.index, -1
-	request := kmsg.NewPtrListOffsetsRequest()
-	request.ReplicaID = -1
-	request.Topics = []kmsg.ListOffsetsRequestTopic{{Topic: t.Name, Partitions: []kmsg.ListOffsetsRequestTopicPartition{latest}}}
-	response, err := request.RequestWith(ctx, t.cluster.client.Broker(int(p.leaderID)))
-	if err != nil {
-		return 0, err
-	}
-	if len(response.Topics) != 1 || len(response.Topics[0].Partitions) != 1 {
-		return 0, errors.New("the reply does not hold the one partition that was asked for")
-	}
-	result := response.Topics[0].Partitions[0]
-	return result.Offset, kerr.ErrorForCode(result.ErrorCode)
 }
 
 // Delete removes the topic, even if the context has been cancelled.

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"math/rand/v2"
 	"net"
 	"os"
 	"sync"
@@ -39,6 +40,20 @@ func (l Fetchers) Run(ctx context.Context, topic *Topic, window Window) (Sample,
 	return l.each(ctx, topic, window, func(f *fetcher, start time.Time) error {
 		for f.batches == 0 || time.Since(start) < window.Duration {
 			f.offset %= f.partition.records
+			if err := f.fetch(f.skimRecords); err != nil {
+				return err
+			}
+		}
+		return nil
+	})
+}
+
+// Seek is Run with each request for a single batch, at a random offset.
+func (l Fetchers) Seek(ctx context.Context, topic *Topic, window Window) (Sample, error) {
+	return l.each(ctx, topic, window, func(f *fetcher, start time.Time) error {
+		f.request.Limit(len(l.Batch.Bytes))
+		for f.batches == 0 || time.Since(start) < window.Duration {
+			f.offset = rand.Int64N(f.partition.records/l.Batch.Records) * l.Batch.Records
 			if err := f.fetch(f.skimRecords); err != nil {
 				return err
 			}

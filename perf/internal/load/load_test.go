@@ -202,7 +202,7 @@ func TestVerifyCatchesADamagedValue(t *testing.T) {
 
 func TestPacedTimesEveryRecordAndIsNeverEarly(t *testing.T) {
 	_, topic := newTopic(t, 1, dribble)
-	sample, err := Paced{small, 1000}.Run(t.Context(), topic, batches(51, small))
+	sample, err := Paced{Batch: small, Rate: 1000}.Run(t.Context(), topic, batches(51, small))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -215,7 +215,7 @@ func TestPacedTimesEveryRecordAndIsNeverEarly(t *testing.T) {
 func TestPacedChargesAStallToEveryRecordBehindIt(t *testing.T) {
 	const stall, rate, count = 300 * time.Millisecond, 50_000, 5 * maxDepth
 	_, topic := newTopic(t, 1, on(kmsg.Produce, 1, func(*mockbroker.Reply) { time.Sleep(stall) }))
-	sample, err := Paced{small, rate}.Run(t.Context(), topic, batches(count, small))
+	sample, err := Paced{Batch: small, Rate: rate}.Run(t.Context(), topic, batches(count, small))
 	if err != nil {
 		t.Fatal(err)
 	}
@@ -233,7 +233,7 @@ func TestPacedCatchesWrongReplies(t *testing.T) {
 	} {
 		t.Run(want, func(t *testing.T) {
 			_, topic := newTopic(t, 1, tamper)
-			_, err := Paced{small, 1000}.Run(t.Context(), topic, batches(10, small))
+			_, err := Paced{Batch: small, Rate: 1000}.Run(t.Context(), topic, batches(10, small))
 			wantError(t, err, want)
 		})
 	}
@@ -250,7 +250,7 @@ func stuckLoads(t *testing.T) map[string]func(context.Context) (Sample, error) {
 			return Producers{small, 1, 1}.Run(ctx, produceTopic, batches(5, small))
 		},
 		"paced": func(ctx context.Context) (Sample, error) {
-			return Paced{small, 1000}.Run(ctx, pacedTopic, batches(5, small))
+			return Paced{Batch: small, Rate: 1000}.Run(ctx, pacedTopic, batches(5, small))
 		},
 		"fetch": func(ctx context.Context) (Sample, error) { return Fetchers{bulk}.Run(ctx, fetchTopic, Window{}) },
 	}

@@ -1,13 +1,12 @@
 package load
 
 import (
+	"cmp"
 	"context"
 	"errors"
-	"os"
 	"time"
 
 	"github.com/HdrHistogram/hdrhistogram-go"
-	"golang.org/x/sys/unix"
 
 	"millrace/perf/internal/wire"
 )
@@ -15,63 +14,115 @@ import (
 const (
 	// spinMargin is how long before a send the loop stops sleeping, as a sleep overshoots by tens of microseconds.
 	spinMargin = 500 * time.Microsecond
-	// parkingTime lets the consumer's first request settle in the broker before the first send.
+	// parkingTime lets the consumers' first requests settle in the broker before the first send.
 	parkingTime = 50 * time.Millisecond
 )
 
-// Paced is an open loop: one connection sends Rate batches a second whether or not the broker keeps up, and
-// another long-polls for them. A batch's offset tells when it was meant to be sent, and its latency counts from then.
+// Paced is an open loop: its producers take turns to send Rate batches a second whether or not the broker keeps up,
+// and its consumers long-poll for them. A batch's latency counts from when it was meant to be sent.
 type Paced struct {
 	Batch wire.Batch
 	Rate  int
+	// Producers and Consumers are counts of connections for each partition. Zero means one.
+	Producers, Consumers int
+	// Sleepy gives up spinning, for a load whose cost matters more than its timing.
+	Sleepy bool
+	Beside Companion // may be nil
 }
 
-// Run loads the topic's first partition.
+// Companion is a second load that runs for as long as a paced one, on its thread: on another, it would have to take
+// the core from a loop that spins.
+type Companion interface {
+	join(context.Context, *poller) (companion, error)
+}
+
+type companion interface {
+	// advance is called at each turn of the loop, with the time since the start.
+	advance(now time.Duration) error
+	// finish checks the load and returns the bytes that it had moved by then.
+	finish(context.Context) (int64, error)
+	close()
+}
+
+// Run loads all of the topic's partitions.
 func (l Paced) Run(ctx context.Context, topic *Topic, window Window) (Sample, error) {
-	producer, err := dialProducer(ctx, topic.Name, topic.partitions[0], l.Batch, maxDepth)
+	poller, err := newPoller()
 	if err != nil {
 		return Sample{}, err
 	}
-	defer producer.socket.close()
-	consumer, err := dialTailer(ctx, topic.Name, topic.partitions[0], l.Batch)
-	if err != nil {
-		return Sample{}, err
+	defer poller.close()
+	batchSize := int64(len(l.Batch.Bytes))
+	loop := &pacedLoop{
+		Paced:    l,
+		poller:   poller,
+		interval: float64(time.Second) / float64(l.Rate),
+		total:    max(1, min(int64(window.Duration.Seconds()*float64(l.Rate)), window.MaxBytes/batchSize)),
+		sendLag:  newHistogram(),
 	}
-	defer consumer.socket.close()
-	if err := consumer.ask(); err != nil {
+	loop.Producers, loop.Consumers = cmp.Or(l.Producers, 1), cmp.Or(l.Consumers, 1)
+	if l.Beside != nil {
+		if loop.beside, err = l.Beside.join(ctx, poller); err != nil {
+			return Sample{}, err
+		}
+		defer loop.beside.close()
+	}
+	if err := loop.dial(ctx, topic); err != nil {
 		return Sample{}, err
 	}
 	time.Sleep(parkingTime)
 
-	batchSize := int64(len(l.Batch.Bytes))
-	loop := pacedLoop{
-		producer: producer,
-		consumer: consumer,
-		interval: float64(time.Second) / float64(l.Rate),
-		total:    max(1, min(int64(window.Duration.Seconds()*float64(l.Rate)), window.MaxBytes/batchSize)),
-		latency:  newHistogram(),
-		sendLag:  newHistogram(),
-	}
 	sample, err := window.measure(func(start time.Time) error { return loop.run(ctx, start) })
+	if err == nil && loop.beside != nil {
+		sample.BesideBytes, err = loop.beside.finish(ctx)
+	}
+	if err == nil {
+		err = topic.verify(ctx)
+	}
 	if err != nil {
 		return Sample{}, err
 	}
 	sample.Batches, sample.Bytes = loop.total, loop.total*batchSize
-	sample.Latency, sample.SendLag = loop.latency, loop.sendLag
-	return sample, topic.verify(ctx)
+	sample.Deliveries, sample.Replies, sample.SendLag = loop.delivered, int64(len(loop.arrivals)), loop.sendLag
+	sample.Latency, err = loop.latency()
+	return sample, err
 }
 
 func newHistogram() *hdrhistogram.Histogram { return hdrhistogram.New(1, int64(24*time.Hour), 3) }
 
 type pacedLoop struct {
-	producer *producer
-	consumer *tailer
-	interval float64 // nanoseconds
-	start    time.Time
+	Paced
+	poller    *poller
+	producers []*pacedProducer // batch n is sent by the one at n modulo their number
+	consumers []*tailer
+	beside    companion
+	interval  float64 // nanoseconds
+	start     time.Time
 
-	total, due, delivered int64 // batches
-	lastDelivery          time.Duration
-	latency, sendLag      *hdrhistogram.Histogram
+	total, due, acknowledged int64 // batches
+	delivered                int64 // counting each consumer's copy
+	lastReply                time.Duration
+	arrivals                 []arrival
+	sendLag                  *hdrhistogram.Histogram
+}
+
+type pacedProducer struct {
+	*producer
+	timetable *timetable
+	due       int64 // requests
+}
+
+// timetable says, for a partition's batches in the order of their offsets, when each was meant to be sent. Only its
+// acknowledgement tells which batch has an offset, and a consumer may have it first, so latencies are worked out last.
+type timetable struct {
+	firstOffset int64
+	due         int64 // batches
+	intended    []time.Duration
+}
+
+// arrival is a reply that brought a consumer some batches.
+type arrival struct {
+	batches []time.Duration // their part of the timetable
+	at      time.Duration
 }
 
 // intended returns when a batch is to be sent, counted from the start.
@@ -79,23 +130,80 @@ func (l *pacedLoop) intended(batch int64) time.Duration {
 	return time.Duration(float64(batch) * l.interval)
 }
 
-func (l *pacedLoop) run(ctx context.Context, start time.Time) error {
-	l.start = start
-	for l.delivered < l.total || l.producer.acknowledged < l.total {
-		if err := l.sendDue(); err != nil {
+func (l *pacedLoop) dial(ctx context.Context, topic *Topic) error {
+	partitions := len(topic.partitions)
+	timetables := make([]timetable, partitions)
+	for i, p := range topic.partitions {
+		timetables[i] = timetable{firstOffset: p.records, intended: make([]time.Duration, l.total/int64(partitions)+1)}
+	}
+	l.arrivals = make([]arrival, 0, l.total*int64(l.Consumers))
+	for i := range l.Producers * partitions {
+		if err := l.addProducer(ctx, topic, topic.partitions[i%partitions], &timetables[i%partitions]); err != nil {
 			return err
 		}
-		acknowledgements, records, err := l.wait()
-		if err == nil && records {
-			err = l.takeDelivery()
-		}
-		if err == nil && acknowledgements {
-			_, err = l.producer.receive()
-		}
+	}
+	for i := range l.Consumers * partitions {
+		consumer, err := dialTailer(ctx, topic, topic.partitions[i%partitions], l.Batch)
 		if err != nil {
 			return err
 		}
-		if time.Since(start)-max(l.lastDelivery, l.intended(l.delivered)) > patience {
+		l.consumers = append(l.consumers, consumer)
+		if err := l.poller.adopt(consumer.socket, whileUnread, func(uint32) error { return l.takeDelivery(consumer, &timetables[i%partitions]) }); err != nil {
+			return err
+		}
+	}
+	for _, consumer := range l.consumers {
+		if err := consumer.ask(); err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+func (l *pacedLoop) addProducer(ctx context.Context, topic *Topic, partition *partition, table *timetable) error {
+	connection, err := dialProducer(ctx, topic, only(partition), l.Batch, maxDepth)
+	if err != nil {
+		return err
+	}
+	p, turn, turns := &pacedProducer{producer: connection, timetable: table}, int64(len(l.producers)), int64(l.Producers*len(topic.partitions))
+	l.producers = append(l.producers, p)
+	p.onOffset = func(request, offset int64) {
+		// An offset out of range is left for the ledger to report.
+		if place := (offset - table.firstOffset) / l.Batch.Records; place >= 0 && place < table.due {
+			table.intended[place] = l.intended(request*turns + turn)
+		}
+	}
+	return l.poller.adopt(p.socket, everyChange, func(events uint32) error {
+		replies, err := p.react(events)
+		if err != nil {
+			return err
+		}
+		l.acknowledged += replies
+		return p.send()
+	})
+}
+
+func (p *pacedProducer) send() error {
+	p.queue(p.due - p.queued)
+	return p.flush()
+}
+
+func (l *pacedLoop) run(ctx context.Context, start time.Time) error {
+	l.start = start
+	for l.delivered < l.total*int64(l.Consumers) || l.acknowledged < l.total {
+		if err := l.sendDue(); err != nil {
+			return err
+		}
+		if _, err := l.poller.turn(l.spareTime()); err != nil {
+			return err
+		}
+		now := time.Since(start)
+		if l.beside != nil {
+			if err := l.beside.advance(now); err != nil {
+				return err
+			}
+		}
+		if now-max(l.lastReply, l.intended(l.delivered/int64(l.Consumers))) > patience {
 			return errSilent()
 		}
 		if err := ctx.Err(); err != nil {
@@ -106,53 +214,57 @@ func (l *pacedLoop) run(ctx context.Context, start time.Time) error {
 }
 
 func (l *pacedLoop) sendDue() error {
-	for now := time.Since(l.start); l.due < l.total && l.intended(l.due) <= now; l.due++ {
-		if err := l.sendLag.RecordValue(int64(now - l.intended(l.due))); err != nil {
+	for until := time.Since(l.start); l.due < l.total && l.intended(l.due) <= until; l.due++ {
+		if err := l.sendLag.RecordValue(int64(time.Since(l.start) - l.intended(l.due))); err != nil {
+			return err
+		}
+		p := l.producers[l.due%int64(len(l.producers))]
+		p.due++
+		p.timetable.due++
+		if err := p.send(); err != nil {
 			return err
 		}
 	}
-	l.producer.queue(l.due - l.producer.queued)
-	return l.producer.flush()
+	return nil
 }
 
-// wait returns when a connection has something to read or it is nearly time to send.
-func (l *pacedLoop) wait() (acknowledgements, records bool, err error) {
-	sleep := pollLimit
-	if l.due < l.total {
-		sleep = min(sleep, max(0, l.intended(l.due)-time.Since(l.start)-spinMargin))
+// spareTime is how long the loop may sleep.
+func (l *pacedLoop) spareTime() time.Duration {
+	if l.due == l.total {
+		return pollLimit
 	}
-	watched := [...]unix.PollFd{
-		{Fd: int32(l.producer.socket), Events: unix.POLLIN},
-		{Fd: int32(l.consumer.socket), Events: unix.POLLIN},
+	spare := l.intended(l.due) - time.Since(l.start)
+	if !l.Sleepy {
+		spare -= spinMargin
 	}
-	if l.producer.hasUnsent() {
-		watched[0].Events |= unix.POLLOUT
-	}
-	timeout := unix.NsecToTimespec(int64(sleep))
-	if _, err := unix.Ppoll(watched[:], &timeout, nil); err != nil && !errors.Is(err, unix.EINTR) {
-		return false, false, os.NewSyscallError("ppoll", err)
-	}
-	return watched[0].Revents&^unix.POLLOUT != 0, watched[1].Revents != 0, nil
+	return min(pollLimit, max(0, spare))
 }
 
-func (l *pacedLoop) takeDelivery() error {
-	batches, complete, err := l.consumer.receive()
+func (l *pacedLoop) takeDelivery(consumer *tailer, table *timetable) error {
+	first := (consumer.offset - table.firstOffset) / l.Batch.Records
+	batches, complete, err := consumer.receive()
 	if err != nil || !complete {
 		return err
 	}
-	if l.delivered+int64(batches) > l.producer.queued {
-		return fetchError(l.consumer.partition, errors.New("got more records than were produced"))
+	if first+int64(batches) > table.due {
+		return fetchError(consumer.partition, errors.New("got more records than were produced"))
 	}
-	now := time.Since(l.start)
-	for range batches {
-		if err := l.latency.RecordValue(int64(now - l.intended(l.delivered))); err != nil {
-			return err
+	if batches > 0 {
+		l.lastReply = time.Since(l.start)
+		l.delivered += int64(batches)
+		l.arrivals = append(l.arrivals, arrival{table.intended[first:][:batches], l.lastReply})
+	}
+	return consumer.ask()
+}
+
+func (l *pacedLoop) latency() (*hdrhistogram.Histogram, error) {
+	histogram := newHistogram()
+	for _, arrival := range l.arrivals {
+		for _, intended := range arrival.batches {
+			if err := histogram.RecordValue(int64(arrival.at - intended)); err != nil {
+				return nil, err
+			}
 		}
-		l.delivered++
-		l.lastDelivery = now
 	}
-	if l.delivered == l.total {
-		return nil
-	}
-	return l.consumer.ask()
+	return histogram, nil
 }

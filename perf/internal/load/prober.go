@@ -58,7 +58,7 @@ func (p *Prober) Close() {
 // AwaitHealth waits until every broker reports full ISRs, every partition takes a write, and the quorum has a leader
 // and all its voters.
 func (p *Prober) AwaitHealth(ctx context.Context) (quorum Quorum, err error) {
-	err = retry(ctx, mayPass, func(ctx context.Context) error {
+	err = retry(ctx, patience, mayPass, func(ctx context.Context) error {
 		for _, broker := range p.brokers {
 			view, err := p.refresh(ctx, broker)
 			if err != nil {
@@ -147,7 +147,7 @@ func (p *Prober) write(ctx context.Context, index int) error {
 	if !known {
 		return kerr.LeaderNotAvailable
 	}
-	response, err := wire.ProduceRequest(p.topic.Name, int32(index), p.batch).RequestWith(ctx, leader)
+	response, err := wire.ProduceRequest(p.topic.Name, p.batch, int32(index)).RequestWith(ctx, leader)
 	if err != nil {
 		return err
 	}

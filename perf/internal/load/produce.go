@@ -2,11 +2,9 @@ package load
 
 import (
 	"context"
-	"errors"
-	"os"
+	"math/rand/v2"
+	"slices"
 	"time"
-
-	"golang.org/x/sys/unix"
 
 	"millrace/perf/internal/wire"
 )
@@ -26,63 +24,92 @@ func (l Producers) Run(ctx context.Context, topic *Topic, window Window) (Sample
 	if topic.cluster.tls != nil {
 		return l.runSecured(ctx, topic, window)
 	}
-	epoll, err := unix.EpollCreate1(unix.EPOLL_CLOEXEC)
-	if err != nil {
-		return Sample{}, os.NewSyscallError("epoll_create1", err)
-	}
-	defer unix.Close(epoll) //nolint:errcheck // holds no data
+	return l.runAndVerify(ctx, topic, window, only)
+}
 
-	batchSize := int64(len(l.Batch.Bytes))
-	loop := produceLoop{
-		epoll:  epoll,
-		events: make([]unix.EpollEvent, l.Connections),
-		budget: max(1, window.MaxBytes/batchSize),
+// Scatterers is Producers whose connections each write to all the partitions of a leader, as producers of keyed
+// records do: a request has a batch for each of Width partitions, and each connection has an order of its own.
+type Scatterers struct {
+	Producers
+	Width int
+}
+
+// Run produces as fast as the broker acknowledges.
+func (l Scatterers) Run(ctx context.Context, topic *Topic, window Window) (Sample, error) {
+	random, byLeader, width := rand.New(rand.NewPCG(1, 1)), topic.byLeader(), l.Width
+	for _, led := range byLeader {
+		width = min(width, len(led))
 	}
-	for i := range l.Connections {
-		p, err := dialProducer(ctx, topic.Name, topic.partitions[i%len(topic.partitions)], l.Batch, l.Depth)
-		if err != nil {
-			return Sample{}, err
-		}
-		defer p.socket.close()
-		loop.producers = append(loop.producers, p)
-		interest := unix.EpollEvent{Events: unix.EPOLLIN | unix.EPOLLOUT | unix.EPOLLRDHUP | unix.EPOLLET, Fd: int32(i)}
-		if err := unix.EpollCtl(epoll, unix.EPOLL_CTL_ADD, int(p.socket), &interest); err != nil {
-			return Sample{}, os.NewSyscallError("epoll_ctl", err)
-		}
-	}
-	sample, err := window.measure(func(start time.Time) error { return loop.run(ctx, start, window.Duration) })
+	return l.runAndVerify(ctx, topic, window, func(first *partition) [][]*partition {
+		led := byLeader[first.leaderID]
+		random.Shuffle(len(led), func(i, j int) { led[i], led[j] = led[j], led[i] })
+		return slices.Collect(slices.Chunk(led[:len(led)-len(led)%width], width))
+	})
+}
+
+// grouping turns the partition that a connection was dealt into the partitions of each of its requests.
+type grouping func(*partition) [][]*partition
+
+func (l Producers) runAndVerify(ctx context.Context, topic *Topic, window Window, groups grouping) (Sample, error) {
+	sample, err := l.run(ctx, topic, window, groups)
 	if err != nil {
 		return Sample{}, err
 	}
-	sample.Batches, sample.Bytes = loop.acknowledged, loop.acknowledged*batchSize
 	return sample, topic.verify(ctx)
+}
+
+func (l Producers) run(ctx context.Context, topic *Topic, window Window, groups grouping) (Sample, error) {
+	loop, err := l.dial(ctx, topic, groups)
+	if err != nil {
+		return Sample{}, err
+	}
+	defer loop.close()
+	loop.budget = max(1, window.MaxBytes/loop.requestBytes())
+	sample, err := window.measure(func(start time.Time) error { return loop.run(ctx, start, window.Duration) })
+	sample.Batches, sample.Bytes = loop.acknowledged*loop.width(), loop.acknowledged*loop.requestBytes()
+	return sample, err
+}
+
+func (l Producers) dial(ctx context.Context, topic *Topic, groups grouping) (*produceLoop, error) {
+	poller, err := newPoller()
+	if err != nil {
+		return nil, err
+	}
+	loop := &produceLoop{poller: poller}
+	for i := range l.Connections {
+		p, err := dialProducer(ctx, topic, groups(topic.partitions[i%len(topic.partitions)]), l.Batch, l.Depth)
+		if err == nil {
+			loop.producers = append(loop.producers, p)
+			err = poller.adopt(p.socket, everyChange, func(events uint32) error { return loop.serve(p, events) })
+		}
+		if err != nil {
+			poller.close()
+			return nil, err
+		}
+	}
+	return loop, nil
 }
 
 // produceLoop serves all the connections from one thread: a ready one costs one read and one write.
 type produceLoop struct {
-	epoll     int
-	events    []unix.EpollEvent
+	*poller
 	producers []*producer
 
 	budget               int64 // requests to send in all
 	queued, acknowledged int64
 }
 
+func (l *produceLoop) width() int64 { return int64(l.producers[0].requests[0].Partitions) }
+
+func (l *produceLoop) requestBytes() int64 { return l.width() * int64(len(l.producers[0].batch.Bytes)) }
+
 // run needs no first push: each new socket reports that it is writable.
 func (l *produceLoop) run(ctx context.Context, start time.Time, duration time.Duration) error {
-	var lastEvent time.Duration
+	lastEvent := time.Since(start)
 	for l.acknowledged < l.budget {
-		ready, err := unix.EpollWait(l.epoll, l.events, int(pollLimit.Milliseconds()))
-		if errors.Is(err, unix.EINTR) {
-			continue
-		}
+		ready, err := l.turn(pollLimit)
 		if err != nil {
-			return os.NewSyscallError("epoll_wait", err)
-		}
-		for _, event := range l.events[:ready] {
-			if err := l.serve(l.producers[event.Fd], event.Events); err != nil {
-				return err
-			}
+			return err
 		}
 		now := time.Since(start)
 		if now >= duration {
@@ -101,16 +128,11 @@ func (l *produceLoop) run(ctx context.Context, start time.Time, duration time.Du
 }
 
 func (l *produceLoop) serve(p *producer, events uint32) error {
-	if events&unix.EPOLLIN != 0 {
-		replies, err := p.receive()
-		if err != nil {
-			return err
-		}
-		l.acknowledged += replies
+	replies, err := p.react(events)
+	if err != nil {
+		return err
 	}
-	if events&(unix.EPOLLRDHUP|unix.EPOLLHUP|unix.EPOLLERR) != 0 {
-		return p.blame(errClosed)
-	}
+	l.acknowledged += replies
 	l.queued += p.queue(l.budget - l.queued)
 	return p.flush()
 }

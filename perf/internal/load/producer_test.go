@@ -16,7 +16,7 @@ func TestARequestAndItsReplyAllocateNothing(t *testing.T) {
 	}
 	defer socket(pair[0]).close()
 	defer socket(pair[1]).close()
-	p := newProducer(socket(pair[0]), "t", new(partition), small, 1)
+	p := newProducer(socket(pair[0]), "t", only(new(partition)), small, 1)
 
 	response := kmsg.ProduceResponse{Version: 7, Topics: []kmsg.ProduceResponseTopic{{
 		Topic: "t", Partitions: make([]kmsg.ProduceResponseTopicPartition, 1),

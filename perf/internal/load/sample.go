@@ -2,6 +2,7 @@ package load
 
 import (
 	"cmp"
+	"context"
 	"runtime"
 	"time"
 
@@ -26,6 +27,14 @@ type Sample struct {
 	Latency *hdrhistogram.Histogram // until the consumer has the record
 	SendLag *hdrhistogram.Histogram // until the generator got round to it
 
+	Deliveries, Replies int64 // batches that its consumers got, and the replies that brought them
+	BesideBytes         int64 // what its companion moved
+
+	ToolTime time.Duration // the part of Elapsed that one of Kafka's tools counts in its rate
+
+	Memory int64    // the most that the brokers' processes held, where a workload watches that
+	Parts  []Sample // where a workload compares the parts of its rounds
+
 	// Transactions have these, and a Latency from their first Produce to the reply to EndTxn.
 	EndLatency *hdrhistogram.Histogram // of EndTxn alone
 	Retries    int64                   // after CONCURRENT_TRANSACTIONS
@@ -42,13 +51,22 @@ func (s *Sample) Add(other Sample) {
 	s.MachineCPU += other.MachineCPU
 	s.DiskBusy += other.DiskBusy
 	s.BrokerCores = other.BrokerCores
+	s.Deliveries += other.Deliveries
+	s.Replies += other.Replies
+	s.BesideBytes += other.BesideBytes
+	s.ToolTime += other.ToolTime
+	s.Memory = max(s.Memory, other.Memory)
+	s.Parts = append(s.Parts, other.Parts...)
 	s.Retries += other.Retries
 	s.Latency, s.SendLag, s.EndLatency = merge(s.Latency, other.Latency), merge(s.SendLag, other.SendLag), merge(s.EndLatency, other.EndLatency)
 }
 
 func merge(into, other *hdrhistogram.Histogram) *hdrhistogram.Histogram {
+	if other == nil {
+		return into
+	}
 	if into == nil {
-		return other
+		return hdrhistogram.Import(other.Export()) // a copy, as later merges change it
 	}
 	into.Merge(other)
 	return into
@@ -61,6 +79,11 @@ type Window struct {
 	BrokerPIDs []int // whose CPU time to count
 	// Watch, unless nil, is called as the measurement begins, and what it returns as it ends, with the sample to add to.
 	Watch func() (func(*Sample) error, error)
+}
+
+// Idle measures a broker that is left alone.
+func (w Window) Idle(ctx context.Context) (Sample, error) {
+	return w.measure(func(time.Time) error { return sleep(ctx, w.Duration) })
 }
 
 // measure times work, which is given the moment that it starts.

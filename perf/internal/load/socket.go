@@ -5,8 +5,10 @@ import (
 	"errors"
 	"net"
 	"os"
+	"syscall"
 	"unsafe"
 
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sys/unix"
 )
 
@@ -24,12 +26,26 @@ func dial(ctx context.Context, addr string) (*net.TCPConn, error) {
 // the scheduler too.
 type socket int
 
-func dialSocket(ctx context.Context, addr string) (socket, error) {
+// dialSocket can greet with ApiVersions, as clients do. The broker has then accepted the connection, so that many in
+// a row neither overflow its backlog nor leave it work for the measured window.
+func dialSocket(ctx context.Context, addr string, greet bool) (socket, error) {
 	conn, err := dial(ctx, addr)
 	if err != nil {
 		return 0, err
 	}
 	defer conn.Close() //nolint:errcheck // the duplicate keeps the connection open
+	if greet {
+		ctx, cancel := context.WithTimeoutCause(ctx, patience, errSilent())
+		defer cancel()
+		if _, err := (&peer{addr, conn}).Request(ctx, kmsg.NewPtrApiVersionsRequest()); err != nil {
+			return 0, err
+		}
+	}
+	return detach(conn)
+}
+
+// detach returns a duplicate, which outlives the original.
+func detach(conn syscall.Conn) (socket, error) {
 	raw, err := conn.SyscallConn()
 	if err != nil {
 		return 0, err

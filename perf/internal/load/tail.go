@@ -3,11 +3,15 @@ package load
 import (
 	"context"
 	"errors"
+	"slices"
 
 	"golang.org/x/sys/unix"
 
 	"millrace/perf/internal/wire"
 )
+
+// firstReplyRoom is small, as there may be a thousand tailers. The room grows with the replies.
+const firstReplyRoom = 4 << 10
 
 // tailer is a consumer at the end of a partition, which long-polls again as soon as it has a reply.
 type tailer struct {
@@ -20,19 +24,19 @@ type tailer struct {
 	parts     [1]unix.Iovec
 }
 
-func dialTailer(ctx context.Context, topic string, p *partition, batch wire.Batch) (*tailer, error) {
-	socket, err := dialSocket(ctx, p.addr)
+func dialTailer(ctx context.Context, topic *Topic, p *partition, batch wire.Batch) (*tailer, error) {
+	socket, err := dialSocket(ctx, p.addr, true)
 	if err != nil {
 		return nil, err
 	}
-	request := wire.NewFetch(topic, p.index)
+	request := wire.NewFetch(topic.Name, p.index)
 	return &tailer{
 		socket:    socket,
 		partition: p,
 		request:   request,
 		batch:     batch,
 		offset:    p.records,
-		reply:     make([]byte, 0, request.HeadSize()+wire.FetchMaxBytes),
+		reply:     make([]byte, 0, firstReplyRoom),
 	}, nil
 }
 
@@ -50,8 +54,12 @@ func (t *tailer) ask() error {
 func (t *tailer) receive() (batches int, complete bool, err error) {
 	n, err := t.socket.receive(t.reply[len(t.reply):cap(t.reply)], 0)
 	t.reply = t.reply[:len(t.reply)+n]
-	if err != nil || len(t.reply) < wire.LengthSize || len(t.reply) < min(wire.FrameSize(t.reply), cap(t.reply)) {
+	if err != nil || len(t.reply) < wire.LengthSize {
 		return 0, false, fetchError(t.partition, err)
+	}
+	if missing := min(wire.FrameSize(t.reply), t.request.HeadSize()+wire.FetchMaxBytes) - len(t.reply); missing > 0 {
+		t.reply = slices.Grow(t.reply, missing)
+		return 0, false, nil
 	}
 	if _, err = t.request.CheckHead(t.reply); err == nil {
 		batches, err = t.batch.CheckRecords(t.reply[t.request.HeadSize():], t.offset)

@@ -70,7 +70,7 @@ func (l Producers) runSecured(ctx context.Context, topic *Topic, window Window) 
 			return Sample{}, err
 		}
 		context.AfterFunc(running, func() { _ = conn.Close() })
-		p := newProducer(-1, topic.Name, partition, l.Batch, l.Depth)
+		p := newProducer(-1, topic.Name, only(partition), l.Batch, l.Depth)
 		if producers[p], err = secure(conn, partition.tls); err != nil {
 			return Sample{}, p.blame(err)
 		}
@@ -101,7 +101,7 @@ func (l Producers) runSecured(ctx context.Context, topic *Topic, window Window) 
 
 // pump keeps the producer's depth in flight for as long as more says so, and then awaits the replies.
 func (p *producer) pump(conn net.Conn, more func() bool) error {
-	frame, reply := append(bytes.Clone(p.request.Head), p.batch.Bytes...), make([]byte, p.request.ReplySize())
+	frame, reply := append(bytes.Clone(p.requests[0].Head), p.batch.Bytes...), make([]byte, p.requests[0].ReplySize())
 	for {
 		if err := conn.SetDeadline(time.Now().Add(patience)); err != nil {
 			return err
@@ -119,7 +119,7 @@ func (p *producer) pump(conn net.Conn, more func() bool) error {
 		if _, err := io.ReadFull(conn, reply); err != nil {
 			return err
 		}
-		if err := errors.Join(p.request.CheckLength(reply), p.check(reply)); err != nil {
+		if err := errors.Join(p.requests[0].CheckLength(reply), p.check(reply)); err != nil {
 			return err
 		}
 	}

@@ -109,7 +109,7 @@ func (t *transactor) start(ctx context.Context) error {
 	}
 	mayPass := func(err error) bool { return kerr.IsRetriable(err) || errors.Is(err, kerr.ConcurrentTransactions) }
 	var addr string
-	err := retry(ctx, mayPass, func(ctx context.Context) (err error) {
+	err := retry(ctx, patience, mayPass, func(ctx context.Context) (err error) {
 		addr, err = t.initialize(ctx)
 		return err
 	})
@@ -156,7 +156,7 @@ func (t *transactor) write(ctx context.Context) error {
 				request.Topics[0].Partitions = append(request.Topics[0].Partitions, kmsg.ProduceRequestTopicPartition{Partition: p.index, Records: t.batch.Bytes})
 				continue
 			}
-			request := wire.ProduceRequest(t.topic.Name, p.index, t.batch)
+			request := wire.ProduceRequest(t.topic.Name, t.batch, p.index)
 			request.Version, request.TransactionID = transactionalProduceVersion, &t.id
 			requests[t.lines[p.addr]] = request
 		}
@@ -229,7 +229,7 @@ func (t *transactor) commit(ctx context.Context) error {
 
 // first runs a transaction, whose write may meet brokers that do not know the topic yet.
 func (t *transactor) first(ctx context.Context) error {
-	err := retry(ctx, kerr.IsRetriable, func(ctx context.Context) error {
+	err := retry(ctx, patience, kerr.IsRetriable, func(ctx context.Context) error {
 		t.written = nil // a repeated batch gets its offset again
 		return t.write(ctx)
 	})

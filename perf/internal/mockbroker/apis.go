@@ -3,6 +3,7 @@ package mockbroker
 import (
 	"encoding/binary"
 	"hash/crc32"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -52,11 +53,7 @@ func (b *Broker) handle(request kmsg.Request, node int32) Reply {
 	case *kmsg.FetchRequest:
 		response.(*kmsg.FetchResponse).Topics = []kmsg.FetchResponseTopic{b.fetch(request.Topics[0], request.MaxWaitMillis)}
 	case *kmsg.ListOffsetsRequest:
-		topic, partition := request.Topics[0].Topic, request.Topics[0].Partitions[0].Partition
-		response.(*kmsg.ListOffsetsResponse).Topics = []kmsg.ListOffsetsResponseTopic{{
-			Topic:      topic,
-			Partitions: []kmsg.ListOffsetsResponseTopicPartition{{Partition: partition, Offset: b.log(topic, partition).end}},
-		}}
+		response.(*kmsg.ListOffsetsResponse).Topics = []kmsg.ListOffsetsResponseTopic{b.listOffsets(request.Topics[0])}
 	}
 	b.replies[request.Key()]++
 	return Reply{Body: response, Number: b.replies[request.Key()]}
@@ -70,10 +67,31 @@ func (b *Broker) log(topic string, partition int32) *log {
 	return new(log)
 }
 
+func (b *Broker) listOffsets(topic kmsg.ListOffsetsRequestTopic) kmsg.ListOffsetsResponseTopic {
+	const earliest = -2
+	results := kmsg.ListOffsetsResponseTopic{Topic: topic.Topic}
+	for _, wanted := range topic.Partitions {
+		result := kmsg.ListOffsetsResponseTopicPartition{Partition: wanted.Partition}
+		if wanted.Timestamp != earliest {
+			result.Offset = b.log(topic.Topic, wanted.Partition).end
+		}
+		results.Partitions = append(results.Partitions, result)
+	}
+	return results
+}
+
+// produce answers in reverse, as Kafka does not keep the request's order either.
 func (b *Broker) produce(topic kmsg.ProduceRequestTopic, node int32) kmsg.ProduceResponseTopic {
-	encoded := topic.Partitions[0].Records
-	log := b.log(topic.Topic, topic.Partitions[0].Partition)
-	result := kmsg.ProduceResponseTopicPartition{Partition: topic.Partitions[0].Partition, BaseOffset: log.end}
+	results := kmsg.ProduceResponseTopic{Topic: topic.Topic}
+	for _, partition := range slices.Backward(topic.Partitions) {
+		results.Partitions = append(results.Partitions, b.append(topic.Topic, partition, node))
+	}
+	return results
+}
+
+func (b *Broker) append(topic string, partition kmsg.ProduceRequestTopicPartition, node int32) kmsg.ProduceResponseTopicPartition {
+	encoded, log := partition.Records, b.log(topic, partition.Partition)
+	result := kmsg.ProduceResponseTopicPartition{Partition: partition.Partition, BaseOffset: log.end}
 	var batch kmsg.RecordBatch
 	switch {
 	case log.leader != node:
@@ -87,29 +105,31 @@ func (b *Broker) produce(topic kmsg.ProduceRequestTopic, node int32) kmsg.Produc
 		close(b.appended)
 		b.appended = make(chan struct{})
 	}
-	return kmsg.ProduceResponseTopic{Topic: topic.Topic, Partitions: []kmsg.ProduceResponseTopicPartition{result}}
+	return result
 }
 
-// fetch cuts the last batch short at the byte limit, as Kafka does.
+// fetch waits for the first partition only. It cuts the last batch short at the byte limit, as Kafka does.
 func (b *Broker) fetch(topic kmsg.FetchRequestTopic, maxWaitMillis int32) kmsg.FetchResponseTopic {
-	wanted := topic.Partitions[0]
-	log := b.log(topic.Topic, wanted.Partition)
-	if appended := b.appended; wanted.FetchOffset >= log.end {
+	deadline := time.Now().Add(time.Duration(maxWaitMillis) * time.Millisecond)
+	for first := topic.Partitions[0]; first.FetchOffset >= b.log(topic.Topic, first.Partition).end && time.Now().Before(deadline); {
+		appended := b.appended
 		b.mu.Unlock()
 		select {
 		case <-appended:
-		case <-time.After(time.Duration(maxWaitMillis) * time.Millisecond):
+		case <-time.After(time.Until(deadline)):
 		}
 		b.mu.Lock()
 	}
-	records := []byte{}
-	if wanted.FetchOffset < log.end {
-		for _, batch := range log.batches[wanted.FetchOffset*int64(len(log.batches))/log.end:] {
-			records = append(records, batch[:min(len(batch), int(wanted.PartitionMaxBytes)-len(records))]...)
+	results := kmsg.FetchResponseTopic{Topic: topic.Topic}
+	for _, wanted := range topic.Partitions {
+		log, records := b.log(topic.Topic, wanted.Partition), []byte{}
+		if wanted.FetchOffset < log.end {
+			for _, batch := range log.batches[wanted.FetchOffset*int64(len(log.batches))/log.end:] {
+				records = append(records, batch[:min(len(batch), int(wanted.PartitionMaxBytes)-len(records))]...)
+			}
 		}
+		results.Partitions = append(results.Partitions,
+			kmsg.FetchResponseTopicPartition{Partition: wanted.Partition, HighWatermark: log.end, RecordBatches: records})
 	}
-	return kmsg.FetchResponseTopic{
-		Topic:      topic.Topic,
-		Partitions: []kmsg.FetchResponseTopicPartition{{Partition: wanted.Partition, HighWatermark: log.end, RecordBatches: records}},
-	}
+	return results
 }

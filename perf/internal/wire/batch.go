@@ -27,7 +27,7 @@ const (
 	attributesAt  = 21
 )
 
-// Batch is an encoded record batch of random, and so incompressible, values. It has no keys and no producer id.
+// Batch is an encoded record batch without a producer id. Unless it is compressed, its values are random.
 type Batch struct {
 	Bytes   []byte
 	Records int64
@@ -35,7 +35,7 @@ type Batch struct {
 
 // SingleRecord returns a batch of one record with a value of the given size.
 func SingleRecord(valueSize int) Batch {
-	return seal(encodeRecord(0, valueSize), 1)
+	return seal(encodeRecord(0, nil, randomBytes(valueSize)), 1, uncompressed)
 }
 
 // FullBatch returns a batch of exactly kibibytes KiB, with that many records.
@@ -43,25 +43,40 @@ func FullBatch(kibibytes int) Batch {
 	var records []byte
 	for i := range kibibytes {
 		share := (kibibytes<<10 - BatchHeaderSize - len(records)) / (kibibytes - i)
-		overhead := len(encodeRecord(i, share)) - share
-		records = append(records, encodeRecord(i, share-overhead)...)
+		overhead := len(encodeRecord(i, nil, make([]byte, share))) - share
+		records = append(records, encodeRecord(i, nil, randomBytes(share-overhead))...)
 	}
-	return seal(records, kibibytes)
+	return seal(records, kibibytes, uncompressed)
 }
 
-func encodeRecord(offsetDelta, valueSize int) []byte {
-	record := kmsg.Record{OffsetDelta: int32(offsetDelta), Value: make([]byte, valueSize)}
-	_, _ = rand.Read(record.Value)                       // never fails
+// KeyedBatch returns a batch of count records with keys.
+func KeyedBatch(count, keySize, valueSize int) Batch {
+	var records []byte
+	for i := range count {
+		records = append(records, encodeRecord(i, randomBytes(keySize), randomBytes(valueSize))...)
+	}
+	return seal(records, count, uncompressed)
+}
+
+func randomBytes(size int) []byte {
+	random := make([]byte, size)
+	_, _ = rand.Read(random) // never fails
+	return random
+}
+
+func encodeRecord(offsetDelta int, key, value []byte) []byte {
+	record := kmsg.Record{OffsetDelta: int32(offsetDelta), Key: key, Value: value}
 	record.Length = int32(len(record.AppendTo(nil)) - 1) // less the one byte that a zero length takes
 	return record.AppendTo(nil)
 }
 
-func seal(records []byte, count int) Batch {
+func seal(records []byte, count int, codec Codec) Batch {
 	now := time.Now().UnixMilli()
 	batch := kmsg.RecordBatch{
 		Length:               int32(BatchHeaderSize - leaderEpochAt + len(records)),
 		PartitionLeaderEpoch: -1,
 		Magic:                2,
+		Attributes:           int16(codec),
 		LastOffsetDelta:      int32(count - 1),
 		FirstTimestamp:       now,
 		MaxTimestamp:         now,
@@ -75,6 +90,9 @@ func seal(records []byte, count int) Batch {
 	binary.BigEndian.PutUint32(encoded[crcAt:], crc32.Checksum(encoded[attributesAt:], castagnoli))
 	return Batch{Bytes: encoded, Records: int64(count)}
 }
+
+// Size returns the bytes that so many records take in copies of this batch.
+func (b Batch) Size(records int64) int64 { return records / b.Records * int64(len(b.Bytes)) }
 
 // CheckStored verifies that stored is this batch at the given offset. It may be cut short after the header.
 func (b Batch) CheckStored(stored []byte, offset int64) error {

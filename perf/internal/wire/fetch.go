@@ -14,7 +14,8 @@ const FetchMaxBytes = 1 << 20
 
 const (
 	// From the fetch offset to the end: itself, log start offset, max bytes, forgotten topics, rack.
-	fetchOffsetFromEnd = 8 + 8 + 4 + 4 + 2
+	fetchOffsetFromEnd = 8 + 8 + fetchLimitFromEnd
+	fetchLimitFromEnd  = 4 + 4 + 2
 
 	fetchErrorAt   = replyBodyAt + 4      // after the throttle time
 	fetchSubjectAt = fetchErrorAt + 2 + 4 // after the session id
@@ -31,13 +32,27 @@ type Fetch struct {
 
 // NewFetch encodes the request.
 func NewFetch(topic string, partition int32) *Fetch {
-	wanted := kmsg.NewFetchRequestTopicPartition()
-	wanted.Partition, wanted.PartitionMaxBytes = partition, FetchMaxBytes
+	subject := binary.BigEndian.AppendUint32(encodeSubject(topic, 1), uint32(partition))
+	return &Fetch{frame: EncodeFrame(FetchRequest(topic, partition)), subject: subject}
+}
+
+// FetchRequest asks for some partitions from offset 0, for where speed does not matter.
+func FetchRequest(topic string, partitions ...int32) *kmsg.FetchRequest {
 	request := kmsg.NewPtrFetchRequest()
 	request.Version, request.ReplicaID, request.SessionEpoch = 11, -1, -1
 	request.MaxWaitMillis, request.MinBytes, request.MaxBytes = 500, 1, 50<<20
-	request.Topics = []kmsg.FetchRequestTopic{{Topic: topic, Partitions: []kmsg.FetchRequestTopicPartition{wanted}}}
-	return &Fetch{frame: EncodeFrame(request), subject: encodeSubject(topic, partition)}
+	request.Topics = []kmsg.FetchRequestTopic{{Topic: topic}}
+	for _, partition := range partitions {
+		wanted := kmsg.NewFetchRequestTopicPartition()
+		wanted.Partition, wanted.PartitionMaxBytes = partition, FetchMaxBytes
+		request.Topics[0].Partitions = append(request.Topics[0].Partitions, wanted)
+	}
+	return request
+}
+
+// Limit lowers the bytes that a reply may hold.
+func (f *Fetch) Limit(bytes int) {
+	binary.BigEndian.PutUint32(f.frame[len(f.frame)-fetchLimitFromEnd:], uint32(bytes))
 }
 
 // Next returns the frame that asks for offset. It is valid until the next call.

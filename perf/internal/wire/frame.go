@@ -49,11 +49,10 @@ func checkErrorCode(field []byte) error {
 	return nil
 }
 
-// encodeSubject returns how a Produce or Fetch reply names one partition of one topic.
-func encodeSubject(topic string, partition int32) []byte {
+// encodeSubject returns how a Produce or Fetch reply names its one topic and counts the partitions.
+func encodeSubject(topic string, partitions int) []byte {
 	subject := binary.BigEndian.AppendUint32(nil, 1)
 	subject = binary.BigEndian.AppendUint16(subject, uint16(len(topic)))
 	subject = append(subject, topic...)
-	subject = binary.BigEndian.AppendUint32(subject, 1)
-	return binary.BigEndian.AppendUint32(subject, uint32(partition))
+	return binary.BigEndian.AppendUint32(subject, uint32(partitions))
 }

@@ -9,37 +9,46 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 )
 
-// After the subject: error code, base offset, log append time, log start offset, throttle time.
-const produceResultSize = 2 + 8 + 8 + 8 + 4
+const (
+	// For each partition: its index, error code, base offset, log append time, log start offset.
+	produceResultSize = 4 + 2 + 8 + 8 + 8
+	produceOffsetAt   = 4 + 2
+	throttleTimeSize  = 4
+)
 
-// Produce is the acks=all request that appends one batch to one partition.
+// Produce is the acks=all request that appends the same batch to each of some partitions.
 type Produce struct {
-	// Head is the frame up to the batch, which ends it. All requests can so share one copy of the batch.
-	Head    []byte
-	subject []byte
+	// Head is the frame up to its first batch, and Body the rest. Requests for one partition share the batch as theirs.
+	Head, Body []byte
+	Partitions int
+	subject    []byte
 }
 
 // NewProduce encodes the request.
-func NewProduce(topic string, partition int32, batch Batch) Produce {
-	frame := EncodeFrame(ProduceRequest(topic, partition, batch))
-	return Produce{Head: bytes.Clone(frame[:len(frame)-len(batch.Bytes)]), subject: encodeSubject(topic, partition)}
+func NewProduce(topic string, batch Batch, partitions ...int32) Produce {
+	frame := EncodeFrame(ProduceRequest(topic, batch, partitions...))
+	const indexAndLength = 4 + 4
+	bodyAt := len(frame) - len(partitions)*(indexAndLength+len(batch.Bytes)) + indexAndLength
+	request := Produce{Head: bytes.Clone(frame[:bodyAt]), Body: batch.Bytes, Partitions: len(partitions), subject: encodeSubject(topic, len(partitions))}
+	if len(partitions) > 1 {
+		request.Body = frame[bodyAt:]
+	}
+	return request
 }
 
 // ProduceRequest is the same request before encoding, for where speed does not matter.
-func ProduceRequest(topic string, partition int32, batch Batch) *kmsg.ProduceRequest {
-	return &kmsg.ProduceRequest{
-		Version:       7,
-		Acks:          -1,
-		TimeoutMillis: 30_000,
-		Topics: []kmsg.ProduceRequestTopic{{
-			Topic:      topic,
-			Partitions: []kmsg.ProduceRequestTopicPartition{{Partition: partition, Records: batch.Bytes}},
-		}},
+func ProduceRequest(topic string, batch Batch, partitions ...int32) *kmsg.ProduceRequest {
+	batches := kmsg.ProduceRequestTopic{Topic: topic}
+	for _, partition := range partitions {
+		batches.Partitions = append(batches.Partitions, kmsg.ProduceRequestTopicPartition{Partition: partition, Records: batch.Bytes})
 	}
+	return &kmsg.ProduceRequest{Version: 7, Acks: -1, TimeoutMillis: 30_000, Topics: []kmsg.ProduceRequestTopic{batches}}
 }
 
 // ReplySize is the size of every well-formed reply frame.
-func (p *Produce) ReplySize() int { return replyBodyAt + len(p.subject) + produceResultSize }
+func (p *Produce) ReplySize() int {
+	return replyBodyAt + len(p.subject) + p.Partitions*produceResultSize + throttleTimeSize
+}
 
 // CheckLength rejects a reply by its length field, so that nobody waits for bytes that will not come.
 func (p *Produce) CheckLength(start []byte) error {
@@ -49,14 +58,23 @@ func (p *Produce) CheckLength(start []byte) error {
 	return nil
 }
 
-// CheckReply verifies a frame of ReplySize bytes and returns the offset that the batch was given.
-func (p *Produce) CheckReply(reply []byte, correlationID uint32) (int64, error) {
+// CheckReply verifies a frame of ReplySize bytes up to its results.
+func (p *Produce) CheckReply(reply []byte, correlationID uint32) (ProduceResults, error) {
 	if err := checkCorrelationID(reply, correlationID); err != nil {
-		return 0, err
+		return nil, err
 	}
-	result, found := bytes.CutPrefix(reply[replyBodyAt:], p.subject)
+	results, found := bytes.CutPrefix(reply[replyBodyAt:], p.subject)
 	if !found {
-		return 0, errors.New("got a Produce reply for another partition")
+		return nil, errors.New("got a Produce reply for another topic")
 	}
-	return int64(binary.BigEndian.Uint64(result[2:])), checkErrorCode(result)
+	return results, nil
+}
+
+// ProduceResults has one result for each partition of a request, in an order of the broker's choosing.
+type ProduceResults []byte
+
+// At returns a result's partition, and the offset that its batch was given.
+func (r ProduceResults) At(i int) (partition uint32, offset int64, err error) {
+	result := r[i*produceResultSize:]
+	return binary.BigEndian.Uint32(result), int64(binary.BigEndian.Uint64(result[produceOffsetAt:])), checkErrorCode(result[4:])
 }
