@@ -153,8 +153,8 @@ func (c *cluster) brokerOptions(id int32) Options {
 	return options
 }
 
-// reservePort commits a change whose result shows how many came before it.
-func reservePort(t *testing.T, c *Controller) int64 {
+// reserveIDs commits a change whose result shows how many came before it.
+func reserveIDs(t *testing.T, c *Controller) int64 {
 	t.Helper()
 	result, err := c.propose(patient(t), metadata.ReserveProducerIDs{Count: 1})
 	must(t, err)
@@ -198,7 +198,7 @@ func TestChangesSurviveTheLossOfEachLeader(t *testing.T) {
 		before := c.describe()
 		c.kill(before.Leader)
 		for _, node := range c.nodes {
-			id := reservePort(t, node)
+			id := reserveIDs(t, node)
 			if id <= last {
 				t.Errorf("id %d came after %d", id, last)
 			}
@@ -249,7 +249,7 @@ func TestEmptyVotersWaitForTheOneThatMayKnowBetter(t *testing.T) {
 func TestAWipedVoterCannotElectAStaleOne(t *testing.T) {
 	c := startCluster(t)
 	c.kill(3)
-	acknowledged := reservePort(t, c.nodes[1])
+	acknowledged := reserveIDs(t, c.nodes[1])
 	c.kill(1, 2)
 	c.wipe(2)
 	var group sync.WaitGroup
@@ -263,7 +263,7 @@ func TestAWipedVoterCannotElectAStaleOne(t *testing.T) {
 	}
 	group.Wait()
 	c.start(1, 2, 3)
-	if next := reservePort(t, c.nodes[2]); next <= acknowledged {
+	if next := reserveIDs(t, c.nodes[2]); next <= acknowledged {
 		t.Errorf("id %d was given out again", next)
 	}
 }
@@ -272,7 +272,7 @@ func TestAWipedVoterRefillsFromASnapshotAndVotesAgain(t *testing.T) {
 	c := startCluster(t)
 	leader := c.describe().Leader
 	outrunTheLog(t, c.nodes[leader])
-	old, last := key(c.nodes[leader]), reservePort(t, c.nodes[leader])
+	old, last := key(c.nodes[leader]), reserveIDs(t, c.nodes[leader])
 	c.kill(leader)
 	c.wipe(leader)
 	c.start(leader)
@@ -281,7 +281,7 @@ func TestAWipedVoterRefillsFromASnapshotAndVotesAgain(t *testing.T) {
 		return len(voters) == 3 && slices.Contains(voters, key(c.nodes[leader])) && !slices.Contains(voters, old)
 	})
 	c.kill(leader%3 + 1)
-	if next := reservePort(t, c.nodes[leader]); next <= last {
+	if next := reserveIDs(t, c.nodes[leader]); next <= last {
 		t.Errorf("id %d came after %d", next, last)
 	}
 }
@@ -337,9 +337,9 @@ func TestAVoterIsReplaced(t *testing.T) {
 			t.Fatalf("step %d: got %v, want code %d", i, step.err, step.want)
 		}
 	}
-	reservePort(t, newcomer)
+	reserveIDs(t, newcomer)
 	c.kill(leader, leader%3+1)
-	reservePort(t, newcomer)
+	reserveIDs(t, newcomer)
 	if err := newcomer.RemoveVoter(ctx, key(newcomer)); errcode.Of(err) != errcode.InvalidRequest {
 		t.Errorf("a removal that would leave no majority got %v", err)
 	}
