@@ -53,7 +53,7 @@ func Workloads() []string { return bench.Names() }
 func DefaultOptions() Options {
 	return Options{
 		Runs:     5,
-		Duration: 5 * time.Second,
+		Duration: 4 * time.Second,
 		Warmup:   2 * time.Minute,
 		MaxBytes: 1 << 30,
 		Rate:     2000,

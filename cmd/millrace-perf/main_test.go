@@ -18,6 +18,14 @@ func TestFlagsReachTheOptions(t *testing.T) {
 		"run":                          "[bootstrap broker] is required",
 		"run --bootstrap=":             "no broker to load",
 		"run --bootstrap= --max-mib 0": "at least 1 MiB",
+		"run --broker name=a":          "no broker to load",
+		"run --broker port=1":          `no key "port"`,
+		"run --broker pid=x":           "not a process id",
+		"run --broker name":            "not key=value",
+		"compare --quick --runs 0":     "number of runs",
+		"compare --handlers 0":         "0 handlers",
+		"report":                       "no results",
+		"report --update a.md b.json":  "goes alone",
 		"compare --set oops":           "not key=value",
 		"compare --set log.dirs=x":     "log.dirs",
 		"compare --workloads small,x":  `no workload "x"`,
@@ -28,5 +36,11 @@ func TestFlagsReachTheOptions(t *testing.T) {
 		if err := root.ExecuteContext(t.Context()); err == nil || !strings.Contains(err.Error(), want) {
 			t.Errorf("%s: got %v, want an error with %q", args, err, want)
 		}
+	}
+}
+
+func TestTheRecordedCommandCanBePastedIntoAShell(t *testing.T) {
+	if got := commandLine("perf", []string{"--set", "a=1,2", "it's $HOME", ""}); got != `perf --set a=1,2 'it'\''s $HOME' ''` {
+		t.Errorf("got %s", got)
 	}
 }

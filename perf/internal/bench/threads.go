@@ -15,7 +15,8 @@ const (
 	networkThreads = "num.network.threads"
 	ioThreads      = "num.io.threads"
 
-	threadTrial = 1500 * time.Millisecond // twice for each choice
+	threadTrial   = 1500 * time.Millisecond // twice for each choice
+	rewarmDivisor = 24                      // of the plan's warm-up
 )
 
 type poolSizes struct{ network, io int }
@@ -68,13 +69,32 @@ func (s *session) tuneThreads(ctx context.Context) error {
 	if pools == nil {
 		return nil
 	}
-	best, err := s.betterPools(pools, func(sizes poolSizes) error { return pools.resize(ctx, s.cluster.SetOnBrokers, sizes) })
+	best, err := s.betterPools(pools, func(sizes poolSizes) error {
+		if sizes == pools.current {
+			return nil
+		}
+		if err := pools.resize(ctx, s.cluster.SetOnBrokers, sizes); err != nil {
+			return err
+		}
+		return s.rewarm()
+	})
 	if best == defaultPools {
 		s.column.Note = fmt.Sprintf("Kafka had its default %v, which did better in a trial than %v.", best, pools.tuned)
 	} else {
 		s.column.Note = fmt.Sprintf("Kafka had %v, which did better in a trial than its defaults.", best)
 	}
 	return err
+}
+
+// rewarm waits out the compiling that a change of the pools sets off.
+func (s *session) rewarm() error {
+	for start := time.Now(); time.Since(start) < s.plan.Warmup/rewarmDivisor; {
+		sample, err := s.runRound("warming up again", min(shortRound/2, s.plan.Duration))
+		if err != nil || !compiling(sample) {
+			return err
+		}
+	}
+	return nil
 }
 
 // betterPools tries both choices, there and back, and leaves the better in place.

@@ -2,6 +2,7 @@ package host
 
 import (
 	"os"
+	"os/exec"
 	"runtime"
 	"slices"
 	"testing"
@@ -67,5 +68,39 @@ func TestPinnedConfinesAndRestores(t *testing.T) {
 func TestFilesystemNamesTheMount(t *testing.T) {
 	if got := Filesystem("/proc/self"); got != "proc" {
 		t.Errorf("got %s", got)
+	}
+}
+
+func TestDemotionIsUndone(t *testing.T) {
+	child := exec.CommandContext(t.Context(), "sleep", "60")
+	if err := child.Start(); err != nil {
+		t.Fatal(err)
+	}
+	t.Cleanup(func() { _ = child.Wait() })
+	idle := func() bool {
+		attributes, err := unix.SchedGetAttr(child.Process.Pid, 0)
+		if err != nil {
+			t.Fatal(err)
+		}
+		return attributes.Policy == unix.SCHED_IDLE
+	}
+	restore, err := Demote([]int{child.Process.Pid})
+	if err != nil || idle() != CanDemote() {
+		t.Fatalf("demoted: %v, %v", idle(), err)
+	}
+	if err := restore(); err != nil || idle() {
+		t.Errorf("still demoted: %v, %v", idle(), err)
+	}
+}
+
+func TestMachineTimeRisesWithWork(t *testing.T) {
+	before, err := MachineTime()
+	for start, now := time.Now(), before; now <= before; now, err = MachineTime() {
+		if err != nil || time.Since(start) > 10*time.Second {
+			t.Fatalf("it stays at %v: %v", now, err)
+		}
+	}
+	if DiskTime("/proc") != 0 || DiskTime("") != 0 {
+		t.Error("got a time for no disk")
 	}
 }
