@@ -32,28 +32,26 @@ func (h *Handler) TurnBegan() time.Duration { return h.turnBegan }
 // Uptime reads the clock.
 func (h *Handler) Uptime() time.Duration { return time.Since(h.engine.started) }
 
-// sizesPerErrand keeps Size from holding a handler up.
+// sizesPerErrand keeps Sizes from holding a handler up.
 const sizesPerErrand = 256
 
-// Size is the sum of Partition.Size, in few visits to the handlers. It skips nil.
-func (e *Engine) Size(partitions []*Partition) (bytes int64) {
-	byHandler := make(map[*Handler][]*Partition)
-	for _, p := range partitions {
-		if p != nil {
-			byHandler[p.handler] = append(byHandler[p.handler], p)
-		}
+// Sizes is Partition.Size for many, in few visits to the handlers. One that is offline has 0.
+func (e *Engine) Sizes(partitions []*Partition) []int64 {
+	sizes, byHandler := make([]int64, len(partitions)), make(map[*Handler][]int)
+	for i, p := range partitions {
+		byHandler[p.handler] = append(byHandler[p.handler], i)
 	}
 	for _, owned := range byHandler {
 		for some := range slices.Chunk(owned, sizesPerErrand) {
-			some[0].await(func(done func()) {
-				for _, p := range some {
-					if p.unavailable() == errcode.None {
-						bytes += p.log.Size()
+			partitions[some[0]].await(func(done func()) {
+				for _, i := range some {
+					if p := partitions[i]; p.unavailable() == errcode.None {
+						sizes[i] = p.log.Size()
 					}
 				}
 				done()
 			})
 		}
 	}
-	return bytes
+	return sizes
 }

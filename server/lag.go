@@ -51,7 +51,7 @@ func lagAt(position group.Position, found backlogs, nowMs int64) admin.Lag {
 
 // findBacklogs asks all leaders at once.
 func (b *Broker) findBacklogs(ctx context.Context, catalog *snapshot, standings []group.Standing) backlogs {
-	ctx, cancel := context.WithTimeout(ctx, surveyStepTimeout)
+	ctx, cancel := context.WithTimeout(ctx, backlogsTimeout)
 	defer cancel()
 	byLeader := make(map[int32][]group.Position)
 	for _, s := range standings {

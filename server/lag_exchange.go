@@ -40,7 +40,9 @@ func (b *Broker) askForBacklogs(ctx context.Context, catalog *snapshot, leader i
 		if leader == catalog.self {
 			response = answerBacklogs(ctx, catalog, request, true)
 		} else {
-			response, _ = b.askPeer(ctx, &b.lagPeers, leader, request).(*kmsg.ListOffsetsResponse)
+			asking, cancel := context.WithTimeout(ctx, surveyStepTimeout)
+			response, _ = b.askPeer(asking, &b.lagPeers, leader, request).(*kmsg.ListOffsetsResponse)
+			cancel()
 		}
 		if response == nil || !hasBacklogTag(&response.UnknownTags) || len(response.Topics) != len(some) {
 			break

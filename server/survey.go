@@ -4,6 +4,7 @@ import (
 	"context"
 	"time"
 
+	"millrace/engine"
 	"millrace/internal/admin"
 	"millrace/internal/metadata"
 )
@@ -12,8 +13,10 @@ const (
 	// The rest after a survey is a multiple of the time that it took, which bounds its share of a CPU.
 	surveyRestFactor             = 20
 	minSurveyRest, maxSurveyRest = time.Second, 30 * time.Second
-	// surveyStepTimeout bounds the wait for the coordinators, and then that for the partitions' leaders.
-	surveyStepTimeout = 3 * time.Second
+	// surveyStepTimeout bounds the wait for the coordinators, and for each answer of a leader.
+	surveyStepTimeout = 5 * time.Second
+	// backlogsTimeout bounds all those answers together. What it leaves out is reported as unknown.
+	backlogsTimeout = 30 * time.Second
 )
 
 // survey holds the figures that may have to wait for a disk or for another broker.
@@ -33,8 +36,15 @@ func (b *Broker) takeSurvey(ctx context.Context) (survey, time.Duration) {
 		disk.ReserveBytes, disk.Full = b.engine.Reserve(path)
 		s.disks = append(s.disks, disk)
 	}
+	var replicas []*engine.Partition
+	var topics []metadata.TopicID
 	for id, t := range catalog.byID {
-		s.logBytes[id] = b.engine.Size(t.partitions)
+		for _, p := range t.replicas {
+			replicas, topics = append(replicas, p), append(topics, id)
+		}
+	}
+	for i, size := range b.engine.Sizes(replicas) {
+		s.logBytes[topics[i]] += size
 	}
 	return s, min(max(surveyRestFactor*time.Since(s.began), minSurveyRest), maxSurveyRest)
 }

@@ -61,3 +61,18 @@ func TestEachSendersValuesArriveOnceAndInOrder(t *testing.T) {
 		t.Error("the ring has more than was sent")
 	}
 }
+
+func TestLenCountsWhatWaitsOnEveryLap(t *testing.T) {
+	r := New[int](4)
+	for _, count := range []int{0, 3, 4, 1, 4, 2} {
+		for i := range count {
+			r.Push(i)
+		}
+		for left := count; left >= 0; left-- {
+			if got := r.Len(); got != left {
+				t.Fatalf("Len is %d, want %d", got, left)
+			}
+			r.Pop()
+		}
+	}
+}
