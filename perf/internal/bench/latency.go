@@ -14,9 +14,8 @@ const (
 	p99  = "p99, µs"
 	p999 = "p99.9, µs"
 
-	tailedPartitions = 100
-	tailersOnEach    = 10
-	tailedRate       = 1000 // records a second, so that each consumer gets one well within its wait of 500 ms
+	tailersOnEach = 10
+	tailedRate    = 10 // records a second in each partition, so that one comes well within its wait of 500 ms
 
 	deliveriesPerCPU = "deliveries per broker CPU-second"
 )
@@ -50,13 +49,13 @@ func halfPeak() Workload {
 	}
 }
 
-func tailing() Workload {
+func tailing(partitions int) Workload {
 	return Workload{
 		Name:    "tailing",
-		title:   report.Number(tailedPartitions*tailersOnEach) + " tailing consumers in long polls",
+		title:   report.Number(float64(partitions*tailersOnEach)) + " tailing consumers in long polls",
 		figures: tailingFigures,
-		stage: onLastingTopic(tailedPartitions, func(*session) generator {
-			return load.Paced{Batch: wire.SingleRecord(smallValueSize), Rate: tailedRate, Consumers: tailersOnEach, Sleepy: true}
+		stage: onLastingTopic(partitions, func(*session) generator {
+			return load.Paced{Batch: wire.SingleRecord(smallValueSize), Rate: partitions * tailedRate, Consumers: tailersOnEach, Sleepy: true}
 		}),
 		method: method{goals: []goal{{measure: deliveriesPerCPU, ratio: 4}}},
 	}

@@ -9,10 +9,9 @@ import (
 )
 
 const (
-	keyedPartitions = 1000
-	keyedWidth      = 50 // partitions in a request
-	keyedRecords    = 4  // in a batch
-	keySize         = 16
+	keyedWidth   = 50 // partitions in a request
+	keyedRecords = 4  // in a batch
+	keySize      = 16
 
 	requestRate   = "requests/s"
 	requestCost   = "broker CPU, µs/request"
@@ -34,12 +33,12 @@ func smallRequests(name string, depth int) Workload {
 	}
 }
 
-func keyed() Workload {
+func keyed(partitions int) Workload {
 	return Workload{
 		Name:    "keyed",
-		title:   fmt.Sprintf("Keyed records, %d producers over %s partitions", smallConnections, report.Number(keyedPartitions)),
+		title:   fmt.Sprintf("Keyed records, %d producers over %s partitions", smallConnections, report.Number(float64(partitions))),
 		figures: recordFigures(keyedRecords),
-		stage: onLastingTopic(keyedPartitions, func(*session) generator {
+		stage: onLastingTopic(partitions, func(*session) generator {
 			batch := wire.KeyedBatch(keyedRecords, keySize, smallValueSize)
 			return load.Scatterers{Producers: load.Producers{Batch: batch, Connections: smallConnections, Depth: javaDepth}, Width: keyedWidth}
 		}),
