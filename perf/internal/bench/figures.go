@@ -15,6 +15,7 @@ const (
 
 	generatorBound = "The generator used over 90% of its core in at least one run, so the broker may be able to do more."
 	diskBound      = "The disk was over 80% busy in at least one run, so it may be the limit."
+	generatorLate  = "In at least one run the generator was late by over half of this latency, so the broker may be quicker."
 	brokerBound    = "The broker was over 90% busy in at least one run, so this is the latency of an overload; a lower rate gives a fair one."
 )
 
@@ -59,6 +60,9 @@ func latencyFigures(s load.Sample) []report.Figure {
 		result := figure(fmt.Sprintf("p%v, µs", percentile), report.Lower, value)
 		if s.BrokerCores > 0 && s.BrokerCPU.Seconds() > saturated*float64(s.BrokerCores)*s.Elapsed.Seconds() {
 			result.Caveats = []string{brokerBound}
+		}
+		if s.SendLag.ValueAtPercentile(percentile) > s.Latency.ValueAtPercentile(percentile)/2 {
+			result.Caveats = append(result.Caveats, generatorLate)
 		}
 		return result
 	}

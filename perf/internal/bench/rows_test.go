@@ -75,7 +75,7 @@ func wantGoalsMeasured(t *testing.T, w Workload, figures []report.Figure, err er
 		t.Fatal(err)
 	}
 	for _, figure := range figures {
-		if !(figure.Value > 0) || math.IsInf(figure.Value, 0) {
+		if valid := figure.Value > 0 || figure.Value == 0 && figure.Measure == idleCPU; !valid || math.IsInf(figure.Value, 0) {
 			t.Errorf("%s is %v", figure.Measure, figure.Value)
 		}
 	}
@@ -100,6 +100,33 @@ func TestStagesMeasureWhatTheirGoalsNameAndLeaveNoTopic(t *testing.T) {
 				t.Error("a topic is left")
 			}
 		})
+	}
+}
+
+func TestTrialsMeasureWhatTheirGoalsName(t *testing.T) {
+	binary, err := BuildMillrace(t.Context(), t.TempDir())
+	if err != nil {
+		t.Fatal(err)
+	}
+	for _, w := range []Workload{memory(), manyPartitions(2, 5)} {
+		plan := Plan{Workloads: []Workload{w}, Runs: 1, Duration: 20 * time.Millisecond, MaxBytes: 4 << 20, Progress: t.Output()}
+		results, err := takeTurns(t.Context(), plan, t.TempDir(), &Millrace{Binary: binary, Backend: "auto"})
+		if err != nil {
+			t.Fatal(err)
+		}
+		wantGoalsMeasured(t, w, figuresOf(results, 0).Figures, nil)
+	}
+}
+
+func TestALateGeneratorHasAFootnote(t *testing.T) {
+	for lag, want := range map[int64]bool{40: false, 60: true} {
+		sample := load.Sample{Latency: hdrhistogram.New(1, 1000, 3), SendLag: hdrhistogram.New(1, 1000, 3)}
+		if err := errors.Join(sample.Latency.RecordValue(100), sample.SendLag.RecordValue(lag)); err != nil {
+			t.Fatal(err)
+		}
+		if got := latencyFigures(sample)[1]; slices.Contains(got.Caveats, generatorLate) != want {
+			t.Errorf("late by %d of 100: got %+v", lag, got)
+		}
 	}
 }
 
