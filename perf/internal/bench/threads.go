@@ -24,7 +24,7 @@ type poolSizes struct{ network, io int }
 var defaultPools = poolSizes{network: 3, io: 8}
 
 func (p poolSizes) String() string {
-	return fmt.Sprintf("%d network and %d I/O threads", p.network, p.io)
+	return fmt.Sprintf("`%s=%d` and `%s=%d`", networkThreads, p.network, ioThreads, p.io)
 }
 
 // threadPools are resized in the running Kafka, so that both choices are tried on the same compiled code.
@@ -60,7 +60,7 @@ func (s *session) keepDefaultThreads(ctx context.Context) error {
 	if s.entrant.threads == nil {
 		return nil
 	}
-	s.column.Note = fmt.Sprintf("Kafka had its default %v; this workload allows no trial of others.", defaultPools)
+	s.column.Note = "Kafka had its default threads; this workload allows no trial of others."
 	return s.entrant.threads.resize(ctx, s.cluster.SetOnBrokers, defaultPools)
 }
 
@@ -79,7 +79,7 @@ func (s *session) tuneThreads(ctx context.Context) error {
 		return s.rewarm()
 	})
 	if best == defaultPools {
-		s.column.Note = fmt.Sprintf("Kafka had its default %v, which did better in a trial than %v.", best, pools.tuned)
+		s.column.Note = fmt.Sprintf("Kafka had its default threads, which did better in a trial than %v.", pools.tuned)
 	} else {
 		s.column.Note = fmt.Sprintf("Kafka had %v, which did better in a trial than its defaults.", best)
 	}

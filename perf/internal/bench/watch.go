@@ -77,17 +77,24 @@ func (s *session) watch() (func(*load.Sample) error, error) {
 	}
 	return func(sample *load.Sample) error {
 		after, err := s.readCounters()
-		resting := after.resting - before.resting
+		// The counters are read a little before and after the time that the sample covers.
+		covered := func(rise time.Duration) time.Duration {
+			return time.Duration(float64(rise) * sample.Elapsed.Seconds() / after.at.Sub(before.at).Seconds())
+		}
+		resting := covered(after.resting - before.resting)
 		s.restingCPU += resting
-		sample.MachineCPU = max(0, after.machine-before.machine-resting)
-		sample.DiskBusy = after.disk - before.disk
+		sample.MachineCPU = max(0, covered(after.machine-before.machine)-resting)
+		sample.DiskBusy = covered(after.disk - before.disk)
 		sample.BrokerCPU += after.reported - before.reported
 		return errors.Join(err, restore())
 	}, nil
 }
 
 // counters only ever rise. Those that cannot be known stay 0.
-type counters struct{ machine, disk, resting, reported time.Duration }
+type counters struct {
+	at                               time.Time
+	machine, disk, resting, reported time.Duration
+}
 
 func (s *session) readCounters() (c counters, err error) {
 	for _, endpoint := range s.target.Metrics {
@@ -97,6 +104,7 @@ func (s *session) readCounters() (c counters, err error) {
 		}
 		c.reported += used
 	}
+	c.at = time.Now()
 	if c.resting, err = cpuTime(s.restingPIDs()); err != nil {
 		return c, err
 	}

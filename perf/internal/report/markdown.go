@@ -70,17 +70,18 @@ func (t *table) cell(series Series, moreNotes ...string) string {
 }
 
 func (t *table) marks(notes []string) string {
-	var numbers []string
+	var numbers []int
 	for _, note := range notes {
 		if note != "" {
 			t.notes = appendNew(t.notes, note)
-			numbers = append(numbers, fmt.Sprint(slices.Index(t.notes, note)+1))
+			numbers = append(numbers, slices.Index(t.notes, note)+1)
 		}
 	}
 	if len(numbers) == 0 {
 		return ""
 	}
-	return " [" + strings.Join(numbers, ",") + "]"
+	slices.Sort(numbers)
+	return " " + strings.ReplaceAll(fmt.Sprint(numbers), " ", ",")
 }
 
 func (t *table) String() string {
