@@ -69,7 +69,7 @@ func workloads(rate int) []Workload {
 		tenfoldPartitions(),
 		tenfoldConnections(),
 		tenfoldData(),
-		transactions("transactions", "Transactions", OneBroker),
+		onlyIfNamed(transactions("transactions", "Transactions", OneBroker)),
 		javaProducer(),
 		javaConsumer(),
 		memory(),
@@ -77,16 +77,21 @@ func workloads(rate int) []Workload {
 		soak(1 << 30),
 		replicatedSmall(),
 		replicatedBulk(),
-		transactions("replicated-transactions", "Three replicas, transactions", AnyCluster),
-		failover(), // the cluster's last, as it leaves a node dead
-		overTLS(bulkProduce(16)),
-		overTLS(bulkProduce(512)),
-		overTLS(bulkFetch()),
+		onlyIfNamed(transactions("replicated-transactions", "Three replicas, transactions", AnyCluster)),
+		onlyIfNamed(failover()),
+		onlyIfNamed(overTLS(bulkProduce(16))),
+		onlyIfNamed(overTLS(bulkProduce(512))),
+		onlyIfNamed(overTLS(bulkFetch())),
 	}
 }
 
 func quickToo(w Workload) Workload {
 	w.rank = alsoQuick
+	return w
+}
+
+func onlyIfNamed(w Workload) Workload {
+	w.rank = onRequest
 	return w
 }
 
