@@ -15,7 +15,7 @@ import (
 
 func clusterCommand() *cobra.Command {
 	return family("cluster", "Inspect a cluster, move partitions, and add or remove nodes",
-		clusterStatus(), clusterBalance(), clusterDrain(), clusterCancelMoves(), clusterWait(), clusterElect(),
+		clusterStatus(), clusterBalance(), clusterDrain(), clusterReplicate(), clusterCancelMoves(), clusterWait(), clusterElect(),
 		clusterAddVoter(), clusterRemoveVoter(), clusterUnregister())
 }
 

@@ -149,5 +149,7 @@ func TestReplacingANode(t *testing.T) {
 	s.run("cluster unregister 3 --yes")
 	s.run("cluster wait --max-wait 30s")
 	s.awaitReplicas(4, 2, 2)
+	s.run("cluster replicate data --replicas 3 --yes")
+	s.awaitReplicas(4, 4, 4)
 	s.prints("consume data --to-end", strings.Repeat(lines, 4))
 }

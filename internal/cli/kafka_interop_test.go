@@ -31,6 +31,8 @@ func TestAgainstKafka(t *testing.T) {
 	s.fails("cluster unregister 2 --yes", "stop it first")
 	s.run("cluster balance --yes")
 	s.awaitReplicas(2, 2)
+	s.run("cluster replicate --replicas 2 --yes")
+	s.awaitReplicas(4, 4)
 	s.run("cluster wait --max-wait 30s")
 	s.prints("cluster elect", "Elected 0 leaders.\n")
 	s.run("cluster cancel-moves --yes")

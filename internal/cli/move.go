@@ -64,10 +64,8 @@ func clusterBalance() *cobra.Command {
 	return moving(&cobra.Command{
 		Use: "balance", Short: "Even out replicas and leaders over the brokers and racks", Args: takes(0, 0), ValidArgsFunction: cobra.NoFileCompletions,
 	}, func(c *cluster, _ []string) ([]plan.Move, error) {
-		for _, b := range c.Brokers {
-			if !b.Up && b.Replicas > 0 {
-				return nil, fmt.Errorf("broker %d is down and holds replicas; start it or drain it first", b.ID)
-			}
+		if err := c.requireHoldersUp(); err != nil {
+			return nil, err
 		}
 		return plan.Balance(c.forPlanning()), nil
 	})
@@ -88,6 +86,37 @@ func clusterDrain() *cobra.Command {
 		brokers, partitions := c.forPlanning()
 		return plan.Drain(brokers, partitions, leaving)
 	})
+}
+
+func clusterReplicate() *cobra.Command {
+	var count int
+	command := moving(&cobra.Command{
+		Use: "replicate [TOPIC...] --replicas N", Short: "Change the number of replicas of some topics, or of all", Args: takes(0, many),
+		ValidArgsFunction: completing(many, topicNames), PreRunE: requirePositive("replicas"),
+	}, func(c *cluster, topics []string) ([]plan.Move, error) {
+		if err := c.requireHoldersUp(); err != nil {
+			return nil, err
+		}
+		brokers, partitions := c.forPlanning()
+		for _, topic := range topics {
+			if !slices.ContainsFunc(partitions, func(p plan.Partition) bool { return p.Topic == topic }) {
+				return nil, about(named("topic", topic), kerr.UnknownTopicOrPartition)
+			}
+		}
+		return plan.Replicate(brokers, partitions, func(topic string) bool { return allows(topics, topic) }, count)
+	})
+	command.Flags().IntVarP(&count, "replicas", "r", 0, "how many copies of each partition")
+	require(command, "replicas")
+	return command
+}
+
+func (c *cluster) requireHoldersUp() error {
+	for _, b := range c.Brokers {
+		if !b.Up && b.Replicas > 0 {
+			return fmt.Errorf("broker %d is down and holds replicas; start it or drain it first", b.ID)
+		}
+	}
+	return nil
 }
 
 func (c *cluster) forPlanning() (brokers []plan.Broker, partitions []plan.Partition) {

@@ -1,4 +1,4 @@
-// Package plan decides which replicas to move, to even out a cluster or to empty some of its brokers.
+// Package plan decides which replicas to move, to even out a cluster, to empty brokers or to change the number of copies.
 package plan
 
 import (
@@ -76,6 +76,27 @@ func Drain(brokers []Broker, partitions []Partition, leaving []int32) ([]Move, e
 	return l.moves(), nil
 }
 
+// Replicate adds or drops replicas until each partition of the chosen topics has the count. Preferred leaders stay.
+func Replicate(brokers []Broker, partitions []Partition, chosen func(topic string) bool, count int) ([]Move, error) {
+	if count > len(brokers) {
+		return nil, fmt.Errorf("%d replicas need as many running brokers, and there are %d", count, len(brokers))
+	}
+	l := newLayout(brokers, partitions)
+	for _, p := range l.partitions {
+		for chosen(p.Topic) && len(p.on) < count {
+			to := l.bestHome(p, p.on)
+			p.on = append(p.on, to)
+			to.take(p)
+		}
+		for chosen(p.Topic) && len(p.on) > count {
+			from := p.mostCrowded(p.on[1:])
+			p.on = slices.DeleteFunc(p.on, func(b *broker) bool { return b == from })
+			from.release(p)
+		}
+	}
+	return l.moves(), nil
+}
+
 type layout struct {
 	brokers    []*broker
 	partitions []*partition
@@ -105,9 +126,8 @@ func newLayout(brokers []Broker, partitions []Partition) *layout {
 			if byID[id] == nil {
 				byID[id] = &broker{Broker: Broker{ID: id}, ofTopic: map[string]int{}}
 			}
-			b := byID[id]
-			p.on, b.holds = append(p.on, b), append(b.holds, p)
-			b.ofTopic[p.Topic]++
+			p.on = append(p.on, byID[id])
+			byID[id].take(p)
 		}
 		p.on[0].leads++
 		l.partitions = append(l.partitions, p)
@@ -135,10 +155,24 @@ func (p *partition) move(from, to *broker) {
 		to.leads++
 	}
 	p.on[slices.Index(p.on, from)] = to
-	i := slices.Index(from.holds, p)
-	from.holds, to.holds = slices.Delete(from.holds, i, i+1), append(to.holds, p)
-	from.ofTopic[p.Topic]--
-	to.ofTopic[p.Topic]++
+	from.release(p)
+	to.take(p)
+}
+
+func (b *broker) take(p *partition) {
+	b.holds = append(b.holds, p)
+	b.ofTopic[p.Topic]++
+}
+
+func (b *broker) release(p *partition) {
+	i := slices.Index(b.holds, p)
+	b.holds = slices.Delete(b.holds, i, i+1)
+	b.ofTopic[p.Topic]--
+}
+
+// mostCrowded picks the fullest broker in the rack that has the most of the partition's replicas.
+func (p *partition) mostCrowded(among []*broker) *broker {
+	return slices.MaxFunc(among, func(a, b *broker) int { return cmp.Or(inRack(p.on, a.Rack)-inRack(p.on, b.Rack), byLoad(a, b)) })
 }
 
 func (p *partition) prefer(leader *broker) {
@@ -172,7 +206,7 @@ func (l *layout) bestHome(p *partition, others []*broker) *broker {
 
 // spreadOverRacks moves one replica from the partition's fullest rack, if another has two fewer and room.
 func (l *layout) spreadOverRacks(p *partition) bool {
-	from := slices.MaxFunc(p.on, func(a, b *broker) int { return cmp.Or(inRack(p.on, a.Rack)-inRack(p.on, b.Rack), byLoad(a, b)) })
+	from := p.mostCrowded(p.on)
 	to := l.bestHome(p, p.on)
 	if to == nil || inRack(p.on, from.Rack) < inRack(p.on, to.Rack)+2 {
 		return false

@@ -147,6 +147,28 @@ func TestDrain(t *testing.T) {
 	}
 }
 
+func TestReplicate(t *testing.T) {
+	for seed := range uint64(500) {
+		brokers, before, _ := randomCluster(seed)
+		count := 1 + int(seed%4)
+		moves, err := Replicate(brokers, before, func(topic string) bool { return topic != "0" }, count)
+		if (err != nil) != (count > len(brokers)) {
+			t.Fatalf("seed %d: %d replicas on %d brokers: %v", seed, count, len(brokers), err)
+		}
+		due := slices.DeleteFunc(before, func(p Partition) bool { return p.Topic == "0" || len(p.Replicas) == count })
+		if err == nil && len(moves) != len(due) {
+			t.Fatalf("seed %d: %d moves for %d partitions", seed, len(moves), len(due))
+		}
+		for _, move := range moves {
+			distinct := slices.Compact(slices.Sorted(slices.Values(move.To)))
+			if len(distinct) != count || move.To[0] != move.From[0] || len(move.Added()) != max(count-len(move.From), 0) ||
+				len(racksOf(brokers, move.To)) < min(count, len(racksOf(brokers, move.From))) {
+				t.Fatalf("seed %d: %+v for %d replicas on %v", seed, move, count, brokers)
+			}
+		}
+	}
+}
+
 func TestDrainPrefersNoBrokerThatIsDown(t *testing.T) {
 	const down = 9
 	moves, err := Drain([]Broker{{ID: 1}, {ID: 2}}, []Partition{{"a", 0, []int32{1, down}}, {"b", 0, []int32{2}}}, []int32{1})
