@@ -204,10 +204,14 @@ func clusterStatus() *cobra.Command {
 			for _, node := range q {
 				nodes.add(node.ID, node.Role, node.Lag, node.DirectoryID)
 			}
-			return errors.Join(err, s.show(status, table{
+			tables := []table{{
 				{"Cluster", c.ID}, {"Partitions", status.Partitions}, {"Offline", status.Offline},
 				{"Under-replicated", status.UnderReplicated}, {"Moving", status.Moving},
-			}, brokers, nodes))
+			}, brokers}
+			if len(q) > 0 {
+				tables = append(tables, nodes)
+			}
+			return errors.Join(err, s.show(status, tables...))
 		}),
 	}
 }

@@ -49,6 +49,7 @@ func topicScenario(s shell) {
 	s.fails("topic alter orders --set retention.ms=soon", "INVALID_CONFIG")
 	s.run("topic alter orders --set retention.ms=86400000")
 	s.shows("topic describe orders", "retention.ms 86400000", "cleanup.policy compact,delete")
+	s.fails("topic alter orders --unset cleanup.polcy", "has no setting cleanup.polcy")
 	s.run("topic alter orders --unset cleanup.policy")
 	s.shows("topic describe orders --all-settings", "cleanup.policy delete")
 	s.fails("topic add-partitions orders --total 2 --yes", "already has 2")

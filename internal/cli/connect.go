@@ -15,6 +15,7 @@ import (
 	"github.com/spf13/pflag"
 	"github.com/twmb/franz-go/pkg/kadm"
 	"github.com/twmb/franz-go/pkg/kgo"
+	"github.com/twmb/franz-go/pkg/kmsg"
 	"github.com/twmb/franz-go/pkg/sasl"
 	"github.com/twmb/franz-go/pkg/sasl/plain"
 	"github.com/twmb/franz-go/pkg/sasl/scram"
@@ -97,13 +98,36 @@ func connect(command *cobra.Command, console console) (*session, error) {
 	}
 	ctx, cancel := context.WithTimeout(s.ctx, patience*time.Duration(len(seeds)))
 	defer cancel()
-	if err := s.client.Ping(ctx); err != nil {
+	if err = s.client.Ping(ctx); err != nil {
+		err = fmt.Errorf("cannot connect to %s: %s", strings.Join(seeds, ","), connectionCause(err, tlsConfig != nil, textOf(flags, "user")))
+	} else if err = s.reachAnyBroker(); err != nil {
+		err = fmt.Errorf("no broker answers at the address in its advertised.listeners: %w", err)
+	}
+	if err != nil {
 		s.client.Close()
-		return nil, fmt.Errorf("cannot connect to %s: %s", strings.Join(seeds, ","), connectionCause(err, tlsConfig != nil, textOf(flags, "user")))
+		return nil, err
 	}
 	s.admin = kadm.NewClient(s.client)
 	s.admin.SetTimeoutMillis(s.timeoutMillis())
 	return s, nil
+}
+
+// reachAnyBroker tries the addresses that the bootstrap broker gave, all at once.
+func (s *session) reachAnyBroker() (err error) {
+	brokers := s.client.DiscoveredBrokers()
+	outcomes := make(chan error, len(brokers))
+	for _, b := range brokers {
+		go func() {
+			_, err := b.Request(s.ctx, kmsg.NewPtrApiVersionsRequest())
+			outcomes <- err
+		}()
+	}
+	for range brokers {
+		if err = <-outcomes; err == nil {
+			break
+		}
+	}
+	return err
 }
 
 func (s *session) timeoutMillis() int32 { return int32(s.timeout.Milliseconds()) }

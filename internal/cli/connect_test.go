@@ -15,6 +15,8 @@ func TestAddressesThatDoNotServe(t *testing.T) {
 	must(t, silent.Close())
 	s.fails("topic list", "cannot connect to "+silent.Addr().String()+": connection refused")
 
+	startBroker(t, "advertised.listeners=PLAINTEXT://"+silent.Addr().String()).fails("topic list", "advertised.listeners: unable to dial")
+
 	plain := startBroker(t)
 	plain.fails("topic list --tls", "the listener has no TLS")
 	t.Setenv(passwordVariable, "any")

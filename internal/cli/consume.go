@@ -114,11 +114,11 @@ func (c *consumer) poll(ctx context.Context, s *session, client *kgo.Client) err
 	defer cancel()
 	fetches := client.PollRecords(patient, max(c.count-c.printed, 0))
 	out := bufio.NewWriter(s.out)
-	print := c.printer(s, out)
+	emit := c.printer(s, out)
 	records := fetches.Records()
 	for _, record := range records {
 		if c.wanted(record) {
-			print(record)
+			emit(record)
 			c.printed++
 		}
 	}

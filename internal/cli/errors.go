@@ -21,6 +21,7 @@ import (
 var plainCauses = map[*kerr.Error]string{
 	kerr.UnknownTopicOrPartition:    "it does not exist",
 	kerr.UnknownTopicID:             "it was deleted",
+	kerr.LeaderNotAvailable:         "a leader is missing",
 	kerr.GroupIDNotFound:            "it does not exist",
 	kerr.NonEmptyGroup:              "it has members; stop them first",
 	kerr.TopicAuthorizationFailed:   "this user lacks the right on the topic",
@@ -139,7 +140,7 @@ func connectionCause(err error, usesTLS bool, user string) string {
 	case usesTLS && (notTLS || hungUp):
 		return "the broker hung up; either the listener has no TLS, or it needs a --tls-cert that it trusts"
 	case says("tls alert"), hungUp:
-		return "the broker hung up; if the listener needs TLS, give --tls or --tls-ca"
+		return "the broker hung up; if the listener needs TLS, give --tls or --tls-ca. A controller's port serves no clients"
 	case says("invalid large response size"), says("invalid negative response size"):
 		return "what answers there is not a Kafka listener"
 	}

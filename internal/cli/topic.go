@@ -48,19 +48,14 @@ func topicCreate() *cobra.Command {
 					err = errors.Join(err, about(named("topic", result.Topic), result.Err, result.ErrMessage))
 					continue
 				}
+				// The answer has no counts for a user who may not read the settings.
 				summary := topicSummary{result.Topic, int(result.NumPartitions), int(result.ReplicationFactor)}
-				if summary.Partitions < 1 { // The answer has no counts for a user who may not read the settings.
-					topics, lookupErr := s.topics(result.Topic)
-					if lookupErr != nil {
-						summary = topicSummary{Name: result.Topic}
-						created = append(created, summary)
-						lines.add("Created topic " + summary.Name + ".")
-						continue
-					}
-					summary = summaryOf(topics[result.Topic])
+				line := "Created topic " + summary.Name
+				if summary.Partitions > 0 {
+					line += " with " + counted(summary.Partitions, "partition") + " and " + counted(summary.Replicas, "replica")
 				}
 				created = append(created, summary)
-				lines.add(fmt.Sprintf("Created topic %s with %s and %s.", summary.Name, counted(summary.Partitions, "partition"), counted(summary.Replicas, "replica")))
+				lines.add(line + ".")
 			}
 			return errors.Join(err, s.show(created, lines))
 		}),
@@ -175,9 +170,18 @@ func topicAlter() *cobra.Command {
 				changes = append(changes, kadm.AlterConfig{Op: kadm.SetConfig, Name: setting.name, Value: &setting.value})
 			}
 			for _, name := range unset {
+				// A broker takes any name here, so a misspelt one would leave the setting in force.
+				known, err := s.topicSettings(args[0])
+				if err != nil {
+					return err
+				}
+				if !slices.ContainsFunc(known, func(c kadm.Config) bool { return c.Key == name }) {
+					return fmt.Errorf("topic %s has no setting %s", args[0], name)
+				}
 				changes = append(changes, kadm.AlterConfig{Op: kadm.DeleteConfig, Name: name})
 			}
-			if err := s.alterTopic(args[0], changes); err != nil {
+			result, err := kadm.FirstE(s.admin.AlterTopicConfigs(s.ctx, changes, args[0]))
+			if err := about(named("topic", args[0]), cmp.Or(err, result.Err), result.ErrMessage); err != nil {
 				return err
 			}
 			return s.show(map[string]string{"name": args[0]}, sentence("Changed %s of topic %s.", counted(len(changes), "setting"), args[0]))
@@ -187,11 +191,6 @@ func topicAlter() *cobra.Command {
 	command.Flags().StringSliceVar(&unset, "unset", nil, "`names` of settings to return to the broker's default")
 	command.MarkFlagsOneRequired("set", "unset")
 	return command
-}
-
-func (s *session) alterTopic(topic string, changes []kadm.AlterConfig) error {
-	result, err := kadm.FirstE(s.admin.AlterTopicConfigs(s.ctx, changes, topic))
-	return about(named("topic", topic), cmp.Or(err, result.Err), result.ErrMessage)
 }
 
 func topicAddPartitions() *cobra.Command {
