@@ -2,7 +2,6 @@ package cli
 
 import (
 	"fmt"
-	"net"
 	"os"
 	"slices"
 	"strings"
@@ -20,16 +19,7 @@ import (
 
 // startFourNodes returns nodes by id. Odd and even ids are the two racks, and all but the last vote.
 func startFourNodes(t *testing.T) (shell, map[int]*server.Broker) {
-	var addrs []string
-	var held []net.Listener
-	for range 8 {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		must(t, err)
-		addrs, held = append(addrs, listener.Addr().String()), append(held, listener)
-	}
-	for _, listener := range held {
-		must(t, listener.Close())
-	}
+	addrs := freeAddrs(t, 8)
 	nodes := map[int]*server.Broker{}
 	var mutex sync.Mutex
 	var starts sync.WaitGroup

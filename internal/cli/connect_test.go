@@ -15,7 +15,9 @@ func TestAddressesThatDoNotServe(t *testing.T) {
 	must(t, silent.Close())
 	s.fails("topic list", "cannot connect to "+silent.Addr().String()+": connection refused")
 
-	startBroker(t, "advertised.listeners=PLAINTEXT://"+silent.Addr().String()).fails("topic list", "advertised.listeners: unable to dial")
+	addrs := freeAddrs(t, 2)
+	startBroker(t, "listeners=PLAINTEXT://"+addrs[0], "advertised.listeners=PLAINTEXT://"+addrs[1])
+	at(t, addrs[0]).fails("topic list", "advertised.listeners: unable to dial")
 
 	plain := startBroker(t)
 	plain.fails("topic list --tls", "the listener has no TLS")
