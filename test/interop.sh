@@ -1,5 +1,5 @@
 #!/usr/bin/env bash
-# Runs the tests that need other software (Apache Kafka, Java, kcat, clients for Python and Node.js), and installs what is missing.
+# Runs the tests that need other software (Apache Kafka, Java, kcat, Chromium, clients for Python and Node.js), and installs what is missing.
 #
 #   test/interop.sh install only installs, so that go test -tags interop can run single tests
 #   test/interop.sh quick   the interop tests but for the slowest; about ten minutes
@@ -16,6 +16,7 @@ fi
 install_missing_tools() {
 	local packages=() as_root=()
 	command -v kcat >/dev/null || packages+=(kcat)
+	command -v chromium >/dev/null || packages+=(chromium)
 	command -v javac >/dev/null || packages+=(default-jdk-headless)
 	command -v mvn >/dev/null || packages+=(maven)
 	command -v npm >/dev/null || packages+=(npm)
