@@ -88,12 +88,12 @@ func brokerFigures(s load.Sample, cost report.Figure) []report.Figure {
 }
 
 // withSurroundings adds what the broker's machine did besides, if it is this one.
-func withSurroundings(figures []report.Figure, s load.Sample) []report.Figure {
+func withSurroundings(figures []report.Figure, s load.Sample, diskKnown bool) []report.Figure {
 	if s.MachineCPU == 0 {
 		return figures
 	}
 	figures = append(figures, figure("machine busy, % of a core", report.Neutral, 100*s.MachineCPU.Seconds()/s.Elapsed.Seconds()))
-	if s.DiskBusy == 0 {
+	if !diskKnown {
 		return figures
 	}
 	diskShare := s.DiskBusy.Seconds() / s.Elapsed.Seconds()

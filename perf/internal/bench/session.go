@@ -70,7 +70,7 @@ func (s *session) measure(ctx context.Context, phase string) ([]report.Figure, e
 	if err != nil {
 		return nil, err
 	}
-	figures := withSurroundings(s.workload.figures(total), total)
+	figures := withSurroundings(s.workload.figures(total), total, host.DiskTime(s.target.DataDir) > 0)
 	var caveats []string
 	if !s.workload.cold {
 		caveats = s.warmth.caveats(total)

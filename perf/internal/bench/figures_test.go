@@ -1,0 +1,20 @@
+package bench
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"millrace/perf/internal/load"
+)
+
+func TestAnIdleDiskCountsAndABusyOneGetsAFootnote(t *testing.T) {
+	for percent, bound := range map[time.Duration]bool{0: false, 75: false, 100: true} {
+		sample := load.Sample{Batches: 1, Elapsed: time.Second, MachineCPU: 1500 * time.Millisecond, DiskBusy: percent * time.Second / 100}
+		figures := withSurroundings(requestFigures(sample), sample, true)
+		machine, disk := figures[len(figures)-2], figures[len(figures)-1]
+		if machine.Value != 150 || disk.Value != float64(percent) || slices.Contains(figures[0].Caveats, diskBound) != bound {
+			t.Errorf("at %d%%: got %+v", percent, figures)
+		}
+	}
+}
