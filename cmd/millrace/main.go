@@ -18,8 +18,9 @@ func main() {
 		SilenceUsage:  true,
 		SilenceErrors: true,
 	}
-	root.AddCommand(serveCommand(), devCommand(), doctorCommand(), versionCommand())
+	root.AddCommand(serveCommand(), devCommand(), versionCommand())
 	root.AddCommand(cli.Commands()...)
+	root.AddCommand(cli.OfflineCommands()...)
 	if err := root.Execute(); err != nil {
 		fmt.Fprintln(os.Stderr, "millrace:", err)
 		os.Exit(1)

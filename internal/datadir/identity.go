@@ -36,7 +36,10 @@ type identity struct {
 func claim(path string, nodeID int32, clusterID string) (identity, error) {
 	if name := findAny(path, kafkaFiles); name != "" {
 		return identity{}, fmt.Errorf("data folder %s was written by Apache Kafka (it holds %s), whose metadata millrace cannot read; "+
-			"set log.dirs to another folder", path, name)
+			"set log.dirs to another folder, which millrace import can fill", path, name)
+	}
+	if findAny(path, []string{ImportMarker}) != "" {
+		return identity{}, fmt.Errorf("data folder %s holds an import that did not finish; empty the folder, and run millrace import again", path)
 	}
 	content, err := os.ReadFile(filepath.Join(path, identityFile))
 	if errors.Is(err, fs.ErrNotExist) {

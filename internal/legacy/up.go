@@ -25,7 +25,7 @@ func (c *Converter) ToBatch(set []byte, maxMessageBytes int) (batch.Batch, batch
 		case m.codec == batch.None:
 			c.add(&m)
 		default:
-			codec, refusal = m.codec, c.unwrap(&m, &allowance)
+			codec, refusal = m.codec, c.unwrap(&m, &allowance, c.add)
 		}
 		if refusal != nil {
 			return nil, 0, refusal
@@ -42,8 +42,8 @@ func (c *Converter) add(m *message) {
 	c.builder.Add(batch.Record{Offset: int64(c.builder.Count()), Timestamp: m.timestamp, Key: m.key, Value: m.value})
 }
 
-// unwrap adds the messages in a wrapper, and takes their size from the allowance.
-func (c *Converter) unwrap(wrapper *message, allowance *int) *batch.Refusal {
+// unwrap visits the messages in a wrapper, and takes their size from the allowance.
+func (c *Converter) unwrap(wrapper *message, allowance *int, visit func(*message)) *batch.Refusal {
 	compressed := wrapper.value
 	switch {
 	case wrapper.codec == batch.Zstd:
@@ -74,7 +74,7 @@ func (c *Converter) unwrap(wrapper *message, allowance *int) *batch.Refusal {
 		case m.codec != batch.None:
 			return batch.Refuse(errcode.InvalidRecord, "a compressed message holds another")
 		}
-		c.add(&m)
+		visit(&m)
 		set = set[size:]
 	}
 	return nil

@@ -41,7 +41,7 @@ func (im *Image) Apply(index uint64, command Command) (*Image, Outcome) {
 	return &next, command.apply(&next)
 }
 
-// CreateTopics adds topics. Each succeeds or fails by itself. Of a partition only Replicas counts:
+// CreateTopics adds topics. Each succeeds or fails by itself. Of a partition only Replicas and LeaderEpoch count:
 // its ISR and leader follow from the brokers that are active when the command is applied.
 type CreateTopics struct{ Topics []*Topic }
 
@@ -72,7 +72,7 @@ func (im *Image) startPartitions(planned []Partition) ([]Partition, error) {
 		if len(isr) == 0 {
 			return nil, errcode.Errorf(errcode.InvalidReplicationFactor, "the brokers %v of a new partition are all fenced or shutting down", p.Replicas)
 		}
-		started[i] = Partition{Leader: isr[0], Replicas: p.Replicas, ISR: isr}
+		started[i] = Partition{Leader: isr[0], LeaderEpoch: p.LeaderEpoch, Replicas: p.Replicas, ISR: isr}
 	}
 	return started, nil
 }
@@ -80,7 +80,7 @@ func (im *Image) startPartitions(planned []Partition) ([]Partition, error) {
 // CreatePartitions adds partitions to topics. Each topic succeeds or fails by itself.
 type CreatePartitions struct{ Topics []Growth }
 
-// Growth is the new partitions of one topic. As in CreateTopics, only their Replicas count.
+// Growth is the new partitions of one topic. They count as in CreateTopics.
 type Growth struct {
 	Topic      TopicID
 	First      int32 // the topic's partition count when this was planned

@@ -1,0 +1,139 @@
+package inspect
+
+import (
+	"errors"
+	"io/fs"
+	"path/filepath"
+	"regexp"
+
+	"millrace/internal/batch"
+	"millrace/internal/epochs"
+	"millrace/internal/metadata"
+	"millrace/internal/producers"
+)
+
+// Totals count what was read.
+type Totals struct {
+	Partitions int   `json:"partitions"`
+	Segments   int   `json:"segments"`
+	Batches    int64 `json:"batches"`
+	Records    int64 `json:"records"`
+	Bytes      int64 `json:"bytes"`
+	Damaged    int   `json:"damaged"` // findings of Damage
+}
+
+// Verify checks a data folder, a partition or a segment. A file that cannot be read is damage.
+func Verify(path string, report func(Finding)) (Totals, error) {
+	v := &verifier{report: report}
+	err := selectLogs(path, func(s selection) error {
+		v.verify(s)
+		return nil
+	})
+	return v.totals, err
+}
+
+type verifier struct {
+	report func(Finding)
+	totals Totals
+	reader batch.Reader
+}
+
+func (v *verifier) found(f Finding) {
+	if f.Kind == Damage {
+		v.totals.Damaged++
+	}
+	v.report(f)
+}
+
+func (v *verifier) verify(s selection) {
+	var indexes *indexCheck
+	transactions := &producers.Table{Limit: 1} // only the open ones matter
+	walker := s.Walker(Visitor{
+		Batch: func(e Entry) error {
+			v.totals.Batches++
+			v.totals.Bytes += int64(e.StoredBytes)
+			if err := eachRecord(&v.reader, e.Batch, func(batch.Record) { v.totals.Records++ }); err != nil {
+				v.found(recordsFinding(e, err))
+			}
+			indexes.batch(e)
+			if e.Transactional() && e.Count() > 0 {
+				if aborted, ok := transactions.Record(e.Batch, 0); ok {
+					indexes.abort(aborted)
+				}
+				transactions.Commit(e.LastOffset() + 1)
+			}
+			return nil
+		},
+		Finding: func(f Finding) error {
+			if v.found(f); f.Kind == Damage {
+				indexes.giveUp()
+				transactions = &producers.Table{Limit: 1} // a marker may have been lost
+			}
+			return nil
+		},
+	})
+	for number := s.from; number < s.to; number++ {
+		v.totals.Segments++
+		segment := s.Segments[number]
+		indexes = &indexCheck{log: s.Log, base: segment.Base, report: v.found}
+		if err := indexes.during(segment, func() error { return walker.Walk(number) }); err != nil {
+			v.found(Finding{Damage, segment.Path, 0, err.Error()})
+		}
+	}
+	if s.whole {
+		v.totals.Partitions++
+		v.verifySmallFiles(s.Log)
+	}
+}
+
+var offsetFile = regexp.MustCompile(`^0\n(0|[1-9][0-9]{0,17})\n$`)
+
+func (v *verifier) verifySmallFiles(l *Log) {
+	check := func(path string, parse func(content []byte) error) {
+		if err := withFile(path, parse); err != nil && !errors.Is(err, fs.ErrNotExist) {
+			v.found(Finding{Damage, path, 0, err.Error()})
+		}
+	}
+	if l.Swapping {
+		v.found(Finding{Note, l.Dir, 0, "a compaction was cut short; its .swap files were not checked, and a start puts them in place"})
+	}
+	if len(l.Segments) == 0 && l.synced > 0 && !l.Swapping {
+		v.found(Finding{Damage, l.Dir, 0, "the partition has had records, and has no segment"})
+	}
+	for _, path := range l.snapshots {
+		if offset, _ := splitOffset(filepath.Base(path)); offset <= l.synced {
+			check(path, func(content []byte) error {
+				_, err := producers.Restore(content, 0, 0)
+				return err
+			})
+		}
+	}
+	if !l.folder.isMillrace {
+		return
+	}
+	for _, name := range []string{StartFile, CompactedFile} {
+		check(filepath.Join(l.Dir, name), func(content []byte) error {
+			if !offsetFile.Match(content) {
+				return errors.New("it does not hold an offset in version 0")
+			}
+			return nil
+		})
+	}
+	if l.synced == 0 { // the others reach the disk with the first checkpoint
+		return
+	}
+	check(filepath.Join(l.Dir, EpochsFile), func([]byte) error {
+		content, err := readText(filepath.Join(l.Dir, EpochsFile))
+		if err == nil {
+			_, err = epochs.Parse(content)
+		}
+		return err
+	})
+	id, err := l.ReadTopicID()
+	if err == nil {
+		_, err = metadata.ParseTopicID(id)
+	}
+	if err != nil {
+		v.found(Finding{Damage, filepath.Join(l.Dir, TopicIDFile), 0, err.Error()})
+	}
+}

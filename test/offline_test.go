@@ -1,0 +1,163 @@
+package test
+
+import (
+	"archive/zip"
+	"encoding/json"
+	"flag"
+	"os"
+	"path/filepath"
+	"slices"
+	"strings"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/kafkatest"
+	"millrace/test/internal/harness"
+)
+
+var writeFolder = flag.String("write-folder", "", "archive a data folder of today's format in this new `file`")
+
+// storedFolder was written by format 1. It must never be replaced: a new format gets an archive of its own.
+const storedFolder = "testdata/data-folder-1.zip"
+
+var (
+	storedUser     = kafkatest.User{Mechanism: kafkatest.Scram256, Name: "reader", Password: "a password for tests"}
+	storedSettings = []string{
+		"offsets.topic.num.partitions=1", "transaction.state.log.num.partitions=1",
+		"authorizer.class.name=org.apache.kafka.metadata.authorizer.StandardAuthorizer", "super.users=User:ANONYMOUS",
+	}
+)
+
+const hostileValue = "\x1b[2J\u009b\xff\n"
+
+func TestWriteDataFolder(t *testing.T) {
+	if *writeFolder == "" {
+		t.Skip("only for -write-folder")
+	}
+	launch := harness.Standalone(t, storedSettings...)
+	broker := launch.Start(t)
+	conn := kafkatest.Dial(t, broker.Addr)
+	topic := conn.CreateTopic("orders", 2, "retention.ms=-1", "max.message.bytes=5000")
+	conn.Append(topic, 1, kafkatest.Values("plain", hostileValue).Compressed(kafkatest.Zstd))
+	for _, outcome := range []string{"aborted", "committed"} {
+		x := conn.NewTransactor("writer")
+		conn.Do(x.Add(3, topic, 0))
+		conn.Do(x.Produce(9, topic, 0, 0, kafkatest.Values(outcome)))
+		conn.Do(x.End(3, outcome == "committed"))
+	}
+	kafkatest.Eventually(t, "the markers are written", func() bool { return conn.Offset(topic, 0, -1) == 4 })
+	conn.AwaitCoordinator("billing")
+	conn.Do(kafkatest.OffsetCommitRequest(8, "billing", topic, 1, 2))
+	conn.StoreUser(storedUser)
+	conn.Grant(kafkatest.Allow("*", kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, "orders"))
+	broker.Stop()
+
+	must(t, os.RemoveAll(filepath.Join(launch.DataDir(), "ballast")))
+	file, err := os.OpenFile(*writeFolder, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
+	must(t, err)
+	archive := zip.NewWriter(file)
+	must(t, archive.AddFS(os.DirFS(launch.DataDir())))
+	must(t, archive.Close())
+	must(t, file.Close())
+}
+
+func launchOnStoredFolder(t *testing.T, settings ...string) harness.Launch {
+	t.Helper()
+	launch := harness.Standalone(t, slices.Concat(storedSettings, settings)...)
+	archive, err := zip.OpenReader(storedFolder)
+	must(t, err)
+	must(t, os.CopyFS(launch.DataDir(), archive))
+	must(t, archive.Close())
+	return launch
+}
+
+func TestADataFolderOfFormat1OpensWhole(t *testing.T) {
+	broker := launchOnStoredFolder(t).Start(t)
+	conn := kafkatest.Dial(t, broker.Addr)
+	topic := conn.AwaitTopic("orders")
+	if got := conn.Setting(kmsg.ConfigResourceTypeTopic, "orders", "max.message.bytes"); got != "5000 from DYNAMIC_TOPIC_CONFIG" {
+		t.Errorf("max.message.bytes is %s", got)
+	}
+	if got := valuesOf(t, conn, topic, 1); !slices.Equal(got, []string{"plain", hostileValue}) {
+		t.Errorf("read %q", got)
+	}
+	fetch := kafkatest.FetchRequest(12, topic, 0, 0)
+	fetch.IsolationLevel = 1
+	fetched := conn.Do(fetch).(*kmsg.FetchResponse).Topics[0].Partitions[0]
+	if fetched.LastStableOffset != 4 || len(fetched.AbortedTransactions) != 1 || fetched.AbortedTransactions[0].FirstOffset != 0 {
+		t.Fatalf("stable up to %d, with the aborted transactions %v", fetched.LastStableOffset, fetched.AbortedTransactions)
+	}
+	if x := conn.NewTransactor("writer"); x.ID != fetched.AbortedTransactions[0].ProducerID || x.Epoch < 2 || conn.NewProducerID() <= x.ID {
+		t.Errorf("the transactional id goes on as %+v", x)
+	}
+	conn.AwaitCoordinator("billing")
+	if got := conn.Committed("billing", topic, 0, 1); !slices.Equal(got, []int64{-1, 2}) {
+		t.Errorf("the group's offsets are %v", got)
+	}
+	if got := conn.Do(kafkatest.DescribeACLsRequest(3)).(*kmsg.DescribeACLsResponse).Resources; len(got) != 1 || got[0].ResourceName != "orders" {
+		t.Errorf("the ACLs are %+v", got)
+	}
+	if got := conn.Append(topic, 1, kafkatest.Values("more")); got != 2 {
+		t.Errorf("a new record got offset %d", got)
+	}
+	if strings.Contains(broker.Log(), "level=WARN") || strings.Contains(broker.Log(), "level=ERROR") {
+		t.Errorf("the broker had to mend something:\n%s", broker.Log())
+	}
+
+	secured := launchOnStoredFolder(t, "listeners=SASL_PLAINTEXT://127.0.0.1:0", "sasl.enabled.mechanisms="+storedUser.Mechanism).Start(t)
+	kafkatest.Dial(t, secured.Addr).As(storedUser)
+}
+
+func TestANewerDataFolderIsRefusedAndLeftAlone(t *testing.T) {
+	launch := launchOnStoredFolder(t)
+	editFile(t, filepath.Join(launch.DataDir(), "identity.json"), func(content []byte) []byte {
+		return []byte(strings.Replace(string(content), `"format_version": 1`, `"format_version": 2`, 1))
+	})
+	before := kafkatest.Fingerprint(t, launch.DataDir())
+	requireMentions(t, launch.Refused(t), "format version 2", "run a newer millrace")
+	if kafkatest.Fingerprint(t, launch.DataDir()) != before {
+		t.Error("the folder was changed")
+	}
+}
+
+func TestLogDumpAndVerify(t *testing.T) {
+	data := launchOnStoredFolder(t).DataDir()
+	before := kafkatest.Fingerprint(t, data)
+	requireMentions(t, succeeds(t, "log", "verify", data), "partitions=4", "damaged=0")
+	dumped := succeeds(t, "log", "dump", "--records", data)
+	requireMentions(t, dumped, "codec=zstd", "control abort", "control commit", `key=null value="\x1b[2J\u009b\xff\n"`)
+	if kafkatest.Fingerprint(t, data) != before {
+		t.Error("the folder was changed")
+	}
+	lines := strings.Split(strings.TrimSpace(succeeds(t, "log", "dump", "--records", "--json", filepath.Join(data, "orders-1"))), "\n")
+	var first struct{ Record struct{ Value string } }
+	if len(lines) != 3 || json.Unmarshal([]byte(lines[1]), &first) != nil || first.Record.Value != "plain" {
+		t.Errorf("dumped %q", lines)
+	}
+
+	log := filepath.Join(data, "orders-1", "00000000000000000000.log")
+	editFile(t, log, func(content []byte) []byte { content[70] ^= 1; return content })
+	for _, command := range []string{"verify", "dump"} {
+		stdout, stderr, status := harness.Tool(t, "log", command, data)
+		if requireMentions(t, stdout+stderr, "damage: "+log+" at byte 0", "found damage in 1 place"); status == 0 {
+			t.Errorf("log %s succeeded", command)
+		}
+	}
+}
+
+func succeeds(t *testing.T, args ...string) string {
+	t.Helper()
+	stdout, stderr, status := harness.Tool(t, args...)
+	if status != 0 {
+		t.Fatalf("millrace %q ended with %d:\n%s%s", args, status, stdout, stderr)
+	}
+	return stdout
+}
+
+func editFile(t *testing.T, path string, edit func([]byte) []byte) {
+	t.Helper()
+	content, err := os.ReadFile(path)
+	must(t, err)
+	must(t, os.WriteFile(path, edit(content), 0o644))
+}
