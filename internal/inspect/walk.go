@@ -62,7 +62,7 @@ type Walker struct {
 
 // Walker returns a walker, to be given the numbers of Segments in rising order.
 func (l *Log) Walker(visitor Visitor) *Walker {
-	return &Walker{log: l, visitor: visitor, converter: legacy.NewConverter(batch.DefaultMaxInflatedBytes)}
+	return &Walker{log: l, visitor: visitor, epoch: -1, converter: legacy.NewConverter(batch.DefaultMaxInflatedBytes)}
 }
 
 // WalkFile reads a file of batches that is no part of a log, and was written whole.
