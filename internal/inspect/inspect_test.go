@@ -115,6 +115,14 @@ func TestVerifyNamesEachInjury(t *testing.T) {
 	}
 }
 
+func TestAFileThatIsNoLogIsNotTakenForATornOne(t *testing.T) {
+	path := filepath.Join(t.TempDir(), "notes.txt")
+	must(t, os.WriteFile(path, []byte("some text\n"), 0o644))
+	if totals, err := Verify(path, func(Finding) {}); totals.Damaged != 1 || err != nil {
+		t.Errorf("got %+v, %v", totals, err)
+	}
+}
+
 func FuzzVerifyAndDump(f *testing.F) {
 	sound := crashed()
 	f.Add(sound["0.log"], sound["0.index"], true)

@@ -110,7 +110,7 @@ func (w *Walker) walk(number int, content []byte) error {
 		switch {
 		case found:
 			problem += fmt.Sprintf("; the next sound batch is at byte %d", position+skip)
-		case w.mayEndAt(number) && !wasWrittenWhole(rest):
+		case w.mayEndAt(number) && w.mayBeTorn(rest):
 			return report(Torn, position, fmt.Sprintf("%s; a crash cut the last write short, and the log ends at offset %d", problem, w.next))
 		default:
 			return report(Damage, position, problem+"; no sound batch follows in this file")
@@ -191,10 +191,11 @@ func (w *Walker) search(data []byte, effort *int) (position int, found bool) {
 	return 0, false
 }
 
-// wasWrittenWhole reports whether a bad batch ends just where its file does. A write that is cut short
-// leaves the file shorter than that, or zeros behind it.
-func wasWrittenWhole(rest batch.Batch) bool {
-	return len(rest) >= batch.HeaderBytes && rest.Size() == len(rest)
+// mayBeTorn reports whether a write that was cut short could have left a bad batch: it leaves the file shorter than
+// the batch, or zeros behind it. In a folder that does not say what was synced, the batch's header must be there too.
+func (w *Walker) mayBeTorn(rest batch.Batch) bool {
+	endsWithFile := len(rest) >= batch.HeaderBytes && rest.Size() == len(rest)
+	return !endsWithFile && (rest.Plausible(math.MaxInt32) || !w.log.folder.isUnknown())
 }
 
 // mayEndAt reports whether a crash can explain a log that ends where the walk is.
