@@ -26,7 +26,7 @@ var errNotCold = errors.New("the backlog is not cold")
 func halfPeakWithBacklog() Workload {
 	return Workload{
 		Name:      "latency-backlog",
-		title:     "The same while a consumer drains a cold backlog",
+		title:     "End to end at half of the peak rate, while a consumer drains a cold backlog",
 		local:     true,
 		prewarmed: true,
 		figures:   backlogFigures,

@@ -42,7 +42,7 @@ func atHalfPeak(s *session) load.Paced {
 func halfPeak() Workload {
 	return Workload{
 		Name:    "latency-half-peak",
-		title:   "End to end at half of the baseline's peak rate",
+		title:   "End to end at half of the first broker's peak rate",
 		figures: latencyFigures,
 		stage:   onLastingTopic(1, func(s *session) generator { return atHalfPeak(s) }),
 		method:  method{basis: peak(), goals: []goal{{measure: p99, ratio: 3}, {measure: p999, ratio: 5}}},
