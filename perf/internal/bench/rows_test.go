@@ -89,7 +89,7 @@ func wantGoalsMeasured(t *testing.T, w Workload, figures []report.Figure, err er
 func TestStagesMeasureWhatTheirGoalsNameAndLeaveNoTopic(t *testing.T) {
 	s := embeddedSession(t)
 	for _, w := range []Workload{
-		smallRequests("small", javaDepth), keyed(8), compressed(wire.LZ4), compressed(wire.Zstd), tailing(3), flushed(),
+		smallRequests("small", javaDepth), keyed(15), compressed(wire.LZ4), compressed(wire.Zstd), tailing(3), flushed(),
 		halfPeak(), tenfoldData(), soak(8 << 20),
 	} {
 		t.Run(w.Name, func(t *testing.T) {

@@ -36,11 +36,12 @@ func smallRequests(name string, depth int) Workload {
 func keyed(partitions int) Workload {
 	return Workload{
 		Name:    "keyed",
-		title:   fmt.Sprintf("Keyed records, %d producers over %s partitions", smallConnections, report.Number(float64(partitions))),
+		title:   fmt.Sprintf("Keyed records, %d idempotent producers over %s partitions", smallConnections, report.Number(float64(partitions))),
 		figures: recordFigures(keyedRecords),
 		stage: onLastingTopic(partitions, func(*session) generator {
 			batch := wire.KeyedBatch(keyedRecords, keySize, smallValueSize)
-			return load.Scatterers{Producers: load.Producers{Batch: batch, Connections: smallConnections, Depth: javaDepth}, Width: keyedWidth}
+			producers := load.Producers{Batch: batch, Connections: smallConnections, Depth: javaDepth}
+			return load.Scatterers{Producers: producers, Width: min(keyedWidth, partitions/javaDepth), Idempotent: true}
 		}),
 		method: method{goals: []goal{{measure: recordsPerCPU, ratio: 3}}},
 	}

@@ -66,6 +66,7 @@ type Topic struct {
 	Name       string
 	cluster    *Cluster
 	partitions []*partition
+	identities []*identity // of its idempotent producers
 }
 
 // partition has the leader that it had when the topic was new.

@@ -2,8 +2,6 @@ package load
 
 import (
 	"context"
-	"math/rand/v2"
-	"slices"
 	"time"
 
 	"millrace/perf/internal/wire"
@@ -25,26 +23,6 @@ func (l Producers) Run(ctx context.Context, topic *Topic, window Window) (Sample
 		return l.runSecured(ctx, topic, window)
 	}
 	return l.runAndVerify(ctx, topic, window, only)
-}
-
-// Scatterers is Producers whose connections each write to all the partitions of a leader, as producers of keyed
-// records do: a request has a batch for each of Width partitions, and each connection has an order of its own.
-type Scatterers struct {
-	Producers
-	Width int
-}
-
-// Run produces as fast as the broker acknowledges.
-func (l Scatterers) Run(ctx context.Context, topic *Topic, window Window) (Sample, error) {
-	random, byLeader, width := rand.New(rand.NewPCG(1, 1)), topic.byLeader(), l.Width
-	for _, led := range byLeader {
-		width = min(width, len(led))
-	}
-	return l.runAndVerify(ctx, topic, window, func(first *partition) [][]*partition {
-		led := byLeader[first.leaderID]
-		random.Shuffle(len(led), func(i, j int) { led[i], led[j] = led[j], led[i] })
-		return slices.Collect(slices.Chunk(led[:len(led)-len(led)%width], width))
-	})
 }
 
 // grouping turns the partition that a connection was dealt into the partitions of each of its requests.
@@ -79,6 +57,9 @@ func (l Producers) dial(ctx context.Context, topic *Topic, groups grouping) (*pr
 	for i := range l.Connections {
 		p, err := dialProducer(ctx, topic, groups(topic.partitions[i%len(topic.partitions)]), l.Batch, l.Depth)
 		if err == nil {
+			if i < len(topic.identities) {
+				p.assume(topic.identities[i])
+			}
 			loop.producers = append(loop.producers, p)
 			err = poller.adopt(p.socket, everyChange, func(events uint32) error { return loop.serve(p, events) })
 		}

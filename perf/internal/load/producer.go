@@ -22,6 +22,7 @@ type producer struct {
 	targets  []target // by partition index
 	batch    wire.Batch
 	depth    int64
+	identity *identity // nil unless it is idempotent
 	// onOffset, unless nil, is told what each request's batch was given.
 	onOffset func(request, offset int64)
 
@@ -76,6 +77,9 @@ func (p *producer) hasUnsent() bool { return p.sentBytes < p.queued*p.frameSize(
 // queue adds as many of the wanted requests as the depth allows, and returns how many.
 func (p *producer) queue(wanted int64) int64 {
 	added := min(wanted, p.depth-p.inFlight())
+	for i := int64(0); p.identity != nil && i < added; i++ {
+		p.number(p.queued + i)
+	}
 	p.queued += added
 	return added
 }

@@ -14,7 +14,7 @@ import (
 
 func TestScatterersReachEveryPartition(t *testing.T) {
 	broker, topic := newTopic(t, 12, dribble)
-	sample, err := Scatterers{Producers{small, 1, 5}, 4}.Run(t.Context(), topic, batches(120, small))
+	sample, err := Scatterers{Producers: Producers{small, 1, 5}, Width: 4}.Run(t.Context(), topic, batches(120, small))
 	if err != nil || sample.Batches != 120 || broker.Replies(kmsg.Produce) != 30 {
 		t.Fatalf("%d requests; got %+v, %v", broker.Replies(kmsg.Produce), sample, err)
 	}
@@ -25,6 +25,21 @@ func TestScatterersReachEveryPartition(t *testing.T) {
 	}
 }
 
+func TestIdempotentScatterersKeepTheirIdsAndSequences(t *testing.T) {
+	broker, topic := newTopic(t, 12, nil)
+	for range 3 {
+		if _, err := (Scatterers{Producers{small, 2, 5}, 4, true}).Run(t.Context(), topic, batches(100, small)); err != nil {
+			t.Fatal(err)
+		}
+	}
+	if ids := broker.Replies(kmsg.InitProducerID); ids != 2 {
+		t.Errorf("asked for %d producer ids", ids)
+	}
+	topic.identities[0].sequences[1]++
+	_, err := Scatterers{Producers{small, 1, 5}, 4, true}.Run(t.Context(), topic, batches(100, small))
+	wantError(t, err, "OUT_OF_ORDER_SEQUENCE_NUMBER")
+}
+
 func TestScatterersCheckEveryResult(t *testing.T) {
 	for want, tamper := range map[string]func([]kmsg.ProduceResponseTopicPartition){
 		"another partition":   func(all []kmsg.ProduceResponseTopicPartition) { all[3] = all[2] },
@@ -32,7 +47,7 @@ func TestScatterersCheckEveryResult(t *testing.T) {
 		"out of order":        func(all []kmsg.ProduceResponseTopicPartition) { all[3].BaseOffset-- },
 	} {
 		_, topic := newTopic(t, 8, on(kmsg.Produce, 3, func(r *mockbroker.Reply) { tamper(r.Body.(*kmsg.ProduceResponse).Topics[0].Partitions) }))
-		_, err := Scatterers{Producers{small, 1, 5}, 4}.Run(t.Context(), topic, batches(40, small))
+		_, err := Scatterers{Producers: Producers{small, 1, 5}, Width: 4}.Run(t.Context(), topic, batches(40, small))
 		wantError(t, err, want)
 	}
 }

@@ -12,13 +12,14 @@ import (
 
 var maxVersions = map[kmsg.Key]int16{
 	kmsg.ApiVersions: 3, kmsg.Metadata: 8, kmsg.CreateTopics: 4, kmsg.DeleteTopics: 3,
-	kmsg.Produce: 7, kmsg.Fetch: 11, kmsg.ListOffsets: 5,
+	kmsg.Produce: 7, kmsg.Fetch: 11, kmsg.ListOffsets: 5, kmsg.InitProducerID: 1,
 }
 
 // log holds batches that all have the same number of records.
 type log struct {
-	batches [][]byte
-	end     int64
+	batches   [][]byte
+	end       int64
+	sequences map[int64]int32 // the next, by producer id
 
 	replicas      []int32
 	leader, epoch int32
@@ -48,6 +49,8 @@ func (b *Broker) handle(request kmsg.Request, node int32) Reply {
 	case *kmsg.DeleteTopicsRequest:
 		delete(b.topics, request.TopicNames[0])
 		response.(*kmsg.DeleteTopicsResponse).Topics = []kmsg.DeleteTopicsResponseTopic{{Topic: &request.TopicNames[0]}}
+	case *kmsg.InitProducerIDRequest:
+		response.(*kmsg.InitProducerIDResponse).ProducerID = int64(b.replies[request.Key()])
 	case *kmsg.ProduceRequest:
 		response.(*kmsg.ProduceResponse).Topics = []kmsg.ProduceResponseTopic{b.produce(request.Topics[0], node)}
 	case *kmsg.FetchRequest:
@@ -98,7 +101,13 @@ func (b *Broker) append(topic string, partition kmsg.ProduceRequestTopicPartitio
 		result.ErrorCode = kerr.NotLeaderForPartition.Code
 	case batch.ReadFrom(encoded) != nil || uint32(batch.CRC) != crc32.Checksum(encoded[21:], crc32.MakeTable(crc32.Castagnoli)):
 		result.ErrorCode = kerr.CorruptMessage.Code
+	case batch.ProducerID >= 0 && batch.FirstSequence != log.sequences[batch.ProducerID]:
+		result.ErrorCode = kerr.OutOfOrderSequenceNumber.Code
 	default:
+		if log.sequences == nil {
+			log.sequences = map[int64]int32{}
+		}
+		log.sequences[batch.ProducerID] += batch.NumRecords
 		binary.BigEndian.PutUint64(encoded, uint64(log.end))
 		log.batches = append(log.batches, encoded)
 		log.end += int64(batch.NumRecords)

@@ -12,6 +12,7 @@ import (
 const (
 	// For each partition: its index, error code, base offset, log append time, log start offset.
 	produceResultSize = 4 + 2 + 8 + 8 + 8
+	indexAndLength    = 4 + 4 // before each batch of a request
 	produceOffsetAt   = 4 + 2
 	throttleTimeSize  = 4
 )
@@ -27,7 +28,6 @@ type Produce struct {
 // NewProduce encodes the request.
 func NewProduce(topic string, batch Batch, partitions ...int32) Produce {
 	frame := EncodeFrame(ProduceRequest(topic, batch, partitions...))
-	const indexAndLength = 4 + 4
 	bodyAt := len(frame) - len(partitions)*(indexAndLength+len(batch.Bytes)) + indexAndLength
 	request := Produce{Head: bytes.Clone(frame[:bodyAt]), Body: batch.Bytes, Partitions: len(partitions), subject: encodeSubject(topic, len(partitions))}
 	if len(partitions) > 1 {
@@ -43,6 +43,17 @@ func ProduceRequest(topic string, batch Batch, partitions ...int32) *kmsg.Produc
 		batches.Partitions = append(batches.Partitions, kmsg.ProduceRequestTopicPartition{Partition: partition, Records: batch.Bytes})
 	}
 	return &kmsg.ProduceRequest{Version: 7, Acks: -1, TimeoutMillis: 30_000, Topics: []kmsg.ProduceRequestTopic{batches}}
+}
+
+// SetSequence makes all the batches those of an idempotent producer. It patches Body, which must be the caller's own.
+func (p *Produce) SetSequence(id int64, epoch int16, sequence int32) {
+	stride := (len(p.Body) + indexAndLength) / p.Partitions
+	first := Batch{Bytes: p.Body[:stride-indexAndLength]}
+	binary.BigEndian.PutUint32(first.Bytes[sequenceAt:], uint32(sequence))
+	first.SetProducer(id, epoch)
+	for at := stride; at < len(p.Body); at += stride {
+		copy(p.Body[at:], first.Bytes[:BatchHeaderSize])
+	}
 }
 
 // ReplySize is the size of every well-formed reply frame.
