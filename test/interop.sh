@@ -63,7 +63,7 @@ fuzz_every_target() {
 
 # Runs the tests that the tag adds. The others are left to a plain go test.
 run_interop_tests() {
-	local packages=(./test/... ./server ./internal/kafkadist ./internal/certs) plain
+	local packages=(./test/... ./server ./internal/kafkadist ./internal/certs ./internal/cli ./perf/internal/bench) plain
 	plain=$(go test -list '^Test' "${packages[@]}" | grep '^Test' | paste -sd '|')
 	[[ $mode == full ]] || plain+='|TestStreams.*|TestRoundTripWithJava|TestKafkasDumpToolObjects.*|TestKafkasToolsManageGroups|TestKafkasPerformanceToolsRun'
 	# One package at a time, since each runs brokers that take every CPU.
