@@ -11,20 +11,16 @@ import (
 )
 
 const (
-	epollBatch = 256
-	// epollBytesPerTurn keeps one busy sender from starving its neighbours.
-	epollBytesPerTurn = 1 << 20
-	epollScratchBytes = 64 << 10
-	acceptsPerTurn    = 64
+	epollBatch     = 256
+	acceptsPerTurn = 64
 )
 
 // epollDriver watches sockets level-triggered, so whatever a turn leaves unread comes up again.
 type epollDriver struct {
-	loop    *Loop
-	fd      int
-	events  [epollBatch]unix.EpollEvent
-	found   int
-	scratch [epollScratchBytes]byte
+	loop   *Loop
+	fd     int
+	events [epollBatch]unix.EpollEvent
+	found  int
 }
 
 func newEpollDriver(loop *Loop) (driver, error) {
@@ -99,7 +95,7 @@ func (d *epollDriver) dispatch() (found bool) {
 		}
 		c := d.loop.conns[fd]
 		if event.Events&(unix.EPOLLIN|trouble) != 0 {
-			d.read(c)
+			c.receive()
 		}
 		if event.Events&(unix.EPOLLOUT|trouble) != 0 {
 			c.writable()
@@ -122,30 +118,6 @@ func (d *epollDriver) accept(fd int) {
 			}
 			a.accepted(accepted)
 		}
-	}
-}
-
-func (d *epollDriver) read(c *Conn) {
-	for allowance := epollBytesPerTurn; allowance > 0 && c.wantsInput(); {
-		into := c.room()
-		inPlace := len(into) >= epollScratchBytes/2
-		if !inPlace {
-			into = d.scratch[:min(len(d.scratch), c.readLimit())]
-		}
-		count, errno := socket.Receive(c.fd, into)
-		switch {
-		case errno == unix.EAGAIN || errno == unix.EINTR:
-		case count == 0:
-			c.receivedAll()
-		case inPlace:
-			c.filled(count)
-		default:
-			c.received(into[:count])
-		}
-		if count < len(into) {
-			return
-		}
-		allowance -= count
 	}
 }
 

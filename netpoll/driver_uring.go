@@ -35,7 +35,7 @@ type receiveState uint8
 const (
 	receiveNone receiveState = iota
 	receiveMultishot
-	receiveOnce
+	receivePolling // the loop reads the socket itself, when it is told to
 	receiveCancelling
 )
 
@@ -72,15 +72,16 @@ func (d *uringDriver) send(c *Conn, data []byte) {
 
 func (d *uringDriver) watch(c *Conn) {
 	state, tag := &c.uring, c.uringTag(operationReceive)
-	wanted, thrifty := c.wantsInput(), c.budget.thrifty
+	// A multishot receive takes all that arrives, and only into the ring's buffers.
+	wanted, byHand := c.wantsInput(), c.budget.thrifty || c.sendsBulk()
 	switch {
-	case state.receive == receiveNone && wanted && thrifty:
-		state.receive = receiveOnce
-		d.ring.ReceiveOnce(tag, c.fd, c.readLimit())
+	case state.receive == receiveNone && wanted && byHand:
+		state.receive = receivePolling
+		d.ring.AwaitReadable(tag, c.fd)
 	case state.receive == receiveNone && wanted:
 		state.receive = receiveMultishot
 		d.ring.Receive(tag, c.fd)
-	case state.receive == receiveMultishot && (!wanted || thrifty):
+	case state.receive == receiveMultishot && (!wanted || byHand):
 		state.receive = receiveCancelling
 		d.cancel(tag)
 	}
@@ -156,13 +157,17 @@ func (d *uringDriver) completed(c *Conn, operation uringOperation, completion ur
 	switch operation {
 	case operationReceive:
 		// Running out of buffers is routine: this dispatch recycles them, and the next Wait re-arms.
-		if completion.Result > 0 {
+		if state.receive == receivePolling {
+			c.receive()
+		} else if completion.Result > 0 {
 			c.received(d.ring.Received(completion))
 		} else if errno != unix.ENOBUFS && errno != unix.ECANCELED && errno != unix.EINTR && errno != unix.EAGAIN {
 			c.receivedAll()
 		}
 		if !completion.More() {
 			state.receive = receiveNone
+		}
+		if state.receive == receiveNone || c.sendsBulk() {
 			c.markChanged()
 		}
 	case operationSend:

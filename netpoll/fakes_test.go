@@ -58,7 +58,7 @@ func (p *peer) pump() (moved bool) {
 	if p.deaf || p.ended {
 		return moved
 	}
-	count, errno := socket.Receive(p.fd, p.scratch[:])
+	count, errno := socket.Receive(p.fd, nil, p.scratch[:])
 	if errno == unix.EAGAIN {
 		return moved
 	}

@@ -68,6 +68,7 @@ type input struct {
 	account       *account // of that grant
 	queuedAt      time.Time
 	proven        bool      // it has sent a large frame whole
+	bulkCredit    int       // see bulkPatienceFrames
 	partial       []byte    // what has arrived of that frame; nil between frames
 	deadline      time.Time // for more of it
 	creditedBytes int       // how much of it has moved the deadline
@@ -266,6 +267,9 @@ func (c *Conn) startFrame(data []byte) bool {
 	}
 	if in.partial = l.buffers.Idle(size); in.partial == nil {
 		in.partial = l.buffers.Get(min(size, len(data)))
+	}
+	if in.bulkCredit = max(in.bulkCredit-1, 0); size >= bulkFrameBytes {
+		in.bulkCredit = bulkPatienceFrames
 	}
 	if size > smallFrameBytes {
 		in.deadline, in.creditedBytes = l.now.Add(frameGrace), 0

@@ -59,7 +59,8 @@ type Loop struct {
 	ready      connList // have work for their session: handled by Dispatch
 
 	buffers    bufpool.Pool
-	plaintext  *[pieceBytes]byte // on its way into or out of TLS
+	plaintext  *[pieceBytes]byte   // on its way into or out of TLS
+	scratch    *[scratchBytes]byte // on its way from a socket to a frame
 	idleFrames []*Frame
 	budget     budget // of accepted connections
 	output     outputBudget
@@ -105,7 +106,7 @@ func newLoop(options Options) (*Loop, error) {
 	if err != nil {
 		return nil, errors.Join(err, unix.Close(wakeFD))
 	}
-	l.plaintext = new([pieceBytes]byte)
+	l.plaintext, l.scratch = new([pieceBytes]byte), new([scratchBytes]byte)
 	l.unmetered = newBudget(math.MaxInt64)
 	l.lifetime, l.endLifetime = context.WithCancel(context.Background())
 	return l, nil

@@ -132,9 +132,16 @@ func Send(fd int, data []byte, more bool) (int, unix.Errno) {
 	return max(int(n), 0), errno
 }
 
-// Receive reads what has arrived without waiting.
-func Receive(fd int, into []byte) (int, unix.Errno) {
-	n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(into))), uintptr(len(into)), 0, 0, 0)
+// Receive reads what has arrived without waiting. It fills first before second, and either may be empty.
+func Receive(fd int, first, second []byte) (int, unix.Errno) {
+	if len(first) == 0 {
+		n, _, errno := unix.RawSyscall6(unix.SYS_RECVFROM, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(second))), uintptr(len(second)), 0, 0, 0)
+		return max(int(n), 0), errno
+	}
+	parts := [2]unix.Iovec{{Base: unsafe.SliceData(first)}, {Base: unsafe.SliceData(second)}}
+	parts[0].SetLen(len(first))
+	parts[1].SetLen(len(second))
+	n, _, errno := unix.RawSyscall(unix.SYS_READV, uintptr(fd), uintptr(unsafe.Pointer(&parts)), uintptr(len(parts)))
 	return max(int(n), 0), errno
 }
 

@@ -198,9 +198,9 @@ func (r *Ring) Receive(tag uint64, fd int) {
 	r.queue(submission{opcode: opRecv, tag: tag, fd: int32(fd), flags: entrySelectBuffer, modifiers: recvMultishot})
 }
 
-// ReceiveOnce queues one receive of at most limit bytes into one of the ring's buffers.
-func (r *Ring) ReceiveOnce(tag uint64, fd, limit int) {
-	r.queue(submission{opcode: opRecv, tag: tag, fd: int32(fd), flags: entrySelectBuffer, length: uint32(limit)})
+// AwaitReadable queues a poll that completes once, when fd has input or has ended.
+func (r *Ring) AwaitReadable(tag uint64, fd int) {
+	r.queue(submission{opcode: opPollAdd, tag: tag, fd: int32(fd), opFlags: unix.POLLIN})
 }
 
 // Send queues a send that never waits for room, so the kernel is done with data when Wait returns.
