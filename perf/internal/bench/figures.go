@@ -11,10 +11,12 @@ import (
 
 const (
 	saturated     = 0.9
-	saturatedDisk = 0.8 // the kernel's count misses short requests
+	saturatedDisk = 0.8  // the kernel's count misses short requests
+	stolenShare   = 0.05 // of a core
 
 	generatorBound = "The generator used over 90% of its core in at least one run, so the broker may be able to do more."
 	diskBound      = "The disk was over 80% busy in at least one run, so it may be the limit."
+	hostBusy       = "The virtual machine's host withheld over 5% of a core in at least one run, which lowers rates and lengthens tails."
 	generatorLate  = "In at least one run the generator was late by over half of this latency, so the broker may be quicker."
 	brokerBound    = "The broker was over 90% busy in at least one run, so this is the latency of an overload; a lower rate gives a fair one."
 )
@@ -93,6 +95,9 @@ func withSurroundings(figures []report.Figure, s load.Sample, diskKnown bool) []
 		return figures
 	}
 	figures = append(figures, figure("machine busy, % of a core", report.Neutral, 100*s.MachineCPU.Seconds()/s.Elapsed.Seconds()))
+	if s.StolenCPU.Seconds() > stolenShare*s.Elapsed.Seconds() {
+		figures[0].Caveats = append(figures[0].Caveats, hostBusy)
+	}
 	if !diskKnown {
 		return figures
 	}

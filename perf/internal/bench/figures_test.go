@@ -18,3 +18,12 @@ func TestAnIdleDiskCountsAndABusyOneGetsAFootnote(t *testing.T) {
 		}
 	}
 }
+
+func TestAHostThatWithholdsTheCPUGetsAFootnote(t *testing.T) {
+	for stolen, noted := range map[time.Duration]bool{40 * time.Millisecond: false, 60 * time.Millisecond: true} {
+		sample := load.Sample{Batches: 1, Elapsed: time.Second, MachineCPU: time.Second, StolenCPU: stolen}
+		if figures := withSurroundings(requestFigures(sample), sample, false); slices.Contains(figures[0].Caveats, hostBusy) != noted {
+			t.Errorf("with %v stolen: got %+v", stolen, figures)
+		}
+	}
+}

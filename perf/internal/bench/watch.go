@@ -84,6 +84,7 @@ func (s *session) watch() (func(*load.Sample) error, error) {
 		resting := covered(after.resting - before.resting)
 		s.restingCPU += resting
 		sample.MachineCPU = max(0, covered(after.machine-before.machine)-resting)
+		sample.StolenCPU = covered(after.stolen - before.stolen)
 		sample.DiskBusy = covered(after.disk - before.disk)
 		sample.BrokerCPU += after.reported - before.reported
 		return errors.Join(err, restore())
@@ -92,8 +93,8 @@ func (s *session) watch() (func(*load.Sample) error, error) {
 
 // counters only ever rise. Those that cannot be known stay 0.
 type counters struct {
-	at                               time.Time
-	machine, disk, resting, reported time.Duration
+	at                                       time.Time
+	machine, stolen, disk, resting, reported time.Duration
 }
 
 func (s *session) readCounters() (c counters, err error) {
@@ -110,7 +111,7 @@ func (s *session) readCounters() (c counters, err error) {
 	}
 	if len(s.target.PIDs) > 0 || s.target.DataDir != "" {
 		c.disk = host.DiskTime(s.target.DataDir)
-		c.machine, err = host.MachineTime()
+		c.machine, c.stolen, err = host.MachineTime()
 	}
 	return c, err
 }

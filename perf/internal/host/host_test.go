@@ -94,8 +94,8 @@ func TestDemotionIsUndone(t *testing.T) {
 }
 
 func TestMachineTimeRisesWithWork(t *testing.T) {
-	before, err := MachineTime()
-	for start, now := time.Now(), before; now <= before; now, err = MachineTime() {
+	before, _, err := MachineTime()
+	for start, now := time.Now(), before; now <= before; now, _, err = MachineTime() {
 		if err != nil || time.Since(start) > 10*time.Second {
 			t.Fatalf("it stays at %v: %v", now, err)
 		}

@@ -10,18 +10,19 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// MachineTime returns how long all CPUs together have worked since boot, for interrupts and kernel threads too.
-func MachineTime() (time.Duration, error) {
+// MachineTime returns how long all CPUs together have worked since boot, for interrupts and kernel threads too, and
+// how long those of a virtual machine have waited for their host.
+func MachineTime() (worked, stolen time.Duration, err error) {
 	const tick = 10 * time.Millisecond // USER_HZ
 	line, err := procField("/proc/stat", "cpu ")
 	if err != nil {
-		return 0, err
+		return 0, 0, err
 	}
 	var user, nice, system, idle, waiting, irq, softIRQ time.Duration
-	if _, err := fmt.Sscan(line, &user, &nice, &system, &idle, &waiting, &irq, &softIRQ); err != nil {
-		return 0, fmt.Errorf("read /proc/stat: %w", err)
+	if _, err := fmt.Sscan(line, &user, &nice, &system, &idle, &waiting, &irq, &softIRQ, &stolen); err != nil {
+		return 0, 0, fmt.Errorf("read /proc/stat: %w", err)
 	}
-	return (user + nice + system + irq + softIRQ) * tick, nil
+	return (user + nice + system + irq + softIRQ) * tick, stolen * tick, nil
 }
 
 // DiskTime returns how long the block device under dir has had requests under way, or 0 if there is no one such device.

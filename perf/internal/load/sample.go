@@ -20,7 +20,8 @@ type Sample struct {
 	CompilerCPU  time.Duration // the part of it that a JVM spent compiling
 	GeneratorCPU time.Duration
 	BrokerCores  int           // how many the brokers may use
-	MachineCPU   time.Duration // of everything on this machine; like DiskBusy, it comes from Window.Watch
+	MachineCPU   time.Duration // of everything on this machine; like the next two, it comes from Window.Watch
+	StolenCPU    time.Duration // what a virtual machine's host withheld
 	DiskBusy     time.Duration
 
 	// Only a paced load has these, in nanoseconds from the intended send.
@@ -49,6 +50,7 @@ func (s *Sample) Add(other Sample) {
 	s.CompilerCPU += other.CompilerCPU
 	s.GeneratorCPU += other.GeneratorCPU
 	s.MachineCPU += other.MachineCPU
+	s.StolenCPU += other.StolenCPU
 	s.DiskBusy += other.DiskBusy
 	s.BrokerCores = other.BrokerCores
 	s.Deliveries += other.Deliveries
