@@ -17,27 +17,47 @@ type cursor struct {
 	broken bool
 }
 
-func (c *cursor) varint(maxBytes int) int64 {
-	if c.at < len(c.data) && c.data[c.at] < 0x80 {
-		zigzag := int64(c.data[c.at])
-		c.at++
+// short reads a varint of one or two bytes, as nearly all are. It is small enough to be inlined.
+func (c *cursor) short() (zigzag int64, ok bool) {
+	if rest := c.data[c.at:]; len(rest) > 1 {
+		if rest[0] < 0x80 {
+			c.at++
+			return int64(rest[0]), true
+		}
+		if rest[1] < 0x80 {
+			c.at += 2
+			return int64(rest[0]&0x7f) | int64(rest[1])<<7, true
+		}
+	}
+	return 0, false
+}
+
+func (c *cursor) int64() int64 {
+	if zigzag, ok := c.short(); ok {
 		return zigzag>>1 ^ -(zigzag & 1)
 	}
+	return c.varint(binary.MaxVarintLen64)
+}
+
+func (c *cursor) int32() int64 {
+	if zigzag, ok := c.short(); ok {
+		return zigzag>>1 ^ -(zigzag & 1)
+	}
+	value := c.varint(binary.MaxVarintLen32)
+	if value != int64(int32(value)) {
+		c.broken = true
+		return 0
+	}
+	return value
+}
+
+func (c *cursor) varint(maxBytes int) int64 {
 	value, size := binary.Varint(c.data[c.at:])
 	if size <= 0 || size > maxBytes {
 		c.broken = true
 		return 0
 	}
 	c.at += size
-	return value
-}
-
-func (c *cursor) int32() int64 {
-	value := c.varint(binary.MaxVarintLen32)
-	if value != int64(int32(value)) {
-		c.broken = true
-		return 0
-	}
 	return value
 }
 
@@ -57,7 +77,7 @@ func (c *cursor) next() (r outline, ok bool) {
 	size := c.int32()
 	end := int64(c.at) + size
 	c.skip(1) // attributes, which have no use
-	r.timestampDelta = c.varint(binary.MaxVarintLen64)
+	r.timestampDelta = c.int64()
 	r.offsetDelta = c.int32()
 	keyBytes := c.int32()
 	r.nullKey = keyBytes < 0
@@ -86,7 +106,7 @@ func (c *cursor) nullable() []byte {
 func (c *cursor) record(b Batch) (r Record, ok bool) {
 	fields := cursor{data: c.nullable()}
 	fields.skip(1)
-	r.Timestamp = b.int64At(atBaseTimestamp) + fields.varint(binary.MaxVarintLen64)
+	r.Timestamp = b.int64At(atBaseTimestamp) + fields.int64()
 	if b.LogAppendTime() {
 		r.Timestamp = b.MaxTimestamp()
 	}

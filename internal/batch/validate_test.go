@@ -151,3 +151,18 @@ func FuzzValidate(f *testing.F) {
 		}
 	})
 }
+
+func BenchmarkValidateSmallRecords(b *testing.B) {
+	values := make([]string, 300)
+	for i := range values {
+		values[i] = string(make([]byte, 100+i%150))
+	}
+	sent := batch.Batch(kafkatest.Values(values...).Bytes())
+	var validator batch.Validator
+	b.SetBytes(int64(len(sent)))
+	for b.Loop() {
+		if refusal := validator.Validate(sent, rules, nowMs); refusal != nil {
+			b.Fatal(refusal)
+		}
+	}
+}
