@@ -11,6 +11,9 @@ const (
 
 	enterGetEvents = 1 << 0
 	enterExtArg    = 1 << 3
+	enterNoIOWait  = 1 << 7
+
+	featureNoIOWait = 1 << 17
 
 	registerEnableRings = 12
 	registerBufferRing  = 22
@@ -37,7 +40,9 @@ const (
 
 type params struct {
 	sqEntries, cqEntries, flags uint32
-	_                           [7]uint32
+	_                           [2]uint32
+	features                    uint32
+	_                           [4]uint32
 	sq                          struct {
 		head, tail, mask, entries, flags, dropped, array uint32
 		_                                                [3]uint32

@@ -25,8 +25,9 @@ type Ring struct {
 	completions    []Completion
 	cqHead, cqTail *atomic.Uint32
 
-	buffers  bufferRing
-	keepProc bool // of the last Wait
+	buffers    bufferRing
+	enterFlags uintptr // for every call
+	keepProc   bool    // of the last Wait
 
 	// The kernel is given these by address, so they must not lie on a stack, which can move.
 	argument enterArgument
@@ -48,7 +49,10 @@ func New(sizes Sizes) (*Ring, error) {
 	if errno != 0 {
 		return nil, os.NewSyscallError("io_uring_setup", errno)
 	}
-	r := &Ring{fd: int(fd)}
+	r := &Ring{fd: int(fd), enterFlags: enterExtArg}
+	if p.features&featureNoIOWait != 0 {
+		r.enterFlags |= enterNoIOWait // or an idle loop shows as a CPU that waits for the disk
+	}
 	err := r.mapQueues(&p)
 	if err == nil {
 		err = r.provideBuffers(sizes.Buffers, sizes.BufferBytes)
@@ -120,7 +124,7 @@ func (r *Ring) enter(submit, await uint32, flags uintptr) unix.Errno {
 		call = unix.RawSyscall6
 	}
 	_, _, errno := call(unix.SYS_IO_URING_ENTER, uintptr(r.fd), uintptr(submit), uintptr(await),
-		flags|enterExtArg, uintptr(unsafe.Pointer(&r.argument)), unsafe.Sizeof(r.argument))
+		flags|r.enterFlags, uintptr(unsafe.Pointer(&r.argument)), unsafe.Sizeof(r.argument))
 	return errno
 }
 
