@@ -146,7 +146,7 @@ func TestBacklogOfPausedFloodersIsBounded(t *testing.T) {
 		budget := &h.loop.budget
 		h.until("thrift", func() bool { return budget.thrifty })
 		h.settle()
-		oneRead := int64(epollScratchBytes)
+		oneRead := int64(scratchBytes)
 		if h.group.Backend() == IOUring {
 			oneRead = int64(uringSizes.Buffers * uringSizes.BufferBytes)
 		}

@@ -156,12 +156,13 @@ func (d *uringDriver) completed(c *Conn, operation uringOperation, completion ur
 	state, errno := &c.uring, completion.Errno()
 	switch operation {
 	case operationReceive:
-		// Running out of buffers is routine: this dispatch recycles them, and the next Wait re-arms.
-		if state.receive == receivePolling {
+		switch {
+		case state.receive == receivePolling:
 			c.receive()
-		} else if completion.Result > 0 {
+		case completion.Result > 0:
 			c.received(d.ring.Received(completion))
-		} else if errno != unix.ENOBUFS && errno != unix.ECANCELED && errno != unix.EINTR && errno != unix.EAGAIN {
+		// Running out of buffers is routine: this dispatch recycles them, and the next Wait re-arms.
+		case errno != unix.ENOBUFS && errno != unix.ECANCELED && errno != unix.EINTR && errno != unix.EAGAIN:
 			c.receivedAll()
 		}
 		if !completion.More() {

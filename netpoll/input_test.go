@@ -14,7 +14,7 @@ import (
 // edgeSizes lie at the thresholds of the framing and of both back ends' buffers.
 var edgeSizes = []int{
 	0, 1, 3, 4, 255, 256, 257, smallFrameBytes - 1, smallFrameBytes, smallFrameBytes + 1,
-	uringSizes.BufferBytes - lengthBytes, uringSizes.BufferBytes, epollScratchBytes - lengthBytes, epollScratchBytes + 1, 300 << 10,
+	uringSizes.BufferBytes - lengthBytes, uringSizes.BufferBytes, scratchBytes - lengthBytes, scratchBytes + 1, 300 << 10,
 }
 
 func TestFramesSurviveAnySplit(t *testing.T) {
@@ -69,6 +69,21 @@ func echoInPieces(h *harness, random *rand.Rand) {
 	h.expect(p, stream)
 	s.releaseHeld()
 	p.close()
+}
+
+func TestAConnectionMovesBetweenBulkAndSmallFrames(t *testing.T) {
+	eachBackend(t, Options{}, func(t *testing.T, h *harness) {
+		p, s := h.connect()
+		for range 3 {
+			h.echo(p, framesOf(10, bulkFrameBytes, 0, 300<<10))
+			equal(t, "read in place after a large frame", s.conn.sendsBulk(), true)
+			h.echo(p, framesOf(slices.Repeat([]int{100}, bulkPatienceFrames)...))
+			equal(t, "read in place after many small frames", s.conn.sendsBulk(), false)
+		}
+		h.echo(p, framesOf(bulkFrameBytes))
+		h.halfClose(p)
+		h.expectClose(p, s)
+	})
 }
 
 func TestEmptyAndLargestFrames(t *testing.T) {
