@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 
 	"github.com/spf13/cobra"
@@ -26,6 +27,14 @@ func summaryOf(topic kadm.TopicDetail) topicSummary {
 	return topicSummary{topic.Topic, len(topic.Partitions), len(topic.Partitions[0].Replicas)}
 }
 
+// byName orders answers about topics. Their own Sorted goes by id, which is random.
+func byName[Result any](results map[string]Result) (sorted []Result) {
+	for _, name := range slices.Sorted(maps.Keys(results)) {
+		sorted = append(sorted, results[name])
+	}
+	return sorted
+}
+
 func topicCreate() *cobra.Command {
 	var partitions int32
 	var replicas int16
@@ -43,7 +52,7 @@ func topicCreate() *cobra.Command {
 				return about(named("topic", names...), err)
 			}
 			created, lines := []topicSummary{}, table{}
-			for _, result := range results.Sorted() {
+			for _, result := range byName(results) {
 				if result.Err != nil {
 					err = errors.Join(err, about(named("topic", result.Topic), result.Err, result.ErrMessage))
 					continue
@@ -261,7 +270,7 @@ func topicDelete() *cobra.Command {
 				return about(named("topic", names...), err)
 			}
 			outcome := deletions{kind: "topic"}
-			for _, result := range results.Sorted() {
+			for _, result := range byName(results) {
 				outcome.note(result.Topic, result.Err, result.ErrMessage)
 			}
 			return outcome.report(s)
