@@ -104,6 +104,7 @@ var transactionMutants = map[rule][]mutant{
 	},
 	ruleLostCommit: {
 		{"a commit after the timeout passes for a repeat", "../txn/end.go", ", request.Commit != (t.State == completeCommit):", ":", ""},
+		{"a deposed coordinator acknowledges a repeat", "../txn/end.go", "m.save(t.Status)", "", "TestDeposedCoordinatorDoesNotAcknowledgeTheNextTransaction"},
 	},
 	ruleLateWrite: {
 		{"a partition outside the transaction is confirmed", "../txn/requests.go", "code == errcode.None && !t.has(p)", "code == errcode.None && t.State == ongoing && !t.has(p)", ""},

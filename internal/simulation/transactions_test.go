@@ -144,3 +144,27 @@ func TestDeposedCoordinatorDoesNotOpenATransaction(t *testing.T) {
 		t.Errorf("the late write got code %d, not one that a timely write could retry on", code)
 	}
 }
+
+// In the older protocol, the next transaction's EndTxn looks like a repeat to a coordinator that has missed its start.
+func TestDeposedCoordinatorDoesNotAcknowledgeTheNextTransaction(t *testing.T) {
+	for _, commit := range []bool{true, false} {
+		playTransactions(t, func(s *script) {
+			s.begin(dataPartition).commitSent = commit
+			s.ask(s.leader(), s.end(commit))
+			s.await("the transaction is complete", func() bool { return !preparing(*s.status()) && s.converged() })
+			deposed := s.leader()
+			s.block(metadataUpdates, controllerNode, 1, forever)
+			s.handTo(2)
+
+			next := s.begin(dataPartition)
+			next.commitSent = commit
+			s.end(commit)(deposed, func(result txn.Result) {
+				if result.Code == errcode.None {
+					s.fail(ruleLostCommit, "%v has acknowledged the end of %v", deposed, next)
+				}
+			})
+			s.runFor(requestTimeoutMs)
+			s.ask(s.leader(), s.end(commit))
+		})
+	}
+}

@@ -32,6 +32,8 @@ func (m *Machine) End(request End, reply func(Result)) {
 		reply(m.decide(t, request))
 	case t.State == empty, request.EpochPerTransaction && !repeat, request.Commit != (t.State == completeCommit):
 		reply(refuse(errcode.InvalidTxnState))
+	case !request.EpochPerTransaction:
+		reply(m.confirm(t))
 	case t.Epoch != fencingEpoch:
 		reply(Result{Producer: t.Producer})
 	case request.SpareID == NoID:
@@ -42,6 +44,16 @@ func (m *Machine) End(request End, reply func(Result)) {
 		m.save(next)
 		reply(Result{Producer: next.Producer})
 	}
+}
+
+// confirm answers a repeat in the older protocol. To a deposed coordinator, the end of a later transaction looks just the
+// same. So the status is written again, and the reply waits for a commit that only the true coordinator gets.
+func (m *Machine) confirm(t *transaction) Result {
+	if !m.shard.Writable() {
+		return refuse(errcode.CoordinatorNotAvailable)
+	}
+	m.save(t.Status)
+	return Result{Producer: t.Producer}
 }
 
 func (m *Machine) decide(t *transaction, request End) Result {
