@@ -114,11 +114,12 @@ func connect(command *cobra.Command, console console) (*session, error) {
 
 // reachAnyBroker tries the addresses that the bootstrap broker gave, all at once.
 func (s *session) reachAnyBroker() (err error) {
+	ctx := s.ctx // the slower tries outlive this call, and a command may replace it
 	brokers := s.client.DiscoveredBrokers()
 	outcomes := make(chan error, len(brokers))
 	for _, b := range brokers {
 		go func() {
-			_, err := b.Request(s.ctx, kmsg.NewPtrApiVersionsRequest())
+			_, err := b.Request(ctx, kmsg.NewPtrApiVersionsRequest())
 			outcomes <- err
 		}()
 	}
