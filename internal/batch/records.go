@@ -17,31 +17,29 @@ type cursor struct {
 	broken bool
 }
 
-// short reads a varint of one or two bytes, as nearly all are. It is small enough to be inlined.
-func (c *cursor) short() (zigzag int64, ok bool) {
-	if rest := c.data[c.at:]; len(rest) > 1 {
-		if rest[0] < 0x80 {
-			c.at++
-			return int64(rest[0]), true
-		}
-		if rest[1] < 0x80 {
-			c.at += 2
-			return int64(rest[0]&0x7f) | int64(rest[1])<<7, true
-		}
+// shortAt reads a varint of one or two bytes, as nearly all are, and is small enough to be inlined.
+// For any other, and for one in the last byte, next is the end of data, where further reads fail too.
+func shortAt(data []byte, at int) (value int64, next int) {
+	if at+1 >= len(data) {
+		return 0, len(data)
 	}
-	return 0, false
+	zigzag := int64(data[at])
+	if zigzag >= 0x80 {
+		at++
+		if data[at] >= 0x80 {
+			return 0, len(data)
+		}
+		zigzag = zigzag&0x7f | int64(data[at])<<7
+	}
+	return zigzag>>1 ^ -(zigzag & 1), at + 1
 }
 
-func (c *cursor) int64() int64 {
-	if zigzag, ok := c.short(); ok {
-		return zigzag>>1 ^ -(zigzag & 1)
-	}
-	return c.varint(binary.MaxVarintLen64)
-}
+func (c *cursor) int64() int64 { return c.varint(binary.MaxVarintLen64) }
 
 func (c *cursor) int32() int64 {
-	if zigzag, ok := c.short(); ok {
-		return zigzag>>1 ^ -(zigzag & 1)
+	if value, next := shortAt(c.data, c.at); next < len(c.data) {
+		c.at = next
+		return value
 	}
 	value := c.varint(binary.MaxVarintLen32)
 	if value != int64(int32(value)) {
@@ -73,7 +71,23 @@ func (c *cursor) skip(count int64) {
 func (c *cursor) skipNullable() { c.skip(max(c.int32(), 0)) }
 
 // next reads one record and checks that its fields fill it exactly.
-func (c *cursor) next() (r outline, ok bool) {
+// The usual record, with short varints and no headers, is read here with its position in a register.
+func (c *cursor) next() (outline, bool) {
+	data := c.data
+	size, start := shortAt(data, c.at)
+	timestampDelta, at := shortAt(data, start+1)
+	offsetDelta, at := shortAt(data, at)
+	keyBytes, at := shortAt(data, at)
+	valueBytes, at := shortAt(data, at+int(max(keyBytes, 0)))
+	at += int(max(valueBytes, 0))
+	if end := start + int(size); at == end-1 && at < len(data) && data[at] == 0 && !c.broken {
+		c.at = end
+		return outline{timestampDelta, offsetDelta, keyBytes < 0}, true
+	}
+	return c.nextOfAnyShape()
+}
+
+func (c *cursor) nextOfAnyShape() (r outline, ok bool) {
 	size := c.int32()
 	end := int64(c.at) + size
 	c.skip(1) // attributes, which have no use
