@@ -54,7 +54,7 @@ func DefaultOptions() Options {
 	return Options{
 		Runs:     5,
 		Duration: 4 * time.Second,
-		Warmup:   2 * time.Minute,
+		Warmup:   10 * time.Minute, // three JVMs on one core take over five
 		MaxBytes: 1 << 30,
 		Rate:     2000,
 	}
