@@ -10,19 +10,26 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// MachineTime returns how long all CPUs together have worked since boot, for interrupts and kernel threads too, and
-// how long those of a virtual machine have waited for their host.
+// MachineTime returns how long all CPUs together have worked, for interrupts and kernel threads too, and how long those
+// of a virtual machine have waited for their host. Only differences mean anything.
+//
+// Work is what idleness leaves over: the kernel times idleness, but only samples work at its ticks, which a paced load can dodge.
 func MachineTime() (worked, stolen time.Duration, err error) {
 	const tick = 10 * time.Millisecond // USER_HZ
-	line, err := procField("/proc/stat", "cpu ")
+	text, err := os.ReadFile("/proc/stat")
 	if err != nil {
 		return 0, 0, err
 	}
-	var user, nice, system, idle, waiting, irq, softIRQ time.Duration
-	if _, err := fmt.Sscan(line, &user, &nice, &system, &idle, &waiting, &irq, &softIRQ, &stolen); err != nil {
+	var now unix.Timespec
+	if err := unix.ClockGettime(unix.CLOCK_MONOTONIC, &now); err != nil {
+		return 0, 0, err
+	}
+	var busy, idle, waiting time.Duration
+	if _, err := fmt.Sscanf(string(text), "cpu %d %d %d %d %d %d %d %d", &busy, &busy, &busy, &idle, &waiting, &busy, &busy, &stolen); err != nil {
 		return 0, 0, fmt.Errorf("read /proc/stat: %w", err)
 	}
-	return (user + nice + system + irq + softIRQ) * tick, stolen * tick, nil
+	cpus := int64(strings.Count(string(text), "\ncpu"))
+	return time.Duration(cpus*now.Nano()) - (idle+waiting+stolen)*tick, stolen * tick, nil
 }
 
 // DiskTime returns how long the block device under dir has had requests under way, or 0 if there is no one such device.
