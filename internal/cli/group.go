@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"errors"
 	"fmt"
+	"maps"
 	"slices"
 	"strings"
 
@@ -56,6 +57,10 @@ type member struct {
 
 // group describes a group of either protocol.
 func (s *session) group(name string) (group, error) {
+	return coordinated(s, func() (group, error) { return s.describeGroup(name) })
+}
+
+func (s *session) describeGroup(name string) (group, error) {
 	classic, err := kadm.AnyE(s.admin.DescribeGroups(s.ctx, name))
 	if err = cmp.Or(err, classic.Err); err == nil && classic.State != "Dead" {
 		g := group{groupSummary{name, "classic", classic.State, classic.Coordinator.NodeID}, []member{}}
@@ -82,7 +87,7 @@ func (s *session) group(name string) (group, error) {
 }
 
 func (s *session) committed(group string) (kadm.Offsets, error) {
-	fetched, err := s.admin.FetchOffsets(s.ctx, group)
+	fetched, err := coordinated(s, func() (kadm.OffsetResponses, error) { return s.admin.FetchOffsets(s.ctx, group) })
 	if err = cmp.Or(err, fetched.Error()); errors.Is(err, kerr.GroupIDNotFound) {
 		return nil, nil
 	}
@@ -217,8 +222,15 @@ func groupDelete() *cobra.Command {
 			if err := s.confirm("delete " + named("group", names...) + " with all offsets"); err != nil {
 				return err
 			}
-			results, err := s.admin.DeleteGroups(s.ctx, names...)
-			outcome := deletions{kind: "group", err: about(named("group", names...), err)}
+			results, unanswered := kadm.DeleteGroupResponses{}, slices.Clone(names)
+			_, err := coordinated(s, func() (kadm.DeleteGroupResponses, error) {
+				answers, err := s.admin.DeleteGroups(s.ctx, unanswered...)
+				maps.Copy(results, answers)
+				// A group that is deleted twice would be reported as missing.
+				unanswered = slices.DeleteFunc(unanswered, func(name string) bool { _, ok := answers[name]; return ok })
+				return answers, err
+			})
+			outcome := deletions{kind: "group", err: about(named("group", unanswered...), err)}
 			for _, result := range results.Sorted() {
 				outcome.note(result.Group, result.Err, result.ErrMessage)
 			}
