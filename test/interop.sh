@@ -3,7 +3,7 @@
 #
 #   test/interop.sh install only installs, so that go test -tags interop can run single tests
 #   test/interop.sh quick   the interop tests but for the slowest; about ten minutes
-#   test/interop.sh [full]  all of them, the long fault tests, franz-go's own tests, 10,000 simulations, and each fuzz target for FUZZTIME (default 20s)
+#   test/interop.sh [full]  all of them, the long fault tests, franz-go's own tests, 10,000 simulations, and each fuzz target on FUZZ_INPUTS inputs (default 100000)
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
@@ -47,6 +47,7 @@ install_clients() {
 }
 
 # Go fuzzes one target at a time. A listing has a package's targets and then its "ok" line.
+# The limit is a count because Go 1.26 sometimes reports the end of a time limit as a failure.
 fuzz_every_target() {
 	local listing targets package target
 	listing=$(go test -list '^Fuzz' ./...)
@@ -57,7 +58,7 @@ fuzz_every_target() {
 	fi
 	while read -r package target; do
 		echo "fuzzing $target in $package"
-		go test "$package" -run '^$' -fuzz "^$target\$" -fuzztime "${FUZZTIME:-20s}" -fuzzminimizetime 1x </dev/null
+		go test "$package" -run '^$' -fuzz "^$target\$" -fuzztime "${FUZZ_INPUTS:-100000}x" -fuzzminimizetime 1x </dev/null
 	done <<<"$targets"
 }
 
