@@ -19,17 +19,6 @@ import (
 	"millrace/server"
 )
 
-func vacantAddress(t *testing.T) string {
-	listener, err := net.Listen("tcp", "127.0.0.1:0")
-	if err != nil {
-		t.Fatal(err)
-	}
-	if err := listener.Close(); err != nil {
-		t.Fatal(err)
-	}
-	return listener.Addr().String()
-}
-
 func controllerAt(address string, settings ...string) []string {
 	return append(settings, "listeners=PLAINTEXT://127.0.0.1:0,C://"+address, "controller.listener.names=C")
 }
@@ -50,7 +39,7 @@ func quorumState(t *testing.T, conn *kafkatest.Conn) kmsg.DescribeQuorumResponse
 }
 
 func TestOneNodeGrowsToThreeWithItsData(t *testing.T) {
-	dir, address := "log.dirs="+t.TempDir(), vacantAddress(t)
+	dir, address := "log.dirs="+t.TempDir(), kafkatest.ClaimAddr(t)
 	first := start(t, dir)
 	conn := kafkatest.Dial(t, first.Addr())
 	topic := conn.CreateTopic("t", 1)
@@ -99,7 +88,7 @@ func TestOneNodeGrowsToThreeWithItsData(t *testing.T) {
 }
 
 func TestLeadershipIsHandedOverAtCloseAndReturnsByItself(t *testing.T) {
-	address := vacantAddress(t)
+	address := kafkatest.ClaimAddr(t)
 	start(t, "process.roles=controller", "listeners=C://"+address, "controller.listener.names=C", "leader.imbalance.check.interval.seconds=1")
 	same := append(brokerOf(address, 2), "log.dirs="+t.TempDir())
 	leaving, staying := start(t, same...), start(t, brokerOf(address, 3)...)
@@ -125,7 +114,7 @@ func TestLeadershipIsHandedOverAtCloseAndReturnsByItself(t *testing.T) {
 }
 
 func TestPartitionsServeWhileTheQuorumIsDown(t *testing.T) {
-	address := vacantAddress(t)
+	address := kafkatest.ClaimAddr(t)
 	controller := start(t, "process.roles=controller", "listeners=C://"+address, "controller.listener.names=C")
 	conn := kafkatest.Dial(t, start(t, brokerOf(address, 2)...).Addr())
 	topic := conn.CreateTopic("t", 1)
@@ -165,7 +154,7 @@ func TestAStartSaysThatItWaitsAndCanBeCancelled(t *testing.T) {
 }
 
 func TestAnUnregisteredBrokerStopsAndSaysWhy(t *testing.T) {
-	address := vacantAddress(t)
+	address := kafkatest.ClaimAddr(t)
 	conn := kafkatest.Dial(t, start(t, controllerAt(address)...).Addr())
 	broker, err := server.Start(configure(t, brokerOf(address, 2)...))
 	if err != nil {

@@ -83,7 +83,7 @@ func TestANodeWithoutAQuorumIsHealthyAndSaysWhyItIsNotReady(t *testing.T) {
 		t.Fatal(err)
 	}
 	defer func() { _ = silent.Close() }()
-	address, ended := vacantAddress(t), make(chan struct{})
+	address, ended := kafkatest.ClaimAddr(t), make(chan struct{})
 	config := configure(t, append(brokerOf(silent.Addr().String(), 2), "admin.listener="+address)...)
 	ctx, cancel := context.WithCancel(t.Context())
 	go func() {
@@ -103,7 +103,7 @@ func TestANodeWithoutAQuorumIsHealthyAndSaysWhyItIsNotReady(t *testing.T) {
 
 func TestAClusterReportsLagFromOtherLeadersAndTheLossOfABroker(t *testing.T) {
 	t.Parallel()
-	address := vacantAddress(t)
+	address := kafkatest.ClaimAddr(t)
 	controller := start(t, "process.roles=controller", "listeners=C://"+address, "controller.listener.names=C", withAdmin)
 	settings := slices.Concat(guarded, []string{withAdmin, "offsets.topic.replication.factor=1"})
 	staying := start(t, append(brokerOf(address, 2), settings...)...)

@@ -126,7 +126,7 @@ func TestTheStatusPageInChromium(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Chdir(t.TempDir()) // for a short path on the page
-	same := []string{"admin.listener=" + vacantAddress(t), "admin.token=" + adminToken, "log.dirs=millrace-data", "offsets.topic.num.partitions=2", "group.initial.rebalance.delay.ms=0"}
+	same := []string{"admin.listener=" + kafkatest.ClaimAddr(t), "admin.token=" + adminToken, "log.dirs=millrace-data", "offsets.topic.num.partitions=2", "group.initial.rebalance.delay.ms=0"}
 	page, broker := openBrowser(t), start(t, same...)
 	conn := kafkatest.Dial(t, broker.Addr())
 	conn.CreateTopic("clicks", 12)

@@ -76,7 +76,7 @@ func longPoll(topic kafkatest.Topic, offset int64) *kmsg.FetchRequest {
 func TestCloseFreesThePortAndTheFolderAndKeepsTheRecords(t *testing.T) {
 	for _, backend := range backends {
 		t.Run(backend, func(t *testing.T) {
-			same := []string{"log.dirs=" + t.TempDir(), "network.backend=" + backend}
+			same := []string{"log.dirs=" + t.TempDir(), "network.backend=" + backend, "listeners=PLAINTEXT://" + kafkatest.ClaimAddr(t)}
 			first := start(t, same...)
 			conn := kafkatest.Dial(t, first.Addr())
 			topic := conn.CreateTopic("t", 1)
@@ -88,7 +88,7 @@ func TestCloseFreesThePortAndTheFolderAndKeepsTheRecords(t *testing.T) {
 				t.Errorf("the parked fetch got code %d", fetched(response).ErrorCode)
 			}
 
-			conn = kafkatest.Dial(t, start(t, append(same, "listeners=PLAINTEXT://"+first.Addr())...).Addr())
+			conn = kafkatest.Dial(t, start(t, same...).Addr())
 			conn.Append(topic, 0, kafkatest.Values("new"))
 			if batches := conn.ReadAll(topic, 0); len(batches) != 2 || batches[0].PartitionLeaderEpoch >= batches[1].PartitionLeaderEpoch {
 				t.Errorf("after the restart the log is %+v", batches)

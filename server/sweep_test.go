@@ -27,7 +27,7 @@ type scene struct {
 
 // startWithLogins is startGuarded with a second listener, whose address it returns.
 func startWithLogins(t testing.TB, settings ...string) (*server.Broker, string) {
-	addr := freeAddrs(t, 1)[0]
+	addr := kafkatest.ClaimAddr(t)
 	return startGuarded(t, append(settings, "listeners=PLAINTEXT://127.0.0.1:0,SASL_PLAINTEXT://"+addr, "sasl.enabled.mechanisms=PLAIN", "connection.failed.authentication.delay.ms=0",
 		`listener.name.sasl_plaintext.plain.sasl.jaas.config=org.apache.kafka.common.security.plain.PlainLoginModule required user_guest="password";`)...), addr
 }

@@ -3,7 +3,6 @@ package server_test
 import (
 	"crypto/tls"
 	"fmt"
-	"net"
 	"os"
 	"slices"
 	"strings"
@@ -46,7 +45,7 @@ func TestRecordsMakeTheRoundTripOverTLS(t *testing.T) {
 
 func TestEachListenerHasItsOwnProtocolAddressAndSettings(t *testing.T) {
 	authority, other := kafkatest.NewAuthority(t), kafkatest.NewAuthority(t)
-	addrs := freeAddrs(t, 3)
+	addrs := kafkatest.ClaimAddrs(t, 3)
 	startWithTLS(t, authority,
 		fmt.Sprintf("listeners=PLAINTEXT://%s,SSL://%s,STRICT://%s", addrs[0], addrs[1], addrs[2]),
 		"advertised.listeners=PLAINTEXT://localhost:1,SSL://localhost:2,STRICT://localhost:3",
@@ -112,17 +111,4 @@ func TestDescribeConfigsHidesSecrets(t *testing.T) {
 	if hidden != 2 || strings.Contains(string(response.AppendTo(nil)), "hunter2") {
 		t.Errorf("%d passwords are described as hidden, or one shows", hidden)
 	}
-}
-
-// freeAddrs returns distinct loopback addresses that were free a moment ago.
-func freeAddrs(t testing.TB, count int) (addrs []string) {
-	for range count {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			t.Fatal(err)
-		}
-		defer listener.Close() //nolint:errcheck // nothing was accepted
-		addrs = append(addrs, listener.Addr().String())
-	}
-	return addrs
 }

@@ -14,6 +14,7 @@ import (
 	"strings"
 	"testing"
 
+	"millrace/internal/kafkatest"
 	"millrace/test/internal/harness"
 )
 
@@ -44,7 +45,7 @@ func TestFranzGoSuite(t *testing.T) {
 
 // startForSuite returns two addresses of the first broker.
 func startForSuite(t *testing.T, count int) (open, withLogin string) {
-	addrs := harness.FreeAddrs(t, 3*count)
+	addrs := kafkatest.ClaimAddrs(t, 3*count)
 	var voters []string
 	for i := range count {
 		voters = append(voters, fmt.Sprintf("%d@%s", i+1, addrs[3*i+2]))

@@ -13,7 +13,7 @@ import (
 	"syscall"
 	"testing"
 
-	"millrace/test/internal/harness"
+	"millrace/internal/kafkatest"
 )
 
 // ordinaryUser has a home outside the checkout. It is nobody if the test runs as root.
@@ -51,7 +51,7 @@ func outputOf(t *testing.T, command *exec.Cmd) string {
 }
 
 func (u ordinaryUser) requireRoundTrip(binary string) {
-	t, addr := u.t, harness.FreeAddrs(u.t, 1)[0]
+	t, addr := u.t, kafkatest.ClaimAddr(u.t)
 	variable, expect := listenAsSystemd(t)
 	broker := u.command(binary, "serve", "--override", "listeners=PLAINTEXT://"+addr, "--override", "admin.listener=")
 	broker.Env, broker.Stderr = append(broker.Env, variable), t.Output()

@@ -62,7 +62,7 @@ func (e entrance) forLibrdkafka() []string {
 
 // startWithEveryEntrance also returns one whose logins soon expire. Its user is configured, and the others' SCRAM users are stored.
 func startWithEveryEntrance(t *testing.T) (entrances []entrance, expiring entrance) {
-	authority, addrs := kafkatest.NewAuthority(t), harness.FreeAddrs(t, 5)
+	authority, addrs := kafkatest.NewAuthority(t), kafkatest.ClaimAddrs(t, 5)
 	users := []kafkatest.User{
 		{Mechanism: kafkatest.Plain, Name: "alice", Password: "one"},
 		{Mechanism: kafkatest.Scram256, Name: "bob", Password: "two"},

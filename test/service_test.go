@@ -33,7 +33,7 @@ func listenAsSystemd(t *testing.T) (variable string, expect func(state string)) 
 }
 
 func TestAServiceTellsSystemdAndLogsJSON(t *testing.T) {
-	addr := harness.FreeAddrs(t, 1)[0]
+	addr := kafkatest.ClaimAddr(t)
 	variable, expect := listenAsSystemd(t)
 	launch := harness.Standalone(t, "listeners=PLAINTEXT://"+addr)
 	launch.Command, launch.Env = []string{"serve", "--log-format", "json"}, []string{variable}
@@ -83,7 +83,7 @@ func TestLogFlags(t *testing.T) {
 func TestTheProductionSettingsRunACluster(t *testing.T) {
 	properties, err := filepath.Abs("../packaging/server.properties")
 	must(t, err)
-	addrs := harness.FreeAddrs(t, 6)
+	addrs := kafkatest.ClaimAddrs(t, 6)
 	voters := fmt.Sprintf("controller.quorum.voters=1@%s,2@%s,3@%s", addrs[3], addrs[4], addrs[5])
 	var nodes []*harness.Broker
 	for i := range 3 {

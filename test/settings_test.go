@@ -22,7 +22,7 @@ func TestKafkasOwnFilesStartIt(t *testing.T) {
 	} {
 		t.Run(c.name, func(t *testing.T) {
 			harness.OnEachBackend(t, func(t *testing.T, backend harness.Backend) {
-				addrs := harness.FreeAddrs(t, 2)
+				addrs := kafkatest.ClaimAddrs(t, 2)
 				listeners := "listeners=PLAINTEXT://" + addrs[0] + ",CONTROLLER://" + addrs[1]
 				launch := harness.Standalone(t, backend.Setting(), listeners, "advertised."+listeners, c.quorum+addrs[1])
 				var err error

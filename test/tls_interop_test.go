@@ -22,7 +22,7 @@ func TestKcatAndJavaExchangeRecordsOverTLS(t *testing.T) {
 		t.Run(version, func(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), 3*time.Minute)
 			defer cancel()
-			addr := harness.FreeAddrs(t, 1)[0]
+			addr := kafkatest.ClaimAddr(t)
 			broker := harness.Standalone(t, authority.Settings(authority.Issue("broker"))...).
 				With(backend.Setting(), "listeners=SSL://"+addr, "ssl.client.auth=required", "ssl.enabled.protocols="+version).Start(t)
 			run(t, exec.CommandContext(ctx, "kcat", "-P", "-b", addr, "-t", "t", "-X", "security.protocol=SSL",

@@ -5,12 +5,13 @@ import (
 	"cmp"
 	"fmt"
 	"maps"
-	"net"
 	"os"
 	"path/filepath"
 	"slices"
 	"strconv"
 	"strings"
+
+	"millrace/internal/ports"
 )
 
 // Node is a broker and controller laid out in a folder, not yet running.
@@ -25,6 +26,7 @@ type Node struct {
 	id             int
 	controllerAddr string
 	clusterSize    int
+	claims         []ports.Claim // keep the addresses through every start, for as long as the node or a process of it is reachable
 }
 
 // NewNode lays out a cluster of one: it picks free loopback ports and writes dir/server.properties. The settings add
@@ -75,28 +77,29 @@ func NewNodes(dir string, count int, settings map[string]string) ([]Node, error)
 }
 
 func placeNodes(dirs ...string) ([]Node, error) {
-	const addrsPerNode = 4
-	addrs, err := freeAddrs(addrsPerNode * len(dirs))
-	if err != nil {
-		return nil, err
-	}
 	var nodes []Node
 	for i, dir := range dirs {
 		dir, err := filepath.Abs(dir)
 		if err != nil {
 			return nil, err
 		}
-		own := addrs[addrsPerNode*i:]
+		own := make([]ports.Claim, 4)
+		for j := range own {
+			if own[j], err = ports.NewClaim(); err != nil {
+				return nil, err
+			}
+		}
 		nodes = append(nodes, Node{
-			Addr:           own[0],
-			TLSAddr:        own[3],
-			SpareAddr:      own[1],
+			Addr:           own[0].Addr,
+			TLSAddr:        own[3].Addr,
+			SpareAddr:      own[1].Addr,
 			Dir:            dir,
 			DataDir:        filepath.Join(dir, "data"),
 			Properties:     filepath.Join(dir, "server.properties"),
 			id:             i + 1,
-			controllerAddr: own[2],
+			controllerAddr: own[2].Addr,
 			clusterSize:    len(dirs),
+			claims:         own,
 		})
 	}
 	return nodes, nil
@@ -157,18 +160,4 @@ func encodeProperties(settings map[string]string) []byte {
 		file = fmt.Appendf(file, "%s=%s\n", key, propertyEscaper.Replace(settings[key]))
 	}
 	return file
-}
-
-// freeAddrs holds every port open until it has them all, so that they differ.
-func freeAddrs(count int) ([]string, error) {
-	var addrs []string
-	for range count {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		if err != nil {
-			return nil, fmt.Errorf("find a free port: %w", err)
-		}
-		defer listener.Close() //nolint:errcheck // nothing was accepted
-		addrs = append(addrs, listener.Addr().String())
-	}
-	return addrs, nil
 }

@@ -19,7 +19,7 @@ import (
 
 // startFourNodes returns nodes by id. Odd and even ids are the two racks, and all but the last vote.
 func startFourNodes(t *testing.T) (shell, map[int]*server.Broker) {
-	addrs := freeAddrs(t, 8)
+	addrs := kafkatest.ClaimAddrs(t, 8)
 	nodes := map[int]*server.Broker{}
 	var mutex sync.Mutex
 	var starts sync.WaitGroup

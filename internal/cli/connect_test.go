@@ -8,14 +8,14 @@ import (
 )
 
 func TestAddressesThatDoNotServe(t *testing.T) {
-	silent, err := net.Listen("tcp", "127.0.0.1:0")
+	silent, err := net.Listen("tcp", kafkatest.ClaimAddr(t))
 	must(t, err)
 	s := at(t, silent.Addr().String())
 	s.fails("topic list --timeout 1s", "no answer in time")
 	must(t, silent.Close())
 	s.fails("topic list", "cannot connect to "+silent.Addr().String()+": connection refused")
 
-	addrs := freeAddrs(t, 2)
+	addrs := kafkatest.ClaimAddrs(t, 2)
 	startBroker(t, "listeners=PLAINTEXT://"+addrs[0], "advertised.listeners=PLAINTEXT://"+addrs[1])
 	at(t, addrs[0]).fails("topic list", "advertised.listeners: unable to dial")
 

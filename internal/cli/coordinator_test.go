@@ -4,11 +4,12 @@ import (
 	"sync"
 	"testing"
 
+	"millrace/internal/kafkatest"
 	"millrace/server"
 )
 
 func TestGroupCommandsWaitForACoordinator(t *testing.T) {
-	controller := freeAddrs(t, 1)[0]
+	controller := kafkatest.ClaimAddr(t)
 	quorum := []string{"controller.listener.names=CONTROLLER", "controller.quorum.voters=1@" + controller, "offsets.topic.replication.factor=2"}
 	s := startBroker(t, append(quorum, "node.id=1", "process.roles=broker,controller", "listeners=PLAINTEXT://127.0.0.1:0,CONTROLLER://"+controller)...)
 	s.run("topic create events")

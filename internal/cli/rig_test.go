@@ -4,7 +4,6 @@ import (
 	"encoding/json"
 	"io"
 	"log/slog"
-	"net"
 	"os"
 	"strings"
 	"testing"
@@ -116,16 +115,6 @@ func decoded[T any](s shell, line string) (value T) {
 	s.t.Helper()
 	must(s.t, json.Unmarshal([]byte(s.run(line+" --json")), &value))
 	return value
-}
-
-func freeAddrs(t *testing.T, count int) (addrs []string) {
-	for range count {
-		listener, err := net.Listen("tcp", "127.0.0.1:0")
-		must(t, err)
-		defer func() { must(t, listener.Close()) }() // Held until all are picked, so that they differ.
-		addrs = append(addrs, listener.Addr().String())
-	}
-	return addrs
 }
 
 func brokerConfig(t *testing.T, settings ...string) server.Config {

@@ -15,6 +15,7 @@ import (
 	"millrace/internal/config"
 	"millrace/internal/controller/quorum"
 	"millrace/internal/errcode"
+	"millrace/internal/kafkatest"
 	"millrace/internal/metadata"
 )
 
@@ -37,7 +38,7 @@ func nodeOptions(t *testing.T, id int32, controllers []config.Controller) Option
 	options := testOptions(t.TempDir())
 	options.NodeID, options.Controllers = id, controllers
 	options.Logger = slog.New(slog.NewTextHandler(t.Output(), nil)).With("node", id)
-	options.Listener = listen(t, "127.0.0.1:0")
+	options.Listener = listen(t, kafkatest.ClaimAddr(t))
 	options.Address = options.Listener.Addr().String()
 	return options
 }
@@ -376,7 +377,7 @@ func (c *cluster) startBroker(id int32) (*Controller, net.Listener, error) {
 	options.SessionTimeout = time.Millisecond // How long it waits for its id to fall vacant.
 	broker, err := open(c.t, options)
 	must(c.t, err)
-	port := listen(c.t, "127.0.0.1:0")
+	port := listen(c.t, kafkatest.ClaimAddr(c.t))
 	at := port.Addr().(*net.TCPAddr).Port
 	return broker, port, serve(c.t, broker, metadata.Broker{
 		DirectoryID: [16]byte{byte(at), byte(at >> 8)}, Endpoints: []metadata.Endpoint{{Host: "127.0.0.1", Port: int32(at)}},

@@ -2,8 +2,6 @@ package cluster
 
 import (
 	"fmt"
-	"math/rand/v2"
-	"net"
 	"os"
 	"path/filepath"
 	"strconv"
@@ -57,7 +55,7 @@ type node struct {
 
 // add lays out one more node, and does not start it.
 func (c *cluster) add(id int32, roles roles, settings ...string) *node {
-	addrs := privateAddrs(c, 5)
+	addrs := kafkatest.ClaimAddrs(c.owner, 5)
 	n := &node{
 		id: id, roles: roles, dir: c.owner.TempDir(), settings: settings, cluster: c,
 		bound:      map[string]string{clientListener: addrs[0], replicationListener: addrs[1], controllerListener: addrs[2]},
@@ -65,20 +63,6 @@ func (c *cluster) add(id int32, roles roles, settings ...string) *node {
 	}
 	c.nodes = append(c.nodes, n)
 	return n
-}
-
-// privateAddrs returns free ports of a random loopback address. On 127.0.0.1, any outgoing connection of the
-// machine could take one of them while its node is down.
-func privateAddrs(c *cluster, count int) []string {
-	host := fmt.Sprintf("127.%d.%d.%d", 1+rand.IntN(254), rand.IntN(256), 1+rand.IntN(254))
-	var addrs []string
-	for range count {
-		listener, err := net.Listen("tcp", host+":0")
-		must(c.t, err)
-		defer listener.Close() //nolint:errcheck // nothing was accepted
-		addrs = append(addrs, listener.Addr().String())
-	}
-	return addrs
 }
 
 func (n *node) String() string { return fmt.Sprint("node ", n.id) }

@@ -67,7 +67,7 @@ func dial(t *testing.T, address string) net.Conn {
 }
 
 func TestCallsOutlastARestartOfThePeer(t *testing.T) {
-	address, stop := serve(t, "127.0.0.1:0", io.Discard)
+	address, stop := serve(t, kafkatest.ClaimAddr(t), io.Discard)
 	c := client(t, "ours")
 	expectEcho(t, c, address, Propose, strings.Repeat("x", 1<<20))
 	stop()

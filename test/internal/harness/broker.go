@@ -16,13 +16,13 @@ import (
 // AnyPort is a loopback address whose port the kernel picks.
 const AnyPort = "127.0.0.1:0"
 
-// Standalone is a launch of one broker in a fresh folder, on a free loopback port, with no admin listener.
+// Standalone is a launch of one broker in a fresh folder, on a loopback port of its own, with no admin listener.
 func Standalone(t *testing.T, overrides ...string) Launch {
 	launch := Launch{Dir: t.TempDir()}
 	if strings.Contains(launch.Dir, ",") {
 		t.Fatal("a comma in the test's name would split log.dirs")
 	}
-	return launch.With("listeners=PLAINTEXT://"+AnyPort, "admin.listener=", "log.dirs="+launch.DataDir()).With(overrides...)
+	return launch.With("listeners=PLAINTEXT://"+kafkatest.ClaimAddr(t), "admin.listener=", "log.dirs="+launch.DataDir()).With(overrides...)
 }
 
 // DataDir is the folder that Standalone gives as log.dirs.
@@ -73,11 +73,7 @@ func (b *Broker) Restart() {
 
 func (b *Broker) spawn() {
 	b.t.Helper()
-	launch := b.Launch
-	if b.Addr != "" && slices.Contains(launch.Overrides, "listeners=PLAINTEXT://"+AnyPort) {
-		launch = launch.With("listeners=PLAINTEXT://" + b.Addr)
-	}
-	p := launch.spawn(b.t)
+	p := b.Launch.spawn(b.t)
 	b.t.Cleanup(func() { b.finish(p) })
 	b.process = p
 }
@@ -178,19 +174,6 @@ func (b *Broker) Files(topic string, partition int32, suffix string) []string {
 		b.t.Fatal(err)
 	}
 	return paths
-}
-
-// FreeAddrs returns distinct loopback addresses that were free a moment ago, for settings that cannot
-// take port 0.
-func FreeAddrs(t *testing.T, count int) []string {
-	t.Helper()
-	var addrs []string
-	for range count {
-		listener := Listen(t)
-		defer listener.Close() //nolint:errcheck // nothing was accepted
-		addrs = append(addrs, listener.Addr().String())
-	}
-	return addrs
 }
 
 // Listen occupies a loopback port until the test ends.
