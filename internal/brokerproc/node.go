@@ -85,7 +85,7 @@ func placeNodes(dirs ...string) ([]Node, error) {
 		}
 		own := make([]ports.Claim, 4)
 		for j := range own {
-			if own[j], err = ports.NewClaim(); err != nil {
+			if own[j], err = ports.NewClaim(ports.Localhost); err != nil {
 				return nil, err
 			}
 		}

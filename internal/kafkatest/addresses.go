@@ -10,20 +10,25 @@ import (
 // in place of port 0 when the address must be known before its listener opens, or is used after that has closed.
 func ClaimAddr(t testing.TB) string {
 	t.Helper()
-	claim, err := ports.NewClaim()
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(claim.Release)
-	return claim.Addr
+	return ClaimAddrs(t, 1)[0]
 }
 
 // ClaimAddrs returns several such addresses.
 func ClaimAddrs(t testing.TB, count int) []string {
 	t.Helper()
-	addrs := make([]string, count)
-	for i := range addrs {
-		addrs[i] = ClaimAddr(t)
+	return ClaimAddrsOn(t, ports.Localhost, count)
+}
+
+// ClaimAddrsOn is ClaimAddrs on any loopback host.
+func ClaimAddrsOn(t testing.TB, host [4]byte, count int) (addrs []string) {
+	t.Helper()
+	for range count {
+		claim, err := ports.NewClaim(host)
+		if err != nil {
+			t.Fatal(err)
+		}
+		t.Cleanup(claim.Release)
+		addrs = append(addrs, claim.Addr)
 	}
 	return addrs
 }

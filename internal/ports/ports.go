@@ -13,29 +13,31 @@ import (
 	"golang.org/x/sys/unix"
 )
 
-// A Claim keeps one port of 127.0.0.1 until Release, or until no copy of it is reachable.
+// Localhost is 127.0.0.1.
+var Localhost = [4]byte{127, 0, 0, 1}
+
+// A Claim keeps one port until Release, or until no copy of it is reachable.
 type Claim struct {
 	Addr   string
 	socket *os.File
 }
 
-// NewClaim takes a port that nothing else has.
-func NewClaim() (Claim, error) {
+// NewClaim takes a port of an IPv4 address that nothing else has.
+func NewClaim(host [4]byte) (Claim, error) {
 	fd, err := unix.Socket(unix.AF_INET, unix.SOCK_STREAM|unix.SOCK_CLOEXEC, 0)
 	if err != nil {
 		return Claim{}, fmt.Errorf("find a free port: %w", err)
 	}
 	claim := Claim{socket: os.NewFile(uintptr(fd), "claimed port")}
-	if claim.Addr, err = bindShared(fd); err != nil {
+	if claim.Addr, err = bindShared(fd, host); err != nil {
 		claim.Release()
 		return Claim{}, fmt.Errorf("find a free port: %w", err)
 	}
 	return claim, nil
 }
 
-func bindShared(fd int) (addr string, err error) {
-	loopback := [4]byte{127, 0, 0, 1}
-	if err := unix.Bind(fd, &unix.SockaddrInet4{Addr: loopback}); err != nil {
+func bindShared(fd int, host [4]byte) (addr string, err error) {
+	if err := unix.Bind(fd, &unix.SockaddrInet4{Addr: host}); err != nil {
 		return "", err
 	}
 	if err := unix.SetsockoptInt(fd, unix.SOL_SOCKET, unix.SO_REUSEADDR, 1); err != nil {
@@ -45,7 +47,7 @@ func bindShared(fd int) (addr string, err error) {
 	if err != nil {
 		return "", err
 	}
-	return netip.AddrPortFrom(netip.AddrFrom4(loopback), uint16(bound.(*unix.SockaddrInet4).Port)).String(), nil
+	return netip.AddrPortFrom(netip.AddrFrom4(host), uint16(bound.(*unix.SockaddrInet4).Port)).String(), nil
 }
 
 // Release gives the port up. A listener that has it goes on.

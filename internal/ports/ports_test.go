@@ -9,7 +9,7 @@ import (
 
 func claim(t *testing.T) Claim {
 	t.Helper()
-	c, err := NewClaim()
+	c, err := NewClaim(Localhost)
 	if err != nil {
 		t.Fatal(err)
 	}

@@ -55,7 +55,8 @@ type node struct {
 
 // add lays out one more node, and does not start it.
 func (c *cluster) add(id int32, roles roles, settings ...string) *node {
-	addrs := kafkatest.ClaimAddrs(c.owner, 5)
+	host := [4]byte{127, 1, 0, byte(1 + len(c.nodes))} // its own, so that certificates tell the nodes apart
+	addrs := kafkatest.ClaimAddrsOn(c.owner, host, 5)
 	n := &node{
 		id: id, roles: roles, dir: c.owner.TempDir(), settings: settings, cluster: c,
 		bound:      map[string]string{clientListener: addrs[0], replicationListener: addrs[1], controllerListener: addrs[2]},
