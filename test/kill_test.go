@@ -83,6 +83,8 @@ func startLoad(t *testing.T, addr string, partitions []partition) *load {
 			kgo.RetryBackoffFn(func(int) time.Duration { return 10 * time.Millisecond }),
 			kgo.MetadataMinAge(10*time.Millisecond),
 			kgo.RequestRetries(math.MaxInt),
+			// Otherwise franz-go takes a kill before a connection's first reply for a TLS or SASL mistake, and gives up.
+			kgo.AlwaysRetryEOF(),
 		)
 		must(t, err)
 		t.Cleanup(client.Close)

@@ -37,7 +37,7 @@ func (g *readers) join(options ...kgo.Opt) (leave func()) {
 	client, err := kgo.NewClient(append(options,
 		kgo.SeedBrokers(g.seeds...), kgo.ConsumerGroup(g.id), kgo.ConsumeTopics(g.topic.Name), kgo.DisableAutoCommit(), kgo.BlockRebalanceOnPoll(),
 		kgo.HeartbeatInterval(200*time.Millisecond), kgo.SessionTimeout(6*time.Second), kgo.RebalanceTimeout(10*time.Second),
-		kgo.MetadataMinAge(100*time.Millisecond), kgo.FetchMaxWait(200*time.Millisecond),
+		kgo.MetadataMinAge(100*time.Millisecond), kgo.FetchMaxWait(200*time.Millisecond), kgo.AlwaysRetryEOF(),
 		kgo.OnPartitionsAssigned(g.take), kgo.OnPartitionsRevoked(g.release), kgo.OnPartitionsLost(g.release),
 	)...)
 	must(g.t, err)
@@ -141,7 +141,8 @@ func (g *readers) requireNoCommitLost() {
 
 // feed writes to every partition until the test ends.
 func (g *readers) feed() {
-	client, err := kgo.NewClient(kgo.SeedBrokers(g.seeds...), kgo.RecordPartitioner(kgo.ManualPartitioner()), kgo.MetadataMinAge(100*time.Millisecond))
+	client, err := kgo.NewClient(kgo.SeedBrokers(g.seeds...), kgo.RecordPartitioner(kgo.ManualPartitioner()),
+		kgo.MetadataMinAge(100*time.Millisecond), kgo.AlwaysRetryEOF())
 	must(g.t, err)
 	ctx := g.t.Context()
 	var running sync.WaitGroup

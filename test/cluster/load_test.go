@@ -101,6 +101,7 @@ func (c *cluster) clientOptions() []kgo.Opt {
 		kgo.RetryBackoffFn(func(int) time.Duration { return 20 * time.Millisecond }),
 		kgo.MetadataMinAge(50 * time.Millisecond),
 		kgo.MetadataMaxAge(500 * time.Millisecond),
+		kgo.AlwaysRetryEOF(), // a kill may come before a connection's first reply
 	}
 }
 
