@@ -2,7 +2,7 @@
 # Runs the tests that need other software (Apache Kafka, Java, kcat, Chromium, clients for Python and Node.js), and installs what is missing.
 #
 #   test/interop.sh install only installs, so that go test -tags interop can run single tests
-#   test/interop.sh quick   the interop tests but for the slowest; about ten minutes
+#   test/interop.sh quick   the interop tests but for the slowest; five to ten minutes
 #   test/interop.sh [full]  all of them, the long fault tests, franz-go's own tests, 10,000 simulations, and each fuzz target on FUZZ_INPUTS inputs (default 100000)
 set -euo pipefail
 cd "$(dirname "$0")/.."
@@ -62,11 +62,24 @@ fuzz_every_target() {
 	done <<<"$targets"
 }
 
+# The quick run leaves these out. They start many JVMs, or compile everything for two architectures.
+slowest_tests=(
+	TestGroupsWithJava
+	TestInstalledFromTheArchive
+	'TestKafkasDumpToolObjects.*'
+	TestKafkasPerformanceToolsRun
+	TestKafkasToolsAdministerTheCluster
+	TestKafkasToolsManageACLsAndQuotas
+	TestKafkasToolsManageGroups
+	TestRoundTripWithJava
+	'TestStreams.*'
+)
+
 # Runs the tests that the tag adds. The others are left to a plain go test.
 run_interop_tests() {
 	local packages=(./test/... ./server ./internal/kafkadist ./internal/certs ./internal/cli ./perf/internal/bench) plain
 	plain=$(go test -list '^Test' "${packages[@]}" | grep '^Test' | paste -sd '|')
-	[[ $mode == full ]] || plain+='|TestStreams.*|TestRoundTripWithJava|TestKafkasDumpToolObjects.*|TestKafkasToolsManageGroups|TestKafkasPerformanceToolsRun'
+	[[ $mode == full ]] || plain+=$(printf '|%s' "${slowest_tests[@]}")
 	# One package at a time, since each runs brokers that take every CPU.
 	go test -tags interop -count 1 -p 1 -timeout 30m -skip "^($plain)\$" "${packages[@]}"
 }
