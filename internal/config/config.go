@@ -93,6 +93,7 @@ type Broker struct {
 	DeleteTopicEnable        bool
 	ProducerIDExpiration     time.Duration
 	CheckpointInterval       time.Duration // above 0
+	JournalBytes             int64
 	RetentionCheckInterval   time.Duration
 	MaxProducersPerPartition int
 

@@ -67,7 +67,7 @@ func TestDefaults(t *testing.T) {
 		SocketRequestMaxBytes: 100 << 20, SocketSendBufferBytes: 100 << 10, SocketReceiveBufferBytes: 100 << 10, SocketListenBacklog: 50,
 		QueuedMaxRequestBytes: 256 << 20, ConnectionsMaxIdle: 10 * time.Minute, FetchMaxBytes: 55 << 20, FetchSessionSlots: 1000,
 		NumPartitions: 1, DefaultReplicationFactor: 1, AutoCreateTopics: true, DeleteTopicEnable: true,
-		ProducerIDExpiration: 24 * time.Hour, CheckpointInterval: time.Minute,
+		ProducerIDExpiration: 24 * time.Hour, CheckpointInterval: time.Minute, JournalBytes: 256 << 20,
 		IsBroker: true, IsController: true, InterBrokerListener: "PLAINTEXT", MinInsyncReplicas: 1,
 		FeatureLevelLimit: math.MaxInt16, QuorumTimeout: 2 * time.Second, HeartbeatInterval: 250 * time.Millisecond, SessionTimeout: 2 * time.Second,
 		ControlledShutdown: true, AutoLeaderRebalance: true, LeaderRebalanceInterval: 5 * time.Minute,
@@ -128,6 +128,7 @@ log.cleaner.enable=false
 log.cleaner.threads=38
 log.cleaner.dedupe.buffer.size=39
 log.cleaner.backoff.ms=40
+log.journal.bytes=44040192
 log.cleaner.io.max.bytes.per.second=41.5
 replica.selector.class=`+rackAwareSelector)
 	const ms = time.Millisecond
@@ -137,7 +138,7 @@ replica.selector.class=`+rackAwareSelector)
 		SocketRequestMaxBytes: 11, SocketSendBufferBytes: 12, SocketReceiveBufferBytes: -1, SocketListenBacklog: 14,
 		QueuedMaxRequestBytes: 15, FetchMaxBytes: 1600, FetchSessionSlots: 17,
 		NumPartitions: 18, DefaultReplicationFactor: 19, DeleteTopicEnable: true,
-		ProducerIDExpiration: 20 * time.Millisecond, CheckpointInterval: 21 * time.Millisecond,
+		ProducerIDExpiration: 20 * time.Millisecond, CheckpointInterval: 21 * time.Millisecond, JournalBytes: 42 << 20,
 		IsBroker: true, IsController: true, InterBrokerListener: "PLAINTEXT",
 		FeatureLevelLimit: 1, QuorumTimeout: 122 * ms, HeartbeatInterval: 23 * ms, SessionTimeout: 24 * ms,
 		AutoLeaderRebalance: true, LeaderRebalanceInterval: 25 * time.Second, MinInsyncReplicas: 26, UncleanElection: true,

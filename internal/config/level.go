@@ -12,12 +12,14 @@ import (
 var levelOneValues = map[string][]string{
 	"local.retention.bytes":          {"-2", "-1"},
 	"local.retention.ms":             {"-2", "-1"},
+	"log.write.caching":              nil,
 	"max.decompressed.message.bytes": nil,
 	"preallocate":                    {"true"},
 	"remote.copy.lag.bytes":          nil,
 	"remote.copy.lag.ms":             nil,
 	"remote.log.copy.disable":        {"false"},
 	"remote.log.delete.on.disable":   {"false"},
+	"write.caching":                  nil,
 }
 
 // levelOf returns the feature level from which a topic's or a broker's setting may be stored with that canonical value.

@@ -223,6 +223,11 @@ var brokerSettings = []setting{
 		store: func(b *Broker, v value) { b.CheckpointInterval = v.duration() },
 	},
 	{
+		name: "log.journal.bytes", kind: int64From(1<<20, "bytes"), byDefault: "268435456",
+		doc:   "How large each data folder's [journal](storage.md#the-journal) may grow. It bounds the work of a recovery. Not a Kafka setting.",
+		store: func(b *Broker, v value) { b.JournalBytes = v.number },
+	},
+	{
 		name: "producer.id.expiration.ms", kind: int32From(1, "ms"), byDefault: "86400000",
 		doc:   "How long a partition remembers an idempotent producer that has stopped writing.",
 		store: func(b *Broker, v value) { b.ProducerIDExpiration = v.duration() },

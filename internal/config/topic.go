@@ -13,6 +13,7 @@ type Topic struct {
 	MaxMessageBytes      int
 	MaxDecompressedBytes int // of one record; 0 for no limit
 	SegmentMs            int64
+	WriteCaching         bool
 	FlushMessages        int64
 	FlushMs              int64
 	TimestampBeforeMaxMs int64

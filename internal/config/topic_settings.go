@@ -117,14 +117,20 @@ var topicSettings = []setting{
 		},
 	},
 	{
+		name: "log.write.caching", topicName: "write.caching", kind: boolean, byDefault: "false",
+		doc: "Whether acks=all is answered, and records are shown, before they are [on disk](storage.md#durability). " +
+			"That is how Kafka works, and a power cut can then lose them. Not a Kafka setting.",
+		storeTopic: func(t *Topic, v value) { t.WriteCaching = v.isTrue() },
+	},
+	{
 		name: "log.flush.interval.messages", topicName: "flush.messages", kind: int64From(1, "records"), byDefault: unlimited,
-		doc:        "How many unsynced records force a sync. 1 syncs before every acknowledgement.",
+		doc:        "How many unsynced records force a sync. 1 syncs before every acknowledgement, even with acks=1 or `write.caching`.",
 		storeTopic: func(t *Topic, v value) { t.FlushMessages = v.number },
 	},
 	{
 		name: "log.flush.interval.ms", synonyms: []synonym{{name: "log.flush.scheduler.interval.ms"}}, topicName: "flush.ms",
 		kind: int64From(0, "ms"), byDefault: unlimited,
-		doc:        "How long a record may stay unsynced.",
+		doc:        "How long a record may stay unsynced under `write.caching`.",
 		storeTopic: func(t *Topic, v value) { t.FlushMs = v.number },
 	},
 	{

@@ -20,7 +20,7 @@ var (
 	// retentionFamilies and guardFamilies start names that can only be meant to guard, however they go on.
 	retentionFamilies = []string{"log.retention.", "log.flush.", "log.cleanup.", "offsets.retention."}
 	guardFamilies     = slices.Concat(retentionFamilies, []string{
-		"log.cleaner.", "log.compaction.", "log.fsync", "log.sync", "retention.", "flush.", "fsync", "min.insync", "min.isr", "unclean.", "data.dir",
+		"log.cleaner.", "log.compaction.", "log.fsync", "log.write.", "write.cach", "log.sync", "retention.", "flush.", "fsync", "min.insync", "min.isr", "unclean.", "data.dir",
 		"ssl.", "tls.", "sasl.", "security.", "authorizer.", "acl.", "super.user", "allow.everyone", "admin.password", "listener.",
 		"acls.", "acks.",
 	})

@@ -22,7 +22,8 @@ type plan struct {
 // addTopic puts a topic into the next snapshot, and notes which of its replicas come and go.
 func (p *plan) addTopic(described *metadata.Topic) {
 	t := p.previous.ByID[described.ID]
-	if t == nil || t.Topic != described || p.next.Settings != p.previous.Settings {
+	defaultsChanged := p.next.Settings != p.previous.Settings || p.next.Image.Level() != p.previous.Image.Level()
+	if t == nil || t.Topic != described || defaultsChanged {
 		t = p.revise(t, described)
 		p.changed = append(p.changed, t)
 	}
@@ -39,6 +40,9 @@ func (p *plan) revise(before *Topic, described *metadata.Topic) *Topic {
 	}
 	if controller.IsCoordinatorTopic(described.Name) { // the first release stored any cleanup.policy
 		settings.Compacts, settings.Deletes = true, false
+	}
+	if p.next.Image.Level() < metadata.Level2 { // the first release has no journal, and cannot tell what a follower has synced
+		settings.WriteCaching = true
 	}
 	t := newTopic(described, settings)
 	if before != nil {
@@ -80,7 +84,7 @@ func (p *plan) deleted() (partitions []*engine.Partition) {
 func (p *plan) roles() (roles []engine.Role) {
 	image, topics := p.next.Image, p.changed
 	brokersChanged := !slices.EqualFunc(p.previous.Image.Brokers(), image.Brokers(), sameStatus)
-	if brokersChanged || image.Level() != p.previous.Image.Level() {
+	if brokersChanged {
 		topics = slices.Collect(maps.Values(p.next.ByID))
 	}
 	for _, t := range topics {
