@@ -39,9 +39,12 @@ type Session struct {
 func (s *Session) Epoch() int64 { return s.epoch.Load() }
 
 // Register records that this broker has started. It returns once that is applied, and so once all
-// earlier entries are. The broker is fenced until Serve.
+// earlier entries are. The broker is fenced until Serve. Below feature level 2 the list of synced replicas is left out.
 func (s *Session) Register(ctx context.Context, registration metadata.RegisterBroker) error {
 	self := registration.Broker
+	if s.metadata.Image().Level() < metadata.Level2 {
+		registration.Synced = nil
+	}
 	// The holder of the id may be this node before its disk was wiped, whose session has yet to end.
 	var deadline time.Time
 	var idTaken atomic.Bool

@@ -64,7 +64,7 @@ var mutants = []mutant{
 	},
 	{
 		"an unclean restart is trusted", "../../internal/state/metadata/brokers.go",
-		"if stop != StopClean {", "if wiped {",
+		"if stop != StopClean && !isSynced[id] {", "if wiped {",
 		"TestLastISRMemberReturnsWithoutItsPageCache",
 	},
 	{

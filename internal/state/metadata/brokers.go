@@ -77,6 +77,9 @@ type RegisterBroker struct {
 	Broker        Broker
 	PreviousEpoch int64 // of the folder's last registration, or -1
 	Stop          Stop
+	// Synced are the replicas that had synced all that they ever acknowledged, in any order. For them any stop
+	// counts as a clean one. Unless it is empty, the command needs feature level 2.
+	Synced []PartitionID
 }
 
 func (c RegisterBroker) apply(next *Image) Outcome {
@@ -88,19 +91,20 @@ func (c RegisterBroker) apply(next *Image) Outcome {
 	}
 	earlier := cmp.Or(current, next.unregistered.find(broker.ID))
 	wiped := earlier == nil || earlier.DirectoryID != broker.DirectoryID
-	stop := c.Stop
+	stop, synced := c.Stop, c.Synced
 	if wiped || earlier.Epoch != c.PreviousEpoch {
-		stop = StopUnknown // What the folder says is not about the run that the cluster saw last.
+		stop, synced = StopUnknown, nil // What the folder says is not about the run that the cluster saw last.
 	}
 
 	broker.Epoch, broker.Fenced, broker.ShuttingDown = int64(next.index), true, false
 	next.brokers, next.unregistered = next.brokers.with(broker), next.unregistered.without(broker.ID)
-	next.settleAll(func(p *Partition) {
+	isSynced := setOf(synced)
+	next.settleEach(func(id PartitionID, p *Partition) {
 		if wiped && next.Level() >= Level2 {
 			p.missFolder(earlier)
 		}
 		p.Failed = without(p.Failed, broker.ID)
-		if stop != StopClean {
+		if stop != StopClean && !isSynced[id] {
 			p.distrust(broker.ID, stop == StopKilled)
 		}
 		if wiped {
@@ -184,13 +188,17 @@ func (c UnregisterBroker) apply(next *Image) Outcome {
 
 // settleAll edits and settles every partition, since a broker's defaults bear on those it has no replica of too.
 func (im *Image) settleAll(edit func(*Partition)) {
+	im.settleEach(func(_ PartitionID, p *Partition) { edit(p) })
+}
+
+func (im *Image) settleEach(edit func(PartitionID, *Partition)) {
 	d := newDraft(im)
 	var p Partition
 	for _, t := range im.Topics() {
 		r := im.rulesFor(t)
 		for i := range t.Partitions {
 			p = t.Partitions[i]
-			edit(&p)
+			edit(PartitionID{t.ID, int32(i)}, &p)
 			d.store(t, i, &p, r)
 		}
 	}

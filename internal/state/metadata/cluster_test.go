@@ -74,10 +74,10 @@ func (c *cluster) fence(id int32)       { c.do(FenceBroker{id, c.epoch(id)}) }
 func (c *cluster) unfence(id int32)     { c.do(UnfenceBroker{id, c.epoch(id)}) }
 func (c *cluster) shutDown(id int32)    { c.do(ShutDownBroker{id, c.epoch(id)}) }
 
-func (c *cluster) restart(id int32, stop Stop) {
+func (c *cluster) restart(id int32, stop Stop, synced ...PartitionID) {
 	b := c.folders[id]
 	b.Incarnation++
-	if code := c.do(RegisterBroker{b, b.Epoch, stop}); code != errcode.None {
+	if code := c.do(RegisterBroker{b, b.Epoch, stop, synced}); code != errcode.None {
 		c.t.Fatalf("broker %d cannot register: code %d", id, code)
 	}
 	c.folders[id] = *c.image.Broker(id)
@@ -93,8 +93,8 @@ func (c *cluster) loseReplica(id int32, wiped bool) {
 	c.do(LoseReplicas{id, c.epoch(id), wiped, []PartitionID{thePartition}})
 }
 
-func (c *cluster) comeBack(id int32, stop Stop) {
-	c.restart(id, stop)
+func (c *cluster) comeBack(id int32, stop Stop, synced ...PartitionID) {
+	c.restart(id, stop, synced...)
 	c.unfence(id)
 }
 

@@ -11,7 +11,8 @@
 // The leader comes from the first of these groups that has any member, and the partition waits if none of them is active:
 //
 //  1. ISR.
-//  2. ELR: those that left the ISR, and have since stopped cleanly or not at all.
+//  2. ELR: those that left the ISR, and have since stopped cleanly, with all that they acknowledged on disk
+//     (RegisterBroker.Synced, from level 2), or not at all.
 //  3. Cached: those that were killed since, on a machine that kept running.
 //  4. The last leader, though it may have lost what it had not synced.
 //  5. The rest of LastKnownELR, if the last leader's disk was wiped or its broker unregistered.
@@ -66,6 +67,7 @@
 //	kind 45   DeclareAccess       node declaration
 //	kind 46   SettleAccess        [departed:node] complete
 //	kind 47   ChangePassword      credential provedKey:string
+//	kind 55   RegisterBroker      broker previousEpoch stop [topic:id [step]], when it lists synced replicas
 //	kind 255  outcome             [code message:string] firstProducerID
 //
 //	broker     node epoch rack:string [listener:string host:string port] directory:id incarnation
@@ -85,6 +87,7 @@
 //	committed  certainty end
 //	end        leaderEpoch offset
 //
+// A step is a partition's index less the one before it in the list, or less 0.
 // Stop and scope are the values of their constants. A snapshot has brokers by node, groups, topics
 // and settings by name, and deleted ids oldest first.
 package metadata

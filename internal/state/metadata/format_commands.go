@@ -37,6 +37,8 @@ const (
 	kindDeclareAccess  byte = 45
 	kindSettleAccess   byte = 46
 	kindChangePassword byte = 47
+
+	kindRegisterSynced byte = 55
 )
 
 func levelOf(kind byte) Level {
@@ -65,7 +67,11 @@ func DecodeCommand(data []byte) (Command, error) {
 	var command Command
 	switch kind {
 	case kindRegisterBroker:
-		command = RegisterBroker{d.broker(), d.int64(), Stop(d.below(int8(StopUnknown) + 1))}
+		command = d.registerBroker()
+	case kindRegisterSynced:
+		registration := d.registerBroker()
+		registration.Synced = d.partitionSet()
+		command = registration
 	case kindCreateTopics:
 		command = CreateTopics{decodeList(d, d.topic)}
 	case kindDeleteTopics:
@@ -124,10 +130,21 @@ func DecodeCommand(data []byte) (Command, error) {
 }
 
 func (c RegisterBroker) encode(e *encoder) {
-	e.begin(kindRegisterBroker)
+	kind := kindRegisterBroker
+	if len(c.Synced) > 0 {
+		kind = kindRegisterSynced
+	}
+	e.begin(kind)
 	e.broker(c.Broker)
 	e.int64(c.PreviousEpoch)
 	e.int64(int64(c.Stop))
+	if kind == kindRegisterSynced {
+		e.partitionSet(c.Synced)
+	}
+}
+
+func (d *decoder) registerBroker() RegisterBroker {
+	return RegisterBroker{Broker: d.broker(), PreviousEpoch: d.int64(), Stop: Stop(d.below(int8(StopUnknown) + 1))}
 }
 
 func (c CreateTopics) encode(e *encoder) {

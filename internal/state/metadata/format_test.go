@@ -32,7 +32,7 @@ var samples = []struct {
 }{
 	{RegisterBroker{Broker{
 		ID: 1, Epoch: 1, Rack: "r", Endpoints: []Endpoint{{"L", "h", 9092}}, DirectoryID: idOf(7), Incarnation: 3, MinISR: 2, UncleanElection: true,
-	}, -1, StopKilled}, "01 01" + storedBroker + "01 02"},
+	}, -1, StopKilled, nil}, "01 01" + storedBroker + "01 02"},
 	{UnfenceBroker{1, 1}, "01 06 02 02"},
 	{CreateTopics{[]*Topic{{
 		Name: "t", ID: idOf(7), Config: map[string]string{"b": "2", "a": "1"},
@@ -64,6 +64,9 @@ var samples = []struct {
 		Entity: quota.Entity{User: quota.Part{Scope: quota.Named, Name: "a"}, ClientID: quota.Part{Scope: quota.Default}}, Rates: quota.Rates{3, quota.Remove},
 	}}}, "01 16 02 04 0261 02 00 06 01"},
 	{RaiseLevel{Level2}, "02 19 04"},
+	{RegisterBroker{Broker{
+		ID: 1, Epoch: 1, Rack: "r", Endpoints: []Endpoint{{"L", "h", 9092}}, DirectoryID: idOf(7), Incarnation: 3, MinISR: 2, UncleanElection: true,
+	}, 1, StopUnknown, []PartitionID{{idOf(7), 3}, {idOf(7), 5}}}, "02 37" + storedBroker + "02 04" + "02" + storedID + "04 06 04"},
 	{SetCapacity{Capacity{Partitions: 3, ACLs: 4}}, "02 1a 06 08"},
 	{DeclareAccess{1, access.Declaration{
 		Policy: acl.Policy{Enforced: true, SuperUsers: []string{"s"}}, Principals: []string{"p"}, Authenticates: true, BrokerLogin: access.Login{Mechanism: "m", User: "u"},

@@ -74,13 +74,14 @@ func TestNoHistoryElectsAReplicaThatLacksRecords(t *testing.T) {
 		}
 		lose := func(id int32) { l.holders = without(l.holders, id) }
 		t.Repeat(map[string]func(*rapid.T){
-			"fence":     onBroker(l.fence),
-			"level 2":   func(*rapid.T) { l.step(unclean, func() { l.do(RaiseLevel{Level2}) }) },
-			"unfence":   onBroker(l.unfence),
-			"shut down": onBroker(l.shutDown),
-			"restart":   onBroker(func(id int32) { l.restart(id, StopClean) }),
-			"kill":      onBroker(func(id int32) { l.restart(id, StopKilled) }),
-			"power cut": onBroker(func(id int32) { lose(id); l.restart(id, StopUnknown) }),
+			"fence":                     onBroker(l.fence),
+			"level 2":                   func(*rapid.T) { l.step(unclean, func() { l.do(RaiseLevel{Level2}) }) },
+			"unfence":                   onBroker(l.unfence),
+			"shut down":                 onBroker(l.shutDown),
+			"restart":                   onBroker(func(id int32) { l.restart(id, StopClean) }),
+			"kill":                      onBroker(func(id int32) { l.restart(id, StopKilled) }),
+			"power cut":                 onBroker(func(id int32) { lose(id); l.restart(id, StopUnknown) }),
+			"power cut with all synced": onBroker(func(id int32) { l.restart(id, StopUnknown, thePartition) }),
 			"wipe": func(t *rapid.T) {
 				id := brokers.Draw(t, "broker")
 				l.step(unclean, func() { l.fence(id) })

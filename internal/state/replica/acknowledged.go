@@ -34,7 +34,8 @@ func Reaches(log Log, end metadata.LogEnd) bool {
 }
 
 // UpdateAcknowledged brings a up to date. A follower cannot tell which of its records are committed, and so
-// answers for them all. A leader answers for those that it or an earlier leader may have committed.
+// answers for them all, synced or not: the driver lowers End after a power cut. A leader answers for those
+// that it or an earlier leader may have committed.
 func (r *Replica) UpdateAcknowledged(a *Acknowledged, log Log) {
 	switch {
 	case r.Leads():

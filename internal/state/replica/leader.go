@@ -24,13 +24,13 @@ type leadership struct {
 type follower struct {
 	id          int32
 	brokerEpoch int64
-	end         int64 // it has the leader's records up to here
+	end         int64 // it has the leader's records up to here, not counting those that it has yet to sync
 	start       int64
 	caughtUpMs  int64 // when it last had all that the leader had
 
 	progressedMs   int64 // when its end last moved or was the leader's, or else when the leader began to count on it
-	fetchedMs      int64
-	leaderEndThen  int64
+	fetchedMs      int64 // of the fetch that set leaderEndThen
+	leaderEndThen  int64 // the end that it must reach to have been caught up at fetchedMs
 	inISR, joining bool
 	eligible       bool
 }
@@ -107,8 +107,14 @@ type Fetch struct {
 	Follower    int32
 	BrokerEpoch int64
 	LogStart    int64
+	// Unsynced is how many offsets below Offset the follower has stored, and will answer for only once they are synced.
+	// It counts whatever the leader takes the topic's settings to be, since the follower's word after a power cut rests on it.
+	Unsynced int64
 	Position
 }
+
+// secured returns the end of what the follower answers for.
+func (f Fetch) secured() int64 { return f.Offset - f.Unsynced }
 
 // AdmitFollower checks that a fetch comes from a replica, to the leader that it believes in.
 func (r *Replica) AdmitFollower(id, leaderEpoch int32) errcode.Code {
@@ -121,7 +127,7 @@ func (r *Replica) AdmitFollower(id, leaderEpoch int32) errcode.Code {
 	return errcode.NotLeaderOrFollower
 }
 
-// ServeFollower checks a fetch, and takes its offset as the follower's progress if that is sound.
+// ServeFollower checks a fetch, and takes its offset, less what is unsynced, as the follower's progress if that is sound.
 func (r *Replica) ServeFollower(log Log, fetch Fetch, nowMs int64) (Divergence, errcode.Code) {
 	if code := r.AdmitFollower(fetch.Follower, fetch.LeaderEpoch); code != errcode.None {
 		return NoDivergence(), code
@@ -129,6 +135,9 @@ func (r *Replica) ServeFollower(log Log, fetch Fetch, nowMs int64) (Divergence, 
 	divergence, code := Locate(log, fetch.Offset, fetch.LastFetchedEpoch)
 	if code != errcode.None || divergence.Exists() {
 		return divergence, code
+	}
+	if fetch.Unsynced < 0 || fetch.Unsynced > fetch.Offset {
+		return divergence, errcode.InvalidRequest
 	}
 	// Without both epochs, nothing shows that the follower's records are the leader's.
 	knowsWhatItHas := fetch.LastFetchedEpoch != epochs.None || fetch.Offset == log.Start()
@@ -148,22 +157,33 @@ func (r *Replica) noteProgress(f *follower, fetch Fetch, logEnd, nowMs int64) {
 			f.caughtUpMs = never
 		}
 	}
-	// Under steady load a follower is never at the very end, but does reach the end it last saw.
-	if fetch.Offset >= logEnd {
-		f.caughtUpMs = nowMs
-	} else if fetch.Offset >= f.leaderEndThen {
-		f.caughtUpMs = max(f.caughtUpMs, f.fetchedMs)
-	}
-	if fetch.Offset != f.end || fetch.Offset >= logEnd {
-		f.progressedMs = nowMs
-	}
-	f.end, f.fetchedMs, f.leaderEndThen = fetch.Offset, nowMs, logEnd
-	f.start = fetch.LogStart
+	f.moveTo(fetch, logEnd, nowMs)
 	// It must hold every committed record, and an earlier leader may have committed up to epochStart.
 	hasAllCommitted := f.end >= r.highWatermark && f.end >= r.epochStart
-	if !f.inISR && f.eligible && hasAllCommitted {
+	// While the watermark stands still, one that left because its sync hangs would otherwise come straight back.
+	syncLags := fetch.Unsynced > 0 && nowMs-f.caughtUpMs > r.maxLagMs
+	if !f.inISR && f.eligible && hasAllCommitted && !syncLags {
 		r.proposeJoining(f)
 	}
+}
+
+func (f *follower) moveTo(fetch Fetch, logEnd, nowMs int64) {
+	end := fetch.secured()
+	// Under steady load a follower is never at the very end, but does reach the end it last saw.
+	if end >= logEnd {
+		f.caughtUpMs = nowMs
+	} else if end >= f.leaderEndThen {
+		f.caughtUpMs = max(f.caughtUpMs, f.fetchedMs)
+	}
+	if end != f.end || end >= logEnd {
+		f.progressedMs = nowMs
+	}
+	// It fetches many times during one sync, and would never reach an end that moved on with each fetch.
+	isSyncingThatEnd := end < f.leaderEndThen && f.leaderEndThen <= fetch.Offset
+	if !isSyncingThatEnd {
+		f.fetchedMs, f.leaderEndThen = nowMs, logEnd
+	}
+	f.end, f.start = end, fetch.LogStart
 }
 
 // Advance moves the watermark as far as the replicas allow, and reports whether it moved.
