@@ -19,6 +19,8 @@ install_missing_tools() {
 	command -v chromium >/dev/null || packages+=(chromium)
 	command -v javac >/dev/null || packages+=(default-jdk-headless)
 	command -v mvn >/dev/null || packages+=(maven)
+	PATH=$PATH:/usr/sbin command -v mkfs.ext4 >/dev/null || packages+=(e2fsprogs)
+	PATH=$PATH:/usr/sbin command -v mkfs.xfs >/dev/null || packages+=(xfsprogs)
 	command -v npm >/dev/null || packages+=(npm)
 	python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
 	[[ ${#packages[@]} -gt 0 ]] || return 0

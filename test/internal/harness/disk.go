@@ -14,37 +14,40 @@ import (
 	"testing"
 
 	"golang.org/x/sys/unix"
+
+	"millrace/internal/launch/loopdisk"
 )
 
 var onExt4 = flag.Bool("ext4", false, "make the small disks of ext4 images instead of tmpfs, which takes root")
 
-// holdDiskArgument, followed by a folder, a size and a type, makes a test binary mount a disk and keep it.
+// holdDiskArgument, followed by a folder and a size, makes a test binary mount a tmpfs and keep it.
 const holdDiskArgument = "hold-disk"
 
-// Disk is a small filesystem. It is mounted in another process's namespace, which takes no root, and goes with that process.
+// Disk is a filesystem that a test may fill.
 type Disk struct {
 	Path string
 	t    *testing.T
 }
 
 // SmallDisk mounts a filesystem until the test ends. Where it cannot, it skips the test, or fails it under CI=true.
+// A tmpfs is mounted in another process's namespace, which takes no root, and goes with that process.
 func SmallDisk(t *testing.T, bytes int) *Disk {
 	t.Helper()
+	if *onExt4 {
+		return Fillable(t, loopdisk.ForTest(t, loopdisk.New, loopdisk.Ext4, int64(bytes)))
+	}
 	self, err := os.Executable()
 	if err != nil {
 		t.Fatal(err)
 	}
-	folder, kind := t.TempDir(), "ext4"
-	attributes := &syscall.SysProcAttr{Unshareflags: syscall.CLONE_NEWNS}
-	if !*onExt4 {
-		kind, attributes = "tmpfs", &syscall.SysProcAttr{
-			Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS,
-			UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
-			GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
-		}
+	folder := t.TempDir()
+	holder := exec.Command(self, holdDiskArgument, folder, strconv.Itoa(bytes))
+	holder.Stderr = t.Output()
+	holder.SysProcAttr = &syscall.SysProcAttr{
+		Cloneflags:  syscall.CLONE_NEWUSER | syscall.CLONE_NEWNS,
+		UidMappings: []syscall.SysProcIDMap{{HostID: os.Getuid(), Size: 1}},
+		GidMappings: []syscall.SysProcIDMap{{HostID: os.Getgid(), Size: 1}},
 	}
-	holder := exec.Command(self, holdDiskArgument, folder, strconv.Itoa(bytes), kind)
-	holder.SysProcAttr, holder.Stderr = attributes, t.Output()
 	stdin, inErr := holder.StdinPipe()
 	stdout, outErr := holder.StdoutPipe()
 	if err = errors.Join(inErr, outErr); err == nil {
@@ -54,29 +57,24 @@ func SmallDisk(t *testing.T, bytes int) *Disk {
 		t.Cleanup(func() { _, _ = stdin.Close(), holder.Wait() })
 		_, err = bufio.NewReader(stdout).ReadString('\n')
 	}
-	if err != nil && (os.Getenv("CI") == "true" || *onExt4) {
-		t.Fatalf("cannot mount a small %s: %v", kind, err)
+	if err != nil && os.Getenv("CI") == "true" {
+		t.Fatalf("cannot mount a small tmpfs: %v", err)
 	} else if err != nil {
 		t.Skipf("cannot mount a tmpfs in a user namespace here: %v", err)
 	}
 	return &Disk{Path: fmt.Sprintf("/proc/%d/root%s", holder.Process.Pid, folder), t: t}
 }
 
+// Fillable lets a test fill a loop disk.
+func Fillable(t *testing.T, disk *loopdisk.Disk) *Disk { return &Disk{Path: disk.Path, t: t} }
+
 // holdDisk prints a line once it has mounted, and returns when its input ends.
-func holdDisk(folder, bytes, kind string) (err error) {
-	if kind == "tmpfs" {
-		err = unix.Mount("tmpfs", folder, "tmpfs", 0, "size="+bytes)
-	} else {
-		const script = `truncate -s "$2" "$1/image" && mkfs.ext4 -q -b 4096 -m 0 "$1/image" && mount -o loop "$1/image" "$1"`
-		mount := exec.Command("sh", "-c", script, "sh", folder, bytes)
-		mount.Stderr = os.Stderr
-		err = mount.Run()
-	}
-	if err != nil {
+func holdDisk(folder, bytes string) error {
+	if err := unix.Mount("tmpfs", folder, "tmpfs", 0, "size="+bytes); err != nil {
 		return err
 	}
 	fmt.Println("mounted")
-	_, err = io.Copy(io.Discard, os.Stdin)
+	_, err := io.Copy(io.Discard, os.Stdin)
 	return err
 }
 

@@ -26,8 +26,8 @@ func Main(m *testing.M) {
 	if len(os.Args) > 2 && os.Args[1] == denyIOUringArgument {
 		exitWith(execWithoutIOUring(os.Args[2:]))
 	}
-	if len(os.Args) == 5 && os.Args[1] == holdDiskArgument {
-		if err := holdDisk(os.Args[2], os.Args[3], os.Args[4]); err != nil {
+	if len(os.Args) == 4 && os.Args[1] == holdDiskArgument {
+		if err := holdDisk(os.Args[2], os.Args[3]); err != nil {
 			exitWith(err)
 		}
 		os.Exit(0)
