@@ -11,6 +11,7 @@
 //	    00000000000000000042.snapshot       the producers as of a checkpoint
 //	    leader-epoch-checkpoint             where each leader epoch begins
 //	    log-start-offset                    the first offset that consumers may read
+//	    journal-key-5f0c3a9e7b21d845        which of the journal's entries are this log's
 //	    compacted-offset, cleaner-notes     how far compaction has come
 //
 // A structure with a package of its own is encoded there: batch, index, producers and epochs.
@@ -93,7 +94,8 @@ func IsSmallFile(name string) bool {
 		return true
 	}
 	_, isSnapshot := ParseName(name, SnapshotSuffix)
-	return isSnapshot
+	_, isKey := ParseJournalKey(name)
+	return isSnapshot || isKey
 }
 
 // IsIndexSuffix reports whether a suffix is that of one of a segment's three indexes.

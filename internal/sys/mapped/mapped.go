@@ -29,7 +29,23 @@ func Map(file *os.File, length int) ([]byte, error) {
 	return memory, nil
 }
 
-// Unmap undoes Map. It ignores nil.
+// MapToRead shares all of a file for reading. It returns nil for an empty one.
+func MapToRead(file *os.File) ([]byte, error) {
+	info, err := file.Stat()
+	if err != nil || info.Size() == 0 {
+		return nil, err
+	}
+	memory, err := unix.Mmap(int(file.Fd()), 0, int(info.Size()), unix.PROT_READ, unix.MAP_SHARED)
+	return memory, wrap("mmap", file, err)
+}
+
+// Anonymous returns zeroed memory that begins at a page, as direct I/O needs it. It is outside Go's heap.
+func Anonymous(length int) ([]byte, error) {
+	memory, err := unix.Mmap(-1, 0, length, unix.PROT_READ|unix.PROT_WRITE, unix.MAP_PRIVATE|unix.MAP_ANONYMOUS)
+	return memory, os.NewSyscallError("mmap", err)
+}
+
+// Unmap undoes Map, MapToRead or Anonymous. It ignores nil.
 func Unmap(memory []byte) error {
 	if memory == nil {
 		return nil
