@@ -13,7 +13,7 @@ import (
 //
 //  1. The thread that has read the request hands its parts to the handlers that own their partitions.
 //  2. Each of those stores its batches.
-//  3. A batch waits until the ISR has it, or the disk, if the request or the topic asks for that.
+//  3. A batch waits until the ISR has it, or the disk, if the request or the topic asks for that. See also durability.go.
 //  4. The results come home to the first thread.
 //
 // Refusals, timeouts and waits for room are in append_failures.go.
@@ -158,7 +158,7 @@ func (p leader) store(part *AppendPart) (mustWait bool) {
 	switch {
 	case awaitsISR:
 		p.uncommitted.push(part)
-		if p.replicated() { // alone, it waits for its own disk only, as it does under acks=1
+		if p.replicated() { // alone, it waits for its own disk only
 			p.startTimer(&task.timer, task.request.TimeoutMs)
 		}
 		task.count(1, 0)
@@ -198,18 +198,20 @@ func (p leader) appendBatch(part *AppendPart) (commitlog.Appended, error) {
 	return p.log.Append(part.Batch, part.Info)
 }
 
-// logGrew applies the flush settings to new records, and passes them on as far as they may go.
+// logGrew applies the settings on syncing to new records, and passes them on as far as they may go.
 func (p *ownedPartition) logGrew() {
 	end, settings := p.log.End(), &p.spec.Config
 	if end-max(p.syncOwed, p.syncAsked) >= settings.FlushMessages {
 		p.syncOwed = end
 		p.markChanged()
 	}
-	if end > p.syncAsked {
+	if p.durable {
+		p.markChanged()
+	} else if end > p.syncAsked {
 		p.startTimer(&p.flushTimer, settings.FlushMs)
 	}
 	if !p.checkpointTimer.IsSet() && p.log.Syncer.NeedsCheckpoint() {
-		p.startTimer(&p.checkpointTimer, p.thread.engine.options.CheckpointInterval.Milliseconds())
+		p.startCheckpointTimer()
 	}
 	p.wake(&p.followers)
 	p.advance()
@@ -219,12 +221,12 @@ func (p *ownedPartition) logGrew() {
 
 // advance moves storedEnd and, on a leader, the high watermark.
 func (p *ownedPartition) advance() {
-	reached := p.log.Syncer.Synced()
+	reached := p.log.Securer.Secured()
 	if reached >= p.syncOwed {
 		reached = p.log.End()
 	}
 	p.storedEnd = max(p.storedEnd, reached)
-	moved := p.replica.Advance(p.storedEnd, p.thread.clock.SteadyMs)
+	moved := p.replica.Advance(p.answeredEnd(), p.thread.clock.SteadyMs)
 	if moved {
 		p.watermarkMoved()
 	}
@@ -262,9 +264,7 @@ func (p *ownedPartition) settle() {
 	code := p.unavailable()
 	switch code {
 	case errcode.None:
-		if p.syncOwed > p.syncAsked {
-			p.asStorage().sync()
-		}
+		p.asStorage().secureOwed()
 		p.asStorage().purgeDeleted()
 		if p.log.Syncer.Stalled() {
 			p.startTimer(&p.stallTimer, stallRetryMs)
@@ -276,6 +276,7 @@ func (p *ownedPartition) settle() {
 	default:
 	}
 	p.asLeader().acknowledgeWaiting()
+	p.announceSyncs()
 	p.consumers.poke(code != errcode.None)
 	p.followers.poke(code != errcode.None)
 	if p.detached != nil || p.truncation.state == truncationDue {

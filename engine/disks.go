@@ -15,6 +15,7 @@ import (
 	"millrace/internal/state/metadata"
 	"millrace/internal/storage/datadir"
 	"millrace/internal/storage/inventory"
+	"millrace/internal/storage/journal"
 	"millrace/internal/storage/reserve"
 )
 
@@ -34,6 +35,7 @@ type disk struct {
 	replicas   map[string]metadata.TopicID
 	watermarks savedWatermarks
 
+	journal   *journal.Journal
 	inventory *inventory.Inventory
 	unwatched []*Partition // those that watchFiles has yet to look for in this round
 }

@@ -24,6 +24,7 @@ import (
 	"maps"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -35,6 +36,7 @@ import (
 	"millrace/internal/state/metadata"
 	"millrace/internal/state/producers"
 	"millrace/internal/storage/datadir"
+	"millrace/internal/storage/journal"
 	"millrace/internal/storage/reserve"
 	"millrace/internal/sys/throttle"
 )
@@ -61,7 +63,9 @@ type Options struct {
 	LastRuns map[string]datadir.LastRun
 	// CPUs each get a handler. Nil means all that the process may use.
 	CPUs []int
-	// CheckpointInterval is the longest that records stay unsynced, and so bounds recovery.
+	// JournalBytes is the most that the journal of each of Dirs takes.
+	JournalBytes int64
+	// CheckpointInterval is the longest that a log's own files stay unsynced, and so bounds recovery.
 	CheckpointInterval time.Duration
 	ProducerExpiration time.Duration
 	// MaxProducers bounds the idempotent producers that one partition remembers.
@@ -113,9 +117,11 @@ type Engine struct {
 	watermarks watermarks
 	intact     bool
 
-	disks     []*disk
-	monitor   diskMonitor
-	lossFound chan struct{}
+	disks         []*disk
+	sources       journal.Sources
+	journalsInUse atomic.Bool
+	monitor       diskMonitor
+	lossFound     chan struct{}
 
 	mu         sync.Mutex
 	partitions map[*Partition]struct{}
@@ -141,6 +147,9 @@ func New(options Options) (*Engine, error) {
 	if err := e.openInventories(); err != nil {
 		return nil, err
 	}
+	if err := e.openJournals(); err != nil {
+		return nil, errors.Join(err, e.closeInventories())
+	}
 	for lane, threads := range laneThreads {
 		e.lanes[lane] = make(chan struct{}, threads)
 	}
@@ -152,7 +161,7 @@ func New(options Options) (*Engine, error) {
 }
 
 // Abandon takes the place of Close for an engine that was never started.
-func (e *Engine) Abandon() error { return e.closeInventories() }
+func (e *Engine) Abandon() error { return errors.Join(e.closeJournals(), e.closeInventories()) }
 
 // HandlerCount returns how many pinned threads there are.
 func (e *Engine) HandlerCount() int { return len(e.handlers) }
@@ -206,7 +215,9 @@ func (e *Engine) Open(specs []PartitionSpec) []*Partition {
 	e.mu.Unlock()
 	if !e.watermarks.opened {
 		e.removeUnopenedEntries(opened)
+		e.releaseUnopened(opened)
 	}
+	e.syncInventories(specs, opened)
 	e.watermarks.forgetRestored()
 	return opened
 }
@@ -231,7 +242,7 @@ func (e *Engine) Close() error {
 	})
 	close(e.watermarks.stop)
 	e.jobs.Wait()
-	err = errors.Join(err, e.closeInventories())
+	err = errors.Join(err, e.closeJournals(), e.closeInventories())
 	e.intact = err == nil && !slices.ContainsFunc(retired, (*diskJob).inDoubt)
 	e.watermarks.save()
 	// Counted as looping, so that no processor closes while it is being woken from here.

@@ -70,7 +70,7 @@ func startEngine(t *testing.T, dir string, checkpointInterval time.Duration, edi
 func specs(topic string, count int, edit func(*config.Topic)) (list []PartitionSpec) {
 	settings := config.Topic{
 		SegmentBytes: 1 << 20, SegmentIndexBytes: 1 << 16, IndexIntervalBytes: 4096,
-		SegmentMs: math.MaxInt64, FlushMessages: math.MaxInt64, FlushMs: math.MaxInt64,
+		SegmentMs: math.MaxInt64, FlushMessages: math.MaxInt64, FlushMs: math.MaxInt64, WriteCaching: true,
 	}
 	if edit != nil {
 		edit(&settings)
@@ -277,7 +277,7 @@ func TestTidyDeletesOnlyWhatIsKnownToBeDeleted(t *testing.T) {
 		t.Fatal(err)
 	}
 	t.Run("second life", func(t *testing.T) {
-		if err := startEngine(t, dir, time.Hour).Tidy(wanted, func(id metadata.TopicID) bool { return id == deleted[0].TopicID }); err != nil {
+		if err := startEngine(t, dir, time.Hour).Tidy(wanted, func(id metadata.TopicID) bool { return id == deleted[0].TopicID }, wanted[0].Config); err != nil {
 			t.Fatal(err)
 		}
 	})

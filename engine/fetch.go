@@ -55,6 +55,8 @@ type FetchPart struct {
 	CurrentLeaderEpoch, LastFetchedEpoch int32
 	// What a follower was last told of our log, and where its own starts.
 	KnownWatermark, KnownStart, FollowerStart int64
+	// Unsynced is how many offsets below Offset a follower has yet to sync.
+	Unsynced int64
 	// NearbyReplica, unless it is -1, is where a consumer should read. The engine sets it to -1 if that
 	// broker is not ready to serve the offset, and otherwise returns no records.
 	NearbyReplica int32

@@ -15,7 +15,7 @@ func (p leader) followerFetched(follower *metadata.Member, part *FetchPart) {
 		return
 	}
 	fetch := replica.Fetch{
-		Follower: follower.ID, BrokerEpoch: follower.Epoch, LogStart: part.FollowerStart,
+		Follower: follower.ID, BrokerEpoch: follower.Epoch, LogStart: part.FollowerStart, Unsynced: part.Unsynced,
 		Position: replica.Position{LeaderEpoch: part.CurrentLeaderEpoch, Offset: part.Offset, LastFetchedEpoch: part.LastFetchedEpoch},
 	}
 	_, code := p.replica.ServeFollower(p.logFor(fetch.Offset), fetch, p.thread.clock.SteadyMs)

@@ -9,6 +9,7 @@ import (
 	"slices"
 	"strings"
 
+	"millrace/internal/config"
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/metadata"
 	"millrace/internal/storage/logformat"
@@ -106,13 +107,17 @@ func (e *Engine) Delete(partitions []*Partition, answer errcode.Code) error {
 		return err
 	})
 	forgetErr := e.removeEntries(func(_ *disk, id metadata.PartitionID) bool { return deleted[id] })
-	return errors.Join(err, forgetErr, e.purge())
+	err = errors.Join(err, forgetErr, e.purge())
+	for id := range deleted {
+		e.sources.Release(id)
+	}
+	return err
 }
 
 // Tidy clears the data folders, before Open, of partitions that are not among the wanted.
 // It deletes those of topics that the metadata accounts for, as deleted or as living on other brokers.
-// Others it renames and reports, as they may be the only copy of something.
-func (e *Engine) Tidy(wanted []PartitionSpec, accountedFor func(metadata.TopicID) bool) error {
+// Others it renames and reports, as they may be the only copy of something. For those the default settings stand in.
+func (e *Engine) Tidy(wanted []PartitionSpec, accountedFor func(metadata.TopicID) bool, defaults config.Topic) error {
 	owners := make(map[string]*PartitionSpec, len(wanted))
 	for i := range wanted {
 		owners[wanted[i].folderName()] = &wanted[i]
@@ -128,6 +133,9 @@ func (e *Engine) Tidy(wanted []PartitionSpec, accountedFor func(metadata.TopicID
 			case isWanted && e.Find(*owner) == "" && e.lastEntry(owner).End.Offset > 0:
 				// The replica is nowhere else, so this may be it with a damaged id. Open reports it as lost.
 			default:
+				if err := e.completeStray(d, name, id, defaults); err != nil {
+					return err
+				}
 				name, err = e.setAside(d, name, logformat.StrayFolderSuffix)
 				e.options.Logger.Warn("set aside a folder that belongs to no known topic; remove it once you are sure", "folder", name)
 			}

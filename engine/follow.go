@@ -44,6 +44,15 @@ func (p Follower) NextFetch() (replica.Position, bool) {
 	return p.replica.NextFetch(p.log)
 }
 
+// Unsynced returns how many offsets at the log's end the replica does not answer for yet. NextFetch must have reported true.
+func (p Follower) Unsynced() int64 { return p.log.End() - p.answeredEnd() }
+
+// Durable reports whether the replica answers only for what it has synced.
+func (p Follower) Durable() bool { return p.durable }
+
+// WhenSyncEnds has a function called, in place of any earlier one, each time that a sync lowers Unsynced.
+func (p Follower) WhenSyncEnds(notify func()) { p.syncEnded = notify }
+
 // SavedStart returns a start of the log that no restart will lower. NextFetch must have reported true.
 func (p Follower) SavedStart() int64 { return p.log.Retention.SavedStart() }
 

@@ -39,6 +39,7 @@ type Handler struct {
 func newHandler(e *Engine, number, cpu, handlerCount, openSegments int) *Handler {
 	h := &Handler{engine: e, number: number, requests: ring.New[message](ringCapacity), responses: ring.New[message](ringCapacity)}
 	h.thread = Thread{engine: e, handler: h, cpu: cpu, links: make([]link, handlerCount), segments: commitlog.NewCache(openSegments)}
+	h.thread.outboxes = h.newOutboxes()
 	return h
 }
 

@@ -84,6 +84,9 @@ func (p *diskJob) openLog(held inventory.Entry) (*commitlog.Detached, error) {
 	p.slot = slot
 	lastRun := p.thread.engine.options.LastRuns[p.disk.path]
 	expected := commitlog.Expected{End: held.End, Start: held.Start, Layout: held.Layout, StartIsCurrent: lastRun.Whole}
+	if held.Durable {
+		expected.Secured = held.Synced
+	}
 	log, err := commitlog.OpenExpecting(p.logOptions, expected)
 	if commitlog.Lost(err) {
 		return nil, &lossError{cause: err, remainingBytes: commitlog.SegmentBytes(p.logOptions.Dir)}
@@ -125,7 +128,8 @@ func (p *ownedPartition) updateInventory() {
 	}
 	entry := p.slot.Entry()
 	p.replica.UpdateAcknowledged(&entry.Acknowledged, p.log)
-	entry.Synced, entry.Start = min(p.log.Syncer.Synced(), entry.End.Offset), p.log.Start()
+	entry.Synced, entry.Start = min(p.log.Securer.Secured(), entry.End.Offset), p.log.Start()
+	entry.Durable = p.isWholeAfterPowerCut()
 	entry.Bytes, entry.Layout = p.log.CachedSize(), p.log.Layout()
 	entry.Watermark = p.replica.HighWatermark()
 	p.storeEntry(entry)
@@ -158,6 +162,21 @@ func (p *diskJob) truncateLog(detached *commitlog.Detached, planned truncation) 
 		return nil, err
 	}
 	return change(planned.offset)
+}
+
+// syncInventories puts on disk that replicas are durable, so that a power cut in their first seconds leaves them trusted too.
+func (e *Engine) syncInventories(specs []PartitionSpec, opened []*Partition) {
+	due := make(map[*disk]bool)
+	for i, p := range opened {
+		if !specs[i].Config.WriteCaching && !p.disk.unusable() {
+			due[p.disk] = true
+		}
+	}
+	for d := range due {
+		if err := d.inventory.Sync(); err != nil {
+			d.suspected.Store(true)
+		}
+	}
 }
 
 // removeEntries removes the entries of replicas that this broker no longer has, or has on another disk.

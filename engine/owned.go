@@ -2,6 +2,7 @@ package engine
 
 import (
 	"math"
+	"math/rand/v2"
 
 	"millrace/engine/internal/commitlog"
 	"millrace/engine/internal/wheel"
@@ -27,12 +28,7 @@ type ownedPartition struct {
 	slot       *inventory.Slot   // nil until the first try to open it
 	role       Role              // the latest, which the replica may not have yet
 
-	// storedEnd ends the records that this broker counts as stored: all, unless a sync is owed.
-	storedEnd int64
-	// syncOwed is the offset up to which flush.messages wants the log on disk.
-	syncOwed int64
-	// syncAsked is the log's end when it was last told to sync.
-	syncAsked int64
+	durability
 
 	consumers, followers watchers
 	isChanged            bool
@@ -53,6 +49,7 @@ type ownedPartition struct {
 	truncation                                          truncation
 	reopening                                           reopening
 	flushTimer, checkpointTimer, stallTimer, purgeTimer wheel.Timer
+	hadCheckpointTimer                                  bool
 
 	// The recovery's.
 	loss loss
@@ -93,9 +90,9 @@ func (p *ownedPartition) attach(opened *commitlog.Detached) {
 	log := opened.Attach((*logHost)(p), p.thread.segments, &p.thread.clock)
 	p.log = log
 	p.published.startOffset.Store(log.Start())
-	synced := log.Syncer.Synced()
-	p.storedEnd, p.syncOwed, p.syncAsked = synced, synced, synced
+	p.resetDurability()
 	p.logGrew()
+	p.updateInventory()
 }
 
 // unavailable returns why the partition serves nobody, or None.
@@ -135,6 +132,17 @@ func (p *ownedPartition) startTimer(timer *wheel.Timer, delayMs int64) {
 	}
 }
 
+// startCheckpointTimer brings a durable replica's first checkpoint forward by chance. Partitions that were
+// first written together would otherwise always sync together, and hold up the journal's syncs.
+func (p *ownedPartition) startCheckpointTimer() {
+	delayMs := p.thread.engine.options.CheckpointInterval.Milliseconds()
+	if p.durable && !p.hadCheckpointTimer {
+		delayMs -= rand.Int64N(delayMs/2 + 1)
+	}
+	p.hadCheckpointTimer = true
+	p.startTimer(&p.checkpointTimer, delayMs)
+}
+
 func (p *ownedPartition) stopTimers() {
 	for _, timer := range []*wheel.Timer{&p.flushTimer, &p.checkpointTimer, &p.stallTimer, &p.isrTimer, &p.purgeTimer} {
 		p.thread.timers.Stop(timer)
@@ -146,11 +154,6 @@ func (p *ownedPartition) wake(list *watchers) {
 		list.due = true
 		p.markChanged()
 	}
-}
-
-func (p storage) sync() {
-	p.syncAsked = p.log.End()
-	p.log.Syncer.Sync()
 }
 
 // releaseLogIfIdle lets go of the log of a partition that is retired or is to be truncated, once the log's jobs have ended.

@@ -84,7 +84,7 @@ func (e *Engine) openPartition(spec PartitionSpec, savedWatermark int64) *Partit
 	p.published.compacts.Store(spec.Config.Compacts)
 	p.published.lastFile.Store(noFile)
 	p.published.disprovedEpoch.Store(-1)
-	p.flushTimer.Expire, p.purgeTimer.Expire, p.isrTimer.Expire = p.asStorage().sync, p.asStorage().purgeDeleted, p.asLeader().checkISR
+	p.flushTimer.Expire, p.purgeTimer.Expire, p.isrTimer.Expire = p.asStorage().flush, p.asStorage().purgeDeleted, p.asLeader().checkISR
 	p.checkpointTimer.Expire, p.stallTimer.Expire = func() { p.log.Syncer.Checkpoint() }, func() { p.log.Syncer.Retry() }
 	held := e.lastEntry(&spec)
 	again := reopening{watermark: savedWatermark, unmade: e.Find(spec) == "" && held.End.Offset == 0}
@@ -97,7 +97,7 @@ func (e *Engine) openPartition(spec PartitionSpec, savedWatermark int64) *Partit
 		p.logOptions = commitlog.Options{
 			Dir: folder, TopicID: spec.TopicID, Config: spec.Config, Reserve: p.disk.reserve, Essential: spec.Essential,
 			ProducerExpiration: e.options.ProducerExpiration, MaxProducers: e.options.MaxProducers, ProducerBudget: e.options.ProducerBudget,
-			Logger: e.options.Logger.With("partition", spec.folderName()),
+			Logger: e.options.Logger.With("partition", spec.folderName()), Journal: handle.journalOptions(),
 		}
 		again.watermark, watermarkIsCurrent = lastWatermark(savedWatermark, held, e.options.LastRuns[p.disk.path])
 		log, err = again.open()

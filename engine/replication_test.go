@@ -43,12 +43,15 @@ func fetchAsPeer(t *testing.T, p *Partition, position replica.Position) int {
 	return part.Records.Length
 }
 
-func fetchPartAsPeer(t *testing.T, p *Partition, position replica.Position) FetchPart {
+func fetchPartAsPeer(t *testing.T, p *Partition, position replica.Position, edits ...func(*FetchPart)) FetchPart {
 	results := make(chan FetchPart, 1)
 	request := &Fetch{MaxBytes: 1 << 20, Follower: &metadata.Member{ID: peer, Epoch: 1}, Parts: []FetchPart{{
 		Partition: p, MaxBytes: 1 << 20, NearbyReplica: -1,
 		Offset: position.Offset, CurrentLeaderEpoch: position.LeaderEpoch, LastFetchedEpoch: position.LastFetchedEpoch,
 	}}}
+	for _, edit := range edits {
+		edit(&request.Parts[0])
+	}
 	request.Done = func() { results <- request.Parts[0] }
 	p.handler.Post(func() { p.handler.onThread().Fetch(request) })
 	return receive(t, results)

@@ -102,6 +102,7 @@ func (p *ownedPartition) configure() {
 	p.spec.Config = p.role.Config
 	p.published.compacts.Store(p.spec.Config.Compacts)
 	p.log.Configure(p.spec.Config)
+	p.followWriteCaching()
 	p.thread.timers.Stop(&p.flushTimer)
 	p.thread.timers.Stop(&p.purgeTimer)
 	p.logGrew()

@@ -28,9 +28,10 @@ type Thread struct {
 	clock        commitlog.Clock
 	timers       wheel.Wheel
 	segments     *commitlog.Cache
-	changed      []*ownedPartition // to settle at the end of the turn
-	recheck      []*fetchTask      // parked fetches to read again at the end of the turn
-	inventoryDue []*ownedPartition // whose entries are updated at the end of the turn
+	outboxes     []*commitlog.Outbox // for the journal of each of the engine's disks
+	changed      []*ownedPartition   // to settle at the end of the turn
+	recheck      []*fetchTask        // parked fetches to read again at the end of the turn
+	inventoryDue []*ownedPartition   // whose entries are updated at the end of the turn
 	stopping     bool
 
 	turnBegan                      time.Duration
@@ -140,6 +141,9 @@ func (t *Thread) endTurn() {
 		t.changed[i], p.isChanged = nil, false // only now, so that no partition can queue itself for ever
 	}
 	t.changed = t.changed[:0]
+	for _, outbox := range t.outboxes {
+		outbox.Send()
+	}
 	for i, p := range t.inventoryDue {
 		t.inventoryDue[i], p.inventoryDue = nil, false
 		p.updateInventory()

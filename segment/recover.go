@@ -22,6 +22,10 @@ type Recovery struct {
 	// Replay, if not nil, is given each batch from the offset ReplayFrom on. It must not keep it.
 	Replay     func(batch []byte)
 	ReplayFrom int64
+	// Rewrite has the batches from the offset RewriteFrom on written again, since a sync of them may have failed.
+	// That offset is not below ReplayFrom.
+	Rewrite     bool
+	RewriteFrom int64
 }
 
 // Repairs is what Open had to mend.
@@ -67,7 +71,7 @@ func (s *Segment) recover(recovery Recovery) (repairs Repairs, err error) {
 		return repairs, err
 	}
 	entriesKept := s.offsets.Entries().Len()
-	damage, err := s.replay(recovery, fileBytes)
+	rewriteAt, damage, err := s.replay(recovery, fileBytes)
 	if err != nil {
 		return repairs, err
 	}
@@ -85,6 +89,11 @@ func (s *Segment) recover(recovery Recovery) (repairs Repairs, err error) {
 	}
 	if err := s.settle(sealed, fileBytes); err != nil {
 		return repairs, err
+	}
+	if recovery.Rewrite && rewriteAt < s.size {
+		if err := s.rewrite(rewriteAt); err != nil {
+			return repairs, err
+		}
 	}
 	// Erased batches still have valid checksums, so they must not come back after another crash.
 	// A file without spare room may have been cut by a recovery that was killed before this point.
@@ -161,9 +170,9 @@ func (s *Segment) keepIndexes(below int64) error {
 }
 
 // replay takes in batches until one is bad, and returns what was wrong there: at the least, that the
-// file ended.
-func (s *Segment) replay(recovery Recovery, fileBytes int) (*DamageError, error) {
-	batches := s.scan(s.size, fileBytes)
+// file ended. It also returns the position of the offset RewriteFrom.
+func (s *Segment) replay(recovery Recovery, fileBytes int) (rewriteAt int, _ *DamageError, _ error) {
+	batches, rewriteAt := s.scan(s.size, fileBytes), s.size
 	for reserved := false; ; {
 		b, err := batches.next()
 		belongsHere := err == nil && s.continues(b, s.next) && b.LastOffset()-s.base <= math.MaxInt32
@@ -172,7 +181,7 @@ func (s *Segment) replay(recovery Recovery, fileBytes int) (*DamageError, error)
 			err = s.misplaced(s.size, b, s.next)
 		}
 		if damage, ok := errors.AsType[*DamageError](err); ok {
-			return damage, nil
+			return rewriteAt, damage, nil
 		}
 		entryIsDue := s.size-s.indexedAt > s.options.IndexIntervalBytes
 		if err == nil && entryIsDue && !reserved {
@@ -182,7 +191,10 @@ func (s *Segment) replay(recovery Recovery, fileBytes int) (*DamageError, error)
 			err = s.advance(b, 0)
 		}
 		if err != nil {
-			return nil, err
+			return 0, nil, err
+		}
+		if s.next <= recovery.RewriteFrom {
+			rewriteAt = s.size
 		}
 		if recovery.Replay != nil && b.BaseOffset() >= recovery.ReplayFrom {
 			recovery.Replay(b)

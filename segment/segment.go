@@ -223,6 +223,17 @@ func (s *Segment) SyncIndexes() error {
 	return s.times.Sync()
 }
 
+// CopyOut copies batches that were just appended. Any holder of a reference may call it. It may wait for the disk.
+func (s *Segment) CopyOut(to []byte, position int) (err error) {
+	if IsWritten(len(to)) { // Their pages may not be mapped, and a fault for each costs more than a read.
+		_, err = s.file.ReadAt(to, int64(position))
+		return err
+	}
+	defer mapped.Catch(mapped.Guard(), &err)
+	copy(to, s.memory[position:position+len(to)])
+	return nil
+}
+
 // Fd returns the log file's descriptor, for sendfile. Any holder of a reference may call it.
 func (s *Segment) Fd() int { return s.fd }
 

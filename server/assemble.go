@@ -67,7 +67,7 @@ func (r *brokerRole) engineOptions() engine.Options {
 		dirs = append(dirs, dir.Path)
 	}
 	return engine.Options{
-		Dirs: dirs, Reserves: folders.Reserves(), LastRuns: r.folderLastRuns(), CPUs: s.EngineCPUs, Logger: r.node.logger,
+		Dirs: dirs, Reserves: folders.Reserves(), LastRuns: r.folderLastRuns(), JournalBytes: s.JournalBytes, CPUs: s.EngineCPUs, Logger: r.node.logger,
 		CheckpointInterval: s.CheckpointInterval, RetentionInterval: s.RetentionCheckInterval, Cleaner: s.Cleaner,
 		ProducerExpiration: s.ProducerIDExpiration, MaxProducers: s.MaxProducersPerPartition, ProducerBudget: producers.NewBudget(s.MemoryBytes / producersMemoryShare),
 		NodeID: s.NodeID, MaxLag: s.ReplicaLagTimeMax, WatermarkInterval: s.WatermarkCheckpointInterval, FollowerReads: s.RackAwareFetch,

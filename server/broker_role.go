@@ -85,6 +85,7 @@ func (r *brokerRole) openPartitions(ctx context.Context) error {
 	if err != nil {
 		return err
 	}
+	registration.Synced = r.engine.SyncedReplicas()
 	if err := controller.Session.Register(ctx, registration); err != nil {
 		return err
 	}

@@ -51,6 +51,8 @@ func TestATopicTakesAllOfKafkasDefaultsAndShowsThemAsItsOwn(t *testing.T) {
 	folder := "log.dirs=" + t.TempDir()
 	broker := start(t, folder)
 	settings, types := kafkaTopicDefaults(t)
+	const ours = "write.caching=false"
+	settings, types[ours] = append(settings, ours), "BOOLEAN"
 	topic := kafkatest.Dial(t, broker.Addr()).CreateTopic("t", 1, settings...)
 	stop(t, broker)
 
@@ -58,7 +60,7 @@ func TestATopicTakesAllOfKafkasDefaultsAndShowsThemAsItsOwn(t *testing.T) {
 	conn.Append(topic, 0, kafkatest.Values("v").Compressed(kafkatest.Gzip))
 	described := describeTopic(conn, "t")
 	if len(described) != len(settings) {
-		t.Errorf("%d settings are described, and Kafka has %d", len(described), len(settings))
+		t.Errorf("%d settings are described, of Kafka's and ours, which are %d", len(described), len(settings))
 	}
 	for _, c := range described {
 		setting := c.Name + "=" + messageOf(c.Value)

@@ -24,9 +24,11 @@ func Lost(err error) bool {
 
 // Expected is what a folder is known to have held.
 type Expected struct {
-	End    metadata.LogEnd
-	Start  int64 // negative if it is not known
-	Layout uint32
+	End metadata.LogEnd
+	// Secured is an offset below which a sync of the log or of the journal is known to have succeeded.
+	Secured int64
+	Start   int64 // negative if it is not known
+	Layout  uint32
 	// StartIsCurrent says that no deletion beyond Start was acknowledged. After a power cut, one may have been.
 	StartIsCurrent bool
 }
@@ -40,7 +42,7 @@ func OpenExpecting(options Options, expected Expected) (*Detached, error) {
 			return nil, fmt.Errorf("%w: %s is gone or empty", ErrLost, options.Dir)
 		}
 	}
-	d, err := openKeeping(options, expected.End.Offset)
+	d, err := openKeeping(options, expected)
 	if err != nil {
 		return nil, err
 	}

@@ -24,20 +24,21 @@ type Folder struct {
 	logger    *slog.Logger
 	reserve   *reserve.Reserve
 	essential bool
+	journal   JournalOptions
 
 	shape  atomic.Pointer[segment.Options] // from the settings, which only the handler may read
 	ledger segment.Ledger
 }
 
 func folderOf(o *Options) Folder {
-	return Folder{dir: o.Dir, logger: o.Logger, reserve: o.Reserve, essential: o.Essential}
+	return Folder{dir: o.Dir, logger: o.Logger, reserve: o.Reserve, essential: o.Essential, journal: o.Journal}
 }
 
 // reshape sets the options of the segments that are opened from now on.
 func (f *Folder) reshape(settings *config.Topic, gaps bool) {
 	f.shape.Store(&segment.Options{
 		MaxBytes: settings.SegmentBytes, MaxIndexBytes: settings.SegmentIndexBytes, IndexIntervalBytes: settings.IndexIntervalBytes,
-		Synced: settings.FlushMessages == 1, Gaps: gaps, Ledger: &f.ledger,
+		Synced: settings.FlushMessages == 1 && !f.journal.inUse(), Gaps: gaps, Ledger: &f.ledger,
 	})
 }
 
@@ -104,8 +105,9 @@ func (f *Folder) warnOf(err error, message string) {
 
 // contents are a folder's files, in the order of their offsets.
 type contents struct {
-	segments  []listedSegment
-	snapshots []int64
+	segments    []listedSegment
+	snapshots   []int64
+	journalKeys []logformat.JournalKey
 }
 
 type listedSegment struct {
@@ -141,7 +143,10 @@ func listFolder(dir string) (found contents, err error) {
 		name := entry.Name()
 		offset, suffix, _ := logformat.SplitName(name)
 		indexLacksSegment := logformat.IsIndexSuffix(suffix) && !names[logformat.Name(offset, logformat.LogSuffix)]
+		key, isKey := logformat.ParseJournalKey(name)
 		switch {
+		case isKey:
+			found.journalKeys = append(found.journalKeys, key)
 		case suffix == logformat.LogSuffix:
 			info, err := entry.Info()
 			if err != nil {

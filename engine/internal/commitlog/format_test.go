@@ -47,7 +47,7 @@ func TestStoredFolderOpensWhole(t *testing.T) {
 	if *writeFolder != "" {
 		writeStoredFolder(t, *writeFolder)
 	}
-	r := newRig(t, func(r *rig) { r.options.Dir = r.copyOf(storedFolder) })
+	r := newRig(t, func(r *rig) { r.options.Dir, r.options.Config.WriteCaching = r.copyOf(storedFolder), true })
 	if synced, segments := r.log.Syncer.Synced(), r.glob("*.log"); synced != storedCheckpoint || !slices.Equal(segments, []string{logName(0), logName(10)}) {
 		t.Fatalf("synced to %d, in %v", synced, segments)
 	}

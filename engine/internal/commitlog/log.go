@@ -3,7 +3,7 @@
 // The types say which thread may call:
 //
 //   - A Log belongs to one handler thread, and never waits for the disk there. So do its parts, each with one job:
-//     Syncer, Retention, Cleaner, Copier, AbortIndex, roomMaker and opener.
+//     Securer, Syncer, Retention, Cleaner, Copier, AbortIndex, roomMaker and opener.
 //   - What is slow runs as a job on another thread, and its outcome is applied back on the handler's. A job uses
 //     the Folder, and what was copied for it, as in a syncJob or a Draft.
 //   - A Detached is a log without a handler, which may wait for the disk. Open returns one, after a recoverer
@@ -21,6 +21,7 @@ import (
 	"millrace/internal/state/epochs"
 	"millrace/internal/state/metadata"
 	"millrace/internal/state/producers"
+	"millrace/internal/storage/logformat"
 	"millrace/internal/storage/reserve"
 	"millrace/internal/sys/invariants"
 	"millrace/internal/sys/quiet"
@@ -58,6 +59,7 @@ type Options struct {
 	// Reserve is that of the disk, or nil. Markers may draw on it, and all batches of an Essential log.
 	Reserve   *reserve.Reserve
 	Essential bool
+	Journal   JournalOptions
 }
 
 // Clock is the time of a handler's turn.
@@ -68,7 +70,7 @@ type Clock struct {
 
 // Log appends and reads the records of one partition. Only the thread of its handler may use it.
 //
-// Its offsets stand in this order: First <= checkpointed <= Synced <= End, and First <= Start <= End.
+// Its offsets stand in this order: First <= checkpointed <= Synced <= Secured <= End, and First <= Start <= End.
 // A sealed file's last batch ends where the next file begins, even after compaction.
 type Log struct {
 	options Options
@@ -82,6 +84,10 @@ type Log struct {
 	epochs     epochs.History
 	summary    summary
 
+	appendedBytes   int64 // since it was opened
+	lastAppendBytes int
+	journalKey      logformat.JournalKey // it may not be on disk yet
+
 	producersWarnings quiet.Limiter
 
 	jobs    int
@@ -91,6 +97,7 @@ type Log struct {
 	Folder    Folder
 	room      roomMaker
 	opener    opener
+	Securer   Securer
 	Syncer    Syncer
 	Retention Retention
 	Cleaner   Cleaner
@@ -101,7 +108,7 @@ type Log struct {
 func newLog(options Options) *Log {
 	l := &Log{options: options, clock: &Clock{WallMs: time.Now().UnixMilli()}, committed: unlimited, Folder: folderOf(&options)}
 	l.room.log, l.opener.log, l.Syncer.log, l.Retention.log = l, l, l, l
-	l.Cleaner.log, l.Copier.log, l.Aborts.log = l, l, l
+	l.Cleaner.log, l.Copier.log, l.Aborts.log, l.Securer.log = l, l, l, l
 	return l
 }
 

@@ -5,17 +5,18 @@ import (
 	"os"
 	"slices"
 
+	"millrace/internal/storage/journal"
 	"millrace/internal/sys/durable"
 )
 
 // Open creates or recovers a partition's folder. It is slow, and may run on any goroutine.
 //
 // Recovery reads what follows the last checkpoint, stops at the first bad batch and erases all
-// that comes after it. Damage before the checkpoint is an error, and nothing is erased.
-func Open(options Options) (*Detached, error) { return openKeeping(options, 0) }
+// that comes after it. Damage before the checkpoint is an error, and nothing is erased. Then it appends what only the journal has.
+func Open(options Options) (*Detached, error) { return openKeeping(options, Expected{}) }
 
-// openKeeping is Open for a folder that is known to have held the records below an offset, synced or not. It erases none of those.
-func openKeeping(options Options, held int64) (opened *Detached, err error) {
+// openKeeping is Open for a folder that is known to have held certain records, synced or not. It erases none of those.
+func openKeeping(options Options, expected Expected) (opened *Detached, err error) {
 	claim := func() error { return claimFolder(options.Dir, options.TopicID) }
 	if _, missing := os.Stat(options.Dir); missing != nil && !options.Essential {
 		if err := options.Reserve.Take(0, claim); err != nil {
@@ -25,14 +26,14 @@ func openKeeping(options Options, held int64) (opened *Detached, err error) {
 	err = options.Reserve.Draw(func() (err error) {
 		err = claim()
 		if err == nil {
-			opened, err = openClaimed(options, held)
+			opened, err = openClaimed(options, expected)
 		}
 		return err
 	})
 	return opened, err
 }
 
-func openClaimed(options Options, held int64) (*Detached, error) {
+func openClaimed(options Options, expected Expected) (*Detached, error) {
 	if err := finishSwaps(options.Dir); err != nil {
 		return nil, err
 	}
@@ -42,7 +43,9 @@ func openClaimed(options Options, held int64) (*Detached, error) {
 	}
 	l := newLog(options)
 	l.Syncer.snapshots, l.Syncer.folderIsNew, l.Syncer.epochsChanged = found.snapshots, len(found.snapshots) == 0, true
-	r, opened := recoverer{log: l, held: held}, &Detached{log: l}
+	r, opened := recoverer{log: l}, &Detached{log: l}
+	r.findJournalEntries(found.journalKeys)
+	r.held, r.onDisk = journal.CoveredFrom(r.journaled, expected.End.Offset), journal.CoveredFrom(r.journaled, expected.Secured)
 	if len(found.segments) > 0 {
 		// If a killed process had removed a segment, a power cut must not bring it back among new records.
 		if err := durable.Sync(options.Dir); err != nil {
@@ -68,17 +71,11 @@ func openClaimed(options Options, held int64) (*Detached, error) {
 	if len(l.files) == 0 && l.end > 0 {
 		return nil, fmt.Errorf("%w: %s has no segment, though it was synced up to offset %d", ErrLost, options.Dir, l.end)
 	}
-	for _, step := range []func() error{r.replay, r.restoreStart, r.confineCleaning} {
+	for _, step := range []func() error{r.replay, r.replayJournal, r.restoreStart, r.confineCleaning, r.secure, r.takeOverEntries} {
 		if err := step(); err != nil {
 			opened.Discard()
 			return nil, err
 		}
-	}
-	// Records that flush.messages had on disk before a crash must not vanish from view for a while.
-	if l.end-l.Syncer.synced >= options.Config.FlushMessages {
-		job := l.Syncer.plan(false)
-		job.run()
-		l.Syncer.apply(job)
 	}
 	return opened, nil
 }

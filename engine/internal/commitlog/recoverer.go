@@ -12,6 +12,7 @@ import (
 	"millrace/internal/state/epochs"
 	"millrace/internal/state/producers"
 	"millrace/internal/state/replica"
+	"millrace/internal/storage/journal"
 	"millrace/internal/storage/logformat"
 	"millrace/internal/sys/durable"
 	"millrace/segment"
@@ -19,8 +20,13 @@ import (
 
 // recoverer brings a new Log in line with its folder. It runs on the goroutine that opens the log, and waits for the disk.
 type recoverer struct {
-	log  *Log
-	held int64 // the folder is known to have held the records below this offset, synced or not
+	log       *Log
+	journaled []journal.Entry // what the journal has for the log
+
+	// held is an offset below which the folder is known to have held the records, synced or not, and the journal cannot replace them.
+	held int64
+	// onDisk is an offset below which the segments are known to have been synced.
+	onDisk int64
 }
 
 // replay reads the records that follow the last checkpoint, or all if that is of no use.
@@ -57,6 +63,7 @@ func (r *recoverer) replay() error {
 			l.epochs.Begin(batch.Batch(b).LeaderEpoch(), batch.Batch(b).BaseOffset())
 		}
 		recovery := segment.Recovery{Synced: min(max(synced, r.held), f.end), Replay: replay, ReplayFrom: replayFrom}
+		recovery.Rewrite, recovery.RewriteFrom = true, max(synced, r.onDisk)
 		if err := r.recoverFile(f, recovery); err != nil {
 			return err
 		}

@@ -99,17 +99,17 @@ func TestARaisedStartSurvivesARestartButNotItsRecords(t *testing.T) {
 }
 
 func TestAnInterruptedResetLeavesASoundLog(t *testing.T) {
-	for steps := range len(resetSteps("", 0)) + 1 {
+	for steps := range len(resetSteps(&Options{}, 0)) + 1 {
 		r := newRig(t)
 		r.fill(25)
 		r.log.Retention.RaiseStart(3)
 		r.stop()
-		for _, step := range resetSteps(r.options.Dir, 100)[:steps] {
+		for _, step := range resetSteps(&r.options, 100)[:steps] {
 			r.must(step())
 		}
 		r.must(r.open())
 		span := [2]int64{r.log.Start(), r.log.End()}
-		if !slices.Contains([][2]int64{{3, 25}, {0, 0}, {100, 100}}, span) || steps == len(resetSteps("", 0)) && span[0] != 100 {
+		if !slices.Contains([][2]int64{{3, 25}, {0, 0}, {100, 100}}, span) || steps == len(resetSteps(&Options{}, 0)) && span[0] != 100 {
 			t.Fatalf("after %d steps the log spans %v", steps, span)
 		}
 		if appended, err := r.log.Append(kafkatest.Sized(batchBytes).Bytes(), r.info); err == nil && appended.BaseOffset != span[1] {

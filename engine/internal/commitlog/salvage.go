@@ -8,7 +8,6 @@ import (
 	"path/filepath"
 
 	"millrace/internal/kafka/batch"
-	"millrace/internal/state/metadata"
 	"millrace/internal/storage/logformat"
 	"millrace/internal/sys/durable"
 	"millrace/segment"
@@ -18,7 +17,7 @@ import (
 // Their offsets, up to end, become gaps like those of compaction, so that none is given to another record.
 // It reads every segment, and may be called again after an error or a crash.
 func Salvage(options Options, end int64) (*Detached, error) {
-	s := salvage{folder: folderOf(&options), topicID: options.TopicID, last: batch.Plain()}
+	s := salvage{folder: folderOf(&options), options: &options, last: batch.Plain()}
 	s.last.LeaderEpoch = 0
 	s.folder.reshape(&options.Config, true)
 	if err := options.Reserve.Draw(func() error { return s.run(end) }); err != nil {
@@ -29,14 +28,14 @@ func Salvage(options Options, end int64) (*Detached, error) {
 
 type salvage struct {
 	folder  Folder
-	topicID metadata.TopicID
+	options *Options
 	last    batch.Header // has the epoch and the time of the last batch that was kept
 }
 
 func (s *salvage) run(end int64) error {
 	dir := s.folder.dir
 	err := removeFile(filepath.Join(dir, logformat.TopicIDFile))
-	if err = errors.Join(err, claimFolder(dir, s.topicID), finishSwaps(dir)); err != nil {
+	if err = errors.Join(err, claimFolder(dir, s.options.TopicID), finishSwaps(dir), dropJournalKey(s.options)); err != nil {
 		return err
 	}
 	found, err := listFolder(dir)

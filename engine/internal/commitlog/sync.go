@@ -7,12 +7,13 @@ import (
 	"slices"
 	"sort"
 
+	"millrace/internal/storage/journal"
 	"millrace/internal/storage/logformat"
 	"millrace/internal/sys/durable"
 	"millrace/segment"
 )
 
-// Syncer puts a log on disk, and knows how much of it would survive a power cut. It belongs to the log's handler.
+// Syncer puts a log's own files on disk, and knows how much of them is. It belongs to the log's handler.
 //
 // A sync puts the records on disk. A checkpoint also syncs the indexes, then writes the producer
 // snapshot. The snapshot's name is its offset, so it is the record of the last synced point too.
@@ -21,6 +22,7 @@ type Syncer struct {
 
 	synced, checkpointed int64
 	snapshots            []int64 // on disk now, in rising order
+	checkpointedBytes    int64   // of the log's appendedBytes
 
 	folderIsNew   bool // the folder's own name and its topic id are not known to be on disk
 	namesChanged  bool
@@ -31,7 +33,11 @@ type Syncer struct {
 	working                      bool
 	syncWanted, checkpointWanted bool
 	stalled                      error // the passing error that the last job met, such as a full disk
+	onlyCheckpointStalled        bool  // so syncs go on
 }
+
+// checkpointWorthBytes is how much of a log a recovery may as well read again, rather than have a checkpoint spare it that.
+const checkpointWorthBytes = 1 << 20
 
 // Synced returns the offset below which the records are on disk.
 func (s *Syncer) Synced() int64 { return s.synced }
@@ -77,6 +83,12 @@ func (s *Syncer) Checkpoint() {
 	s.resume()
 }
 
+// FreeJournal asks for a sync, so that the journal no longer has to keep the records so far.
+func (s *Syncer) FreeJournal() {
+	s.checkpointWanted = s.checkpointWanted || s.log.appendedBytes-s.checkpointedBytes >= checkpointWorthBytes
+	s.Sync()
+}
+
 func (s *Syncer) resume() {
 	l := s.log
 	if s.working || l.failure != nil {
@@ -84,21 +96,23 @@ func (s *Syncer) resume() {
 	}
 	s.syncWanted = s.syncWanted && s.synced < l.end
 	s.checkpointWanted = s.checkpointWanted && s.NeedsCheckpoint()
-	wanted := s.syncWanted || s.checkpointWanted
-	if !wanted || s.stalled != nil {
+	checkpoint := s.checkpointWanted && s.stalled == nil
+	maySync := s.stalled == nil || s.onlyCheckpointStalled
+	if due := checkpoint || s.syncWanted && maySync; !due {
 		return
 	}
 	lane := LaneCheckpoint
-	if l.options.Config.FlushMessages != unlimited || l.options.Config.FlushMs != unlimited {
+	if l.Securer.syncsDirectly {
 		lane = LaneSync
 	}
-	job := s.plan(s.checkpointWanted)
-	s.working, s.syncWanted, s.checkpointWanted = true, false, false
+	job := s.plan(checkpoint)
+	s.working, s.syncWanted, s.checkpointWanted = true, false, s.checkpointWanted && !checkpoint
 	l.offload(lane, job.run, func() {
 		s.working = false
 		s.apply(job)
 		l.opener.cache.shed(job.files)
 		s.resume()
+		l.Securer.resume()
 		l.Retention.resumeRemoval()
 	})
 }
@@ -107,8 +121,10 @@ func (s *Syncer) resume() {
 type syncJob struct {
 	dir                         string
 	draw                        func(write func() error) error // on the reserve
-	offset                      int64
-	files                       []*logFile // for the handler only
+	end                         mark
+	source                      *journal.Source // or nil
+	key                         *keyMaker       // or nil
+	files                       []*logFile      // for the handler only
 	segments                    []*segment.Segment
 	trim                        []bool
 	aborts                      []abortsWrite
@@ -124,8 +140,9 @@ type syncJob struct {
 
 func (s *Syncer) plan(checkpoint bool) *syncJob {
 	l := s.log
-	job := &syncJob{dir: l.Folder.dir, draw: l.Folder.reserve.DrawSparingly, offset: l.end, folderIsNew: s.folderIsNew, namesChanged: s.namesChanged}
+	job := &syncJob{dir: l.Folder.dir, draw: l.Folder.reserve.DrawSparingly, end: l.endMark(), folderIsNew: s.folderIsNew, namesChanged: s.namesChanged}
 	s.folderIsNew, s.namesChanged = false, false
+	job.source, job.key = l.Securer.source, l.Securer.planKey()
 	deletionWaits := len(l.files) > 0 && l.files[0].end <= l.start
 	if deletionWaits {
 		job.draw = l.Folder.reserve.Draw
@@ -166,11 +183,21 @@ func (j *syncJob) run() {
 		j.note(durable.Sync(filepath.Join(j.dir, logformat.TopicIDFile)))
 		j.note(durable.Sync(filepath.Dir(j.dir)))
 	}
-	if j.namesChanged || j.folderIsNew {
+	hasNewKey := j.key != nil && j.key.create(j.dir)
+	if j.namesChanged || j.folderIsNew || hasNewKey {
 		j.note(durable.Sync(j.dir))
 	}
 	j.synced = j.fatal == nil && j.passing == nil
-	if j.synced && j.snapshot != nil {
+	if !j.synced {
+		return
+	}
+	if hasNewKey {
+		j.source = j.key.adopt()
+	}
+	if j.source != nil {
+		j.source.Synced(j.end.offset)
+	}
+	if j.snapshot != nil {
 		j.checkpoint()
 	}
 }
@@ -201,12 +228,12 @@ func (j *syncJob) checkpoint() {
 			return
 		}
 	}
-	j.passing = j.writeFile(logformat.Path(j.dir, j.offset, logformat.SnapshotSuffix), j.snapshot)
+	j.passing = j.writeFile(logformat.Path(j.dir, j.end.offset, logformat.SnapshotSuffix), j.snapshot)
 	if j.passing != nil {
 		return
 	}
 	for _, offset := range j.oldSnapshots {
-		if offset < j.offset && !slices.Contains(j.keptSnapshots, offset) {
+		if offset < j.end.offset && !slices.Contains(j.keptSnapshots, offset) {
 			_ = os.Remove(logformat.Path(j.dir, offset, logformat.SnapshotSuffix)) // one that stays does no harm
 		}
 	}
@@ -222,7 +249,8 @@ func (s *Syncer) apply(job *syncJob) {
 		return
 	}
 	if job.synced {
-		s.synced = job.offset
+		s.synced, s.log.Securer.source = job.end.offset, job.source
+		s.log.Securer.reach(job.end)
 	} else {
 		s.syncWanted = true
 		s.folderIsNew, s.namesChanged = job.folderIsNew, s.namesChanged || job.namesChanged
@@ -230,12 +258,12 @@ func (s *Syncer) apply(job *syncJob) {
 	switch {
 	case job.passing != nil:
 		s.log.Folder.warnOf(job.passing, "cannot sync now; trying again")
-		s.stalled = job.passing
+		s.stalled, s.onlyCheckpointStalled = job.passing, job.synced
 		s.checkpointWanted = s.checkpointWanted || job.snapshot != nil
 		s.epochsChanged = s.epochsChanged || job.epochs != nil
 		s.producersForgotten = s.producersForgotten || job.producersForgotten
 	case job.snapshot != nil:
-		s.checkpointed, s.snapshots = job.offset, job.keptSnapshots
+		s.checkpointed, s.checkpointedBytes, s.snapshots = job.end.offset, job.end.bytes, job.keptSnapshots
 		for _, write := range job.aborts {
 			write.file.aborts.saved = write.position + len(write.entries)
 		}

@@ -68,7 +68,7 @@ type truncation struct {
 
 // steps are in the order that a crash demands. Each is on disk before the next begins.
 func (t *truncation) steps() []func() error {
-	steps := []func() error{t.rewind, t.checkpoint, t.lowerSyncedPoint}
+	steps := []func() error{t.rewind, t.checkpoint, t.voidJournal, t.lowerSyncedPoint}
 	for range t.log.files.from(t.offset)[1:] {
 		steps = append(steps, t.removeLastSegment)
 	}
@@ -155,6 +155,9 @@ func (t *truncation) checkpoint() error {
 	return errors.Join(job.fatal, job.passing)
 }
 
+// voidJournal follows the checkpoint, since the journal may have the only synced copy of records that stay.
+func (t *truncation) voidJournal() error { return dropJournalKey(&t.log.options) }
+
 // lowerSyncedPoint comes before any cutting, which recovery would otherwise take for damage.
 func (t *truncation) lowerSyncedPoint() error {
 	l := t.log
@@ -215,7 +218,7 @@ func (d *Detached) Reset(offset int64) (*Detached, error) {
 	if d.log.failure != nil {
 		return nil, d.log.failure
 	}
-	for _, step := range resetSteps(d.log.Folder.dir, offset) {
+	for _, step := range resetSteps(&d.log.options, offset) {
 		if err := step(); err != nil {
 			return nil, err
 		}
@@ -223,9 +226,11 @@ func (d *Detached) Reset(offset int64) (*Detached, error) {
 	return Open(d.log.options)
 }
 
-func resetSteps(dir string, offset int64) []func() error {
+func resetSteps(options *Options, offset int64) []func() error {
 	var found contents
+	dir := options.Dir
 	return []func() error{
+		func() error { return dropJournalKey(options) },
 		func() (err error) {
 			found, err = listFolder(dir)
 			return err

@@ -28,6 +28,7 @@ const (
 	atCompleteIn = 60
 	atCertainty  = 64
 	atVersion    = 65
+	atDurable    = 66
 	atWatermark  = 68
 	atChecksum   = 76
 )
@@ -42,6 +43,9 @@ type Entry struct {
 	replica.Acknowledged
 	// Synced is how much of that a power cut leaves.
 	Synced int64
+	// Durable says that the replica has answered for no record before that was synced, so that a power cut leaves it whole.
+	// It must be false on disk before the replica does otherwise.
+	Durable bool
 	// Start may lag behind the log's, which has its own record of a deletion.
 	Start int64
 	Bytes int64
@@ -77,6 +81,10 @@ func encode(slot []byte, id metadata.PartitionID, e *Entry) {
 	order.PutUint32(slot[atLayout:], e.Layout)
 	order.PutUint32(slot[atCompleteIn:], uint32(e.CompleteIn))
 	slot[atCertainty], slot[atVersion] = byte(e.Certainty), entryVersion
+	slot[atDurable] = 0
+	if e.Durable {
+		slot[atDurable] = 1
+	}
 	order.PutUint64(slot[atWatermark:], uint64(e.Watermark))
 	order.PutUint32(slot[atChecksum:], crc32.Checksum(slot[:atChecksum], castagnoli))
 }
@@ -90,6 +98,7 @@ func decode(slot []byte) (id metadata.PartitionID, e Entry, sound bool) {
 	e.Synced, e.Start, e.Bytes = int64(order.Uint64(slot[atSynced:])), int64(order.Uint64(slot[atStart:])), int64(order.Uint64(slot[atBytes:]))
 	e.Layout, e.Watermark = order.Uint32(slot[atLayout:]), int64(order.Uint64(slot[atWatermark:]))
 	e.CompleteIn, e.Certainty = int32(order.Uint32(slot[atCompleteIn:])), metadata.Certainty(slot[atCertainty])
+	e.Durable = slot[atDurable] == 1
 	known := slot[atVersion] == entryVersion && slot[atCertainty] <= byte(metadata.Exactly)
 	return id, e, known && order.Uint32(slot[atChecksum:]) == crc32.Checksum(slot[:atChecksum], castagnoli)
 }

@@ -8,7 +8,7 @@
 // The file is a row of 128-byte slots. Numbers are big-endian, and a slot whose checksum fails is free.
 //
 //	topic id (16) | partition (4) | end's epoch (4) | end (8) | synced (8) | start (8) | bytes (8) | layout (4)
-//	| complete in (4) | certainty (1) | version, now 1 (1) | zeros (2) | CRC-32C of all that (4) | zeros (56)
+//	| complete in (4) | certainty (1) | version, now 1 (1) | durable (1) | zero (1) | watermark (8) | CRC-32C of all that (4) | zeros (48)
 package inventory
 
 import (
@@ -21,6 +21,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"millrace/internal/state/epochs"
 	"millrace/internal/state/metadata"
 	"millrace/internal/storage/datadir"
 	"millrace/internal/storage/reserve"
@@ -106,6 +107,9 @@ func believe(slot []byte, lastRun datadir.LastRun) (id metadata.PartitionID, ent
 	id, entry, sound := decode(slot)
 	if !lastRun.Whole {
 		entry.LowerTo(entry.Synced)
+		if entry.Durable { // It has kept more than this entry, which may be half a minute old, has heard of.
+			entry.End.Epoch = epochs.None
+		}
 	}
 	return id, entry, sound && lastRun.Inventoried
 }
@@ -139,6 +143,17 @@ func (inv *Inventory) Find(id metadata.PartitionID) *Slot {
 	inv.mu.Lock()
 	defer inv.mu.Unlock()
 	return inv.slots[id]
+}
+
+// Entries returns those of all replicas. No slot may be in use meanwhile.
+func (inv *Inventory) Entries() map[metadata.PartitionID]Entry {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	entries := make(map[metadata.PartitionID]Entry, len(inv.slots))
+	for id, slot := range inv.slots {
+		entries[id] = slot.entry
+	}
+	return entries
 }
 
 // Put stores a replica's entry, in a new slot if it has none.

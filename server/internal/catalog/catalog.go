@@ -73,9 +73,13 @@ func (c *Catalog) Refresh() error {
 		p.addTopic(described)
 	}
 	LeaseTrafficSlots(p.next, p.changed)
+	if image.Level() >= metadata.Level2 {
+		c.options.Engine.UseJournals()
+	}
 	if starting {
 		accountedFor := func(id metadata.TopicID) bool { return image.WasDeleted(id) || image.TopicByID(id) != nil }
-		if err := c.options.Engine.Tidy(p.toOpen, accountedFor); err != nil {
+		defaults, _ := p.next.Settings.StoredTopic(nil)
+		if err := c.options.Engine.Tidy(p.toOpen, accountedFor, defaults); err != nil {
 			return fmt.Errorf("cannot tidy the data folder: %w", err)
 		}
 	}

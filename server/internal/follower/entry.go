@@ -16,11 +16,11 @@ type entry struct {
 	fetcher  *fetcher
 	follower engine.Follower // of the Partition
 
-	asked               replica.Position
-	toldStart           int64
-	inSession, included bool
-	retryAtMs           int64
-	backoff             backoff
+	asked                   replica.Position
+	toldStart, toldUnsynced int64
+	inSession, included     bool
+	retryAtMs               int64
+	backoff                 backoff
 
 	answer  engine.Copy
 	storing bool
@@ -29,6 +29,7 @@ type entry struct {
 func newEntry(f *fetcher, p *engine.Partition) *entry {
 	e := &entry{fetcher: f, follower: f.set.pinned.Follower(p)}
 	e.answer.Done = e.stored
+	e.follower.WhenSyncEnds(f.syncEnded)
 	return e
 }
 
@@ -42,6 +43,7 @@ func (e *entry) store(result *wire.LeaderResult) {
 	if e.Throttled {
 		f.set.rate.Spend(len(result.Records), f.nowMs())
 	}
+	f.syncs.noteRecords(len(result.Records), e.follower.Durable())
 	f.unstored++
 	e.storing = true
 	e.answer.Asked, e.answer.Batches, e.answer.HighWatermark = e.asked, result.Records, result.HighWatermark

@@ -19,6 +19,7 @@ const (
 	disconnected phase = iota // dials when due
 	dialling
 	idle     // asks when due
+	syncing  // asks when due, or when a sync ends
 	awaiting // gives up when due
 	storing
 	stopped
@@ -45,6 +46,7 @@ type fetcher struct {
 	response        wire.LeaderResponse
 	frame           *netpoll.Frame // while storing
 	unstored        int
+	syncs           syncs
 }
 
 type key struct {
@@ -115,7 +117,7 @@ func (f *fetcher) step() {
 				f.fail(err)
 			}
 		})
-	case idle:
+	case idle, syncing:
 		f.ask()
 	case awaiting:
 		f.fail(errors.New("no response within replica.socket.timeout.ms"))
@@ -142,6 +144,7 @@ func (f *fetcher) ask() {
 	full := request.SessionEpoch == 0
 	waitMs, ready, throttled := settings.ReplicaFetchWaitMax.Milliseconds(), false, f.set.rate.Spent(nowMs)
 	request.Reset()
+	f.syncs = syncs{}
 	if full {
 		f.first++
 	}
@@ -156,16 +159,16 @@ func (f *fetcher) ask() {
 			}
 			continue
 		}
-		start := e.follower.SavedStart()
-		ready = true
-		leaderKnows := e.inSession && position == e.asked && start == e.toldStart
+		start, unsynced := e.follower.SavedStart(), e.follower.Unsynced()
+		ready, f.syncs.owed = true, f.syncs.owed || unsynced > 0
+		leaderKnows := e.inSession && position == e.asked && start == e.toldStart && unsynced == e.toldUnsynced
 		if full || !leaderKnows {
 			request.Want(e.Topic, wire.FetchPartition{
 				Index: e.Index, CurrentLeaderEpoch: position.LeaderEpoch, Offset: position.Offset,
-				LastFetchedEpoch: position.LastFetchedEpoch, LogStartOffset: start, MaxBytes: settings.ReplicaFetchMaxBytes,
+				LastFetchedEpoch: position.LastFetchedEpoch, LogStartOffset: start, MaxBytes: settings.ReplicaFetchMaxBytes, Unsynced: unsynced,
 			})
 		}
-		e.asked, e.toldStart, e.included = position, start, true
+		e.asked, e.toldStart, e.toldUnsynced, e.included = position, start, unsynced, true
 	}
 	if !ready {
 		f.enter(idle, nowMs+max(waitMs, 1))
@@ -173,6 +176,9 @@ func (f *fetcher) ask() {
 	}
 	for _, e := range f.entries {
 		e.inSession, e.included = e.included, false
+	}
+	if f.syncs.owed { // Only the next request can tell the leader that the sync has ended.
+		waitMs = 0
 	}
 	request.ReplicaID, request.ReplicaEpoch = f.set.self.ID, f.set.self.Epoch
 	request.MaxWaitMs, request.MinBytes, request.MaxBytes = int32(waitMs), settings.ReplicaFetchMinBytes, settings.ReplicaFetchResponseMaxBytes
@@ -219,6 +225,8 @@ func (f *fetcher) stored() {
 	case f.phase == stopped:
 	case f.conn == nil:
 		f.enter(disconnected, 0)
+	case f.syncs.worthWaitingFor():
+		f.enter(syncing, f.nowMs()+syncPatienceMs)
 	default:
 		f.ask()
 	}

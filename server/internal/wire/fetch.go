@@ -29,9 +29,10 @@ const (
 	replicaStateTag   = 1
 	divergingEpochTag = 0
 	currentLeaderTag  = 1
-	// These are our own, and only followers get them. Their numbers are far above those that Kafka gives out.
+	// These are our own, and only followers get or send them. Their numbers are far above those that Kafka gives out.
 	purgeTag     = 10_000
 	forgottenTag = 10_001
+	unsyncedTag  = 10_002
 )
 
 // FetchRequest is a Fetch request of version 0 to 18. Fields that a version lacks have their defaults.
@@ -55,6 +56,7 @@ type FetchPartition struct {
 	Offset                               int64
 	LogStartOffset                       int64 // a follower's own, or -1
 	MaxBytes                             int32
+	Unsynced                             int64 // how many offsets below Offset a follower has yet to sync
 }
 
 // Decode reads what follows the client id.
@@ -117,7 +119,14 @@ func (r *reader) fetchPartition(version int16) FetchPartition {
 		p.LogStartOffset = r.int64()
 	}
 	p.MaxBytes = r.int32()
-	r.skipTags()
+	for range r.tagCount() {
+		if number, value := r.tag(); number == unsyncedTag {
+			field := reader{data: value}
+			if p.Unsynced = field.int64(); field.err != nil {
+				r.fail(field.err)
+			}
+		}
+	}
 	return p
 }
 

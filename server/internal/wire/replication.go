@@ -62,7 +62,11 @@ func (m *FetchRequest) EncodeAsFollower(buffer []byte, correlationID int32) []by
 		w.int32(p.LastFetchedEpoch)
 		w.int64(p.LogStartOffset)
 		w.int32(p.MaxBytes)
-		w.noTags()
+		w.tags(p.Unsynced > 0)
+		if p.Unsynced > 0 {
+			w.tag(unsyncedTag, 8)
+			w.int64(p.Unsynced)
+		}
 	})
 	w.topics(m.ForgottenTopics, func(i int) { w.int32(m.ForgottenPartitions[i]) })
 	w.string("") // rack

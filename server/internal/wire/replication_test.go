@@ -32,6 +32,22 @@ func TestAFollowersRequest(t *testing.T) {
 	}
 }
 
+func TestWhatAFollowerHasNotSyncedReachesItsLeaderAndPassesForAnUnknownTag(t *testing.T) {
+	var sent FetchRequest
+	sent.Want(firstID, FetchPartition{Index: 0, Offset: 9, Unsynced: 4})
+	sent.Want(firstID, FetchPartition{Index: 1, Offset: 9})
+	const headerBytes = 4 + 8 + 2 + len("millrace-follower")
+	body := sent.EncodeAsFollower(nil, 77)[headerBytes:]
+	var got FetchRequest
+	if err := got.Decode(body, FollowerVersion); err != nil || !reflect.DeepEqual(got.Partitions, sent.Partitions) {
+		t.Errorf("got %+v, %v", got, err)
+	}
+	theirs := kmsg.FetchRequest{Version: FollowerVersion}
+	if err := theirs.ReadFrom(body[1:]); err != nil || theirs.Topics[0].Partitions[0].UnknownTags.Len() != 1 {
+		t.Errorf("another reader got %+v, %v", theirs, err)
+	}
+}
+
 func sampleLeaderResponse() []byte {
 	full, diverged := kmsg.NewFetchResponseTopicPartition(), kmsg.NewFetchResponseTopicPartition()
 	full.Partition, full.HighWatermark, full.LogStartOffset, full.RecordBatches = 1, 2, 1, []byte("records")

@@ -1,0 +1,140 @@
+package engine
+
+import (
+	"millrace/engine/internal/commitlog"
+	"millrace/internal/kafka/errcode"
+)
+
+// This file says which records a replica answers for. A durable one answers only for those that are secured, which
+// means that they would survive a power cut. One with write.caching answers for all that it has stored.
+
+// durability is how far a replica's records are on disk, against how far they have to be.
+type durability struct {
+	// storedEnd ends the records that count as stored: all, unless flush.messages wants a sync first.
+	storedEnd int64
+	// syncOwed is the offset up to which flush.messages wants the log secured.
+	syncOwed int64
+	// syncAsked is the log's end when flush.messages or flush.ms last had it secured.
+	syncAsked int64
+
+	// durable follows write.caching, but stays true until the inventory on disk no longer says so.
+	durable bool
+	// cachedBelow ends the records that it may have answered for before it was durable.
+	cachedBelow int64
+	// withdrawing says that the inventory is being synced, so that the replica can stop being durable.
+	withdrawing bool
+
+	questions []question
+	// lastSecured is what syncEnded last told of.
+	lastSecured int64
+	syncEnded   func() // or nil
+}
+
+// question waits for the records that were acknowledged before it to become visible.
+type question struct {
+	offset int64
+	ask    func()
+}
+
+// resetDurability is for a log that has just been attached.
+func (p *ownedPartition) resetDurability() {
+	secured := p.log.Securer.Secured()
+	p.storedEnd, p.syncOwed, p.syncAsked, p.lastSecured = secured, secured, secured, secured
+	p.durable, p.cachedBelow = p.durable || p.slot.Entry().Durable, p.log.End()
+	p.followWriteCaching()
+}
+
+// answeredEnd ends the records that count toward the high watermark.
+func (p *ownedPartition) answeredEnd() int64 {
+	if p.durable {
+		return p.log.Securer.Secured()
+	}
+	return p.storedEnd
+}
+
+// isWholeAfterPowerCut reports whether the replica has secured all that it has answered for, and will go on doing so.
+func (p *ownedPartition) isWholeAfterPowerCut() bool {
+	staysDurable := p.durable && !p.spec.Config.WriteCaching && !p.withdrawing
+	return staysDurable && p.log.Securer.Secured() >= p.cachedBelow
+}
+
+// followWriteCaching applies the topic's setting.
+func (p *ownedPartition) followWriteCaching() {
+	caching := p.spec.Config.WriteCaching
+	switch {
+	case !caching && !p.durable:
+		p.durable, p.cachedBelow = true, p.log.End()
+	case caching && p.durable && !p.withdrawing:
+		p.withdrawDurability()
+	}
+}
+
+// withdrawDurability takes the promise out of the inventory first, or after a power cut the broker would vouch for records that it lacks.
+func (p *ownedPartition) withdrawDurability() {
+	entry := p.slot.Entry()
+	entry.Durable = false
+	if err := p.slot.Store(entry); err != nil {
+		p.suspectDisk()
+		return
+	}
+	p.withdrawing = true
+	var err error
+	inventory := p.disk.inventory
+	p.thread.offload(commitlog.LaneSync, func() { err = inventory.Sync() }, func() {
+		if p.retired != errcode.None {
+			return
+		}
+		p.withdrawing = false
+		if err != nil {
+			p.suspectDisk()
+		} else if p.spec.Config.WriteCaching {
+			p.durable = false
+		}
+		p.markChanged()
+	})
+}
+
+// secureOwed has the log secure what it must. It runs once in a turn, so that the turn's appends go together.
+func (p storage) secureOwed() {
+	if p.syncOwed > p.syncAsked {
+		p.flush()
+	} else if p.durable {
+		p.log.Securer.Secure()
+	}
+}
+
+// flush is the sync of flush.messages and flush.ms.
+func (p storage) flush() {
+	p.syncAsked = p.log.End()
+	p.log.Securer.Secure()
+}
+
+// afterSync runs a question at once, unless it would miss records that a sole replica has acknowledged under acks=1.
+// In Kafka their producer finds them there. Where there are other replicas, it has to wait for them there too.
+func (p *ownedPartition) afterSync(ask func()) {
+	mustWait := p.unavailable() == errcode.None && !p.replicated() && p.answeredEnd() < p.storedEnd && !p.log.Syncer.Stalled()
+	if mustWait {
+		p.questions = append(p.questions, question{p.storedEnd, ask})
+	} else {
+		ask()
+	}
+}
+
+// announceSyncs tells those who wait for the log to be secured. The high watermark has been advanced.
+func (p *ownedPartition) announceSyncs() {
+	available := p.unavailable() == errcode.None
+	for len(p.questions) > 0 {
+		first := p.questions[0]
+		if available && first.offset > p.answeredEnd() && !p.log.Syncer.Stalled() {
+			break
+		}
+		p.questions[0], p.questions = question{}, p.questions[1:]
+		first.ask()
+	}
+	if p.syncEnded != nil && available && p.lastSecured != p.log.Securer.Secured() {
+		p.lastSecured = p.log.Securer.Secured()
+		if p.durable && !p.replica.Leads() {
+			p.syncEnded()
+		}
+	}
+}

@@ -1,0 +1,172 @@
+package engine
+
+import (
+	"slices"
+	"testing"
+	"time"
+
+	"millrace/engine/internal/commitlog"
+	"millrace/internal/config"
+	"millrace/internal/kafka/errcode"
+	"millrace/internal/kafkatest"
+	"millrace/internal/state/metadata"
+	"millrace/internal/state/replica"
+	"millrace/internal/storage/datadir"
+	"millrace/internal/storage/journal"
+)
+
+func durably(c *config.Topic) { c.WriteCaching = false }
+
+// holdJournal keeps the first disk's journal from beginning a round until the returned function is called.
+func holdJournal(t *testing.T, e *Engine) (release func()) {
+	held, released := make(chan struct{}), make(chan struct{})
+	e.disks[0].journal.Submit(&journal.Submission{Done: func() { close(held); <-released }})
+	receive(t, held)
+	return func() { close(released) }
+}
+
+// startJournaling returns an engine with partitions that have one record each, and so a key for the journal.
+func startJournaling(t *testing.T, dir string, count int) (*Engine, []*Partition) {
+	e := startEngine(t, dir, time.Hour)
+	e.UseJournals()
+	partitions := e.lead(specs("t", count, durably))
+	for _, p := range partitions {
+		receive(t, startWrite(t, p, forEver))
+	}
+	return e, partitions
+}
+
+func watermarkOf(p *Partition) int64 { return inspect(p, p.owned.replica.HighWatermark) }
+
+func TestAcksAllAndConsumersWaitForTheJournalAndAcksOneDoesNot(t *testing.T) {
+	e, partitions := startJournaling(t, t.TempDir(), 1)
+	p := partitions[0]
+	release := holdJournal(t, e)
+	appendBatch(t, p, kafkatest.Values("acks=1"))
+	write := startWrite(t, p, forEver)
+	ends := make(chan int64, 1)
+	go func() {
+		found, _ := p.End(-1, false)
+		ends <- found.Offset
+	}()
+	kafkatest.Eventually(t, "the question waits", func() bool { return inspect(p, func() int { return len(p.owned.questions) }) == 1 })
+	if read := receive(t, startFetch(partitions, 0, 1<<20, 0))[0]; read.HighWatermark != 1 || len(write) > 0 {
+		t.Errorf("before the sync the watermark is %d, and %d writes are answered", read.HighWatermark, len(write))
+	}
+	release()
+	if code, end := receive(t, write).Code, receive(t, ends); code != errcode.None || end != 3 {
+		t.Errorf("the write got code %d, and the end is %d", code, end)
+	}
+	if synced := inspect(p, p.owned.log.Syncer.Synced); synced != 1 {
+		t.Errorf("the partition has synced its own files to offset %d", synced)
+	}
+}
+
+func TestPartitionsShareASync(t *testing.T) {
+	e, partitions := startJournaling(t, t.TempDir(), 20)
+	release := holdJournal(t, e)
+	var writes []<-chan AppendPart
+	for _, p := range partitions {
+		writes = append(writes, startWrite(t, p, forEver))
+	}
+	for _, p := range partitions {
+		watermarkOf(p) // so the turn of its write has ended
+	}
+	release()
+	for _, write := range writes {
+		receive(t, write)
+	}
+	if stats, _ := e.JournalStats(e.disks[0].path); stats.Rounds < 1 || stats.Rounds > 2 {
+		t.Errorf("got %+v", stats)
+	}
+}
+
+func TestTheWatermarkWaitsForTheSyncsOfLeaderAndFollower(t *testing.T) {
+	e := startEngine(t, t.TempDir(), time.Hour)
+	p := e.Open(specs("t", 1, durably))[0]
+	assign(p, self, 0, self, peer)
+	release := holdLane(e, commitlog.LaneSync)
+	first := startWrite(t, p, forEver)
+	if sent := fetchAsPeer(t, p, replica.Position{LastFetchedEpoch: -1}); sent == 0 {
+		t.Error("replication waits for the leader's sync")
+	}
+	if fetchAsPeer(t, p, replica.Position{Offset: 1}); watermarkOf(p) != 0 {
+		t.Error("the watermark passed the leader's sync")
+	}
+	release()
+	receive(t, first)
+
+	second := startWrite(t, p, forEver)
+	kafkatest.Eventually(t, "the leader syncs", func() bool { return inspect(p, p.owned.log.Securer.Secured) == 2 })
+	if fetchPartAsPeer(t, p, replica.Position{Offset: 2}, func(part *FetchPart) { part.Unsynced = 1 }); watermarkOf(p) != 1 {
+		t.Error("the watermark passed the follower's sync")
+	}
+	fetchAsPeer(t, p, replica.Position{Offset: 2})
+	receive(t, second)
+}
+
+func setWriteCaching(p *Partition, caching bool) {
+	settings := inspect(p, func() config.Topic { return p.owned.spec.Config })
+	settings.WriteCaching = caching
+	state := metadata.Partition{Leader: self, Replicas: []int32{self}, ISR: []int32{self}}
+	p.handler.engine.Assign([]Role{{Partition: p, State: state, Quorum: 1, Config: settings}}, everyone{}, 0)
+}
+
+func TestTheInventoryPromisesDurabilityOnlyWhileItHolds(t *testing.T) {
+	e := startEngine(t, t.TempDir(), time.Hour)
+	p := e.lead(specs("t", 1, nil))[0]
+	promised := func() bool { return inspect(p, func() bool { return p.owned.slot.Entry().Durable }) }
+	receive(t, startWrite(t, p, forEver))
+
+	release := holdLane(e, commitlog.LaneSync)
+	if setWriteCaching(p, false); promised() {
+		t.Error("it promises before the records that it answered for are synced")
+	}
+	release()
+	kafkatest.Eventually(t, "it promises", promised)
+
+	release = holdLane(e, commitlog.LaneSync)
+	setWriteCaching(p, true)
+	write := startWrite(t, p, forEver)
+	if promised() || watermarkOf(p) != 1 {
+		t.Error("it promises still, or answers from the cache before the inventory is synced")
+	}
+	release()
+	receive(t, write)
+	defer holdLane(e, commitlog.LaneSync)()
+	receive(t, startWrite(t, p, forEver))
+}
+
+func TestOnlyDurableReplicasAreWholeAfterAPowerCut(t *testing.T) {
+	dir := t.TempDir()
+	durable := specs("durable", 1, durably)
+	t.Run("first life", func(t *testing.T) {
+		for _, p := range startEngine(t, dir, time.Hour).lead(append(specs("cached", 1, nil), durable...)) {
+			receive(t, startWrite(t, p, forEver))
+		}
+	})
+	e := startEngine(t, dir, time.Hour, func(o *Options) { o.LastRuns = map[string]datadir.LastRun{dir: {Inventoried: true}} })
+	if synced := e.SyncedReplicas(); !slices.Equal(synced, []metadata.PartitionID{{Topic: durable[0].TopicID}}) {
+		t.Errorf("got %v", synced)
+	}
+}
+
+func TestAStopAndADeletionLeaveTheJournalEmpty(t *testing.T) {
+	dir := t.TempDir()
+	t.Run("life", func(t *testing.T) {
+		e, partitions := startJournaling(t, dir, 2)
+		for _, p := range partitions {
+			receive(t, startWrite(t, p, forEver))
+		}
+		if stats, _ := e.JournalStats(dir); stats.UsedBytes == 0 {
+			t.Error("the journal was not used")
+		}
+		if err := e.Delete(partitions[:1], errcode.UnknownTopicOrPartition); err != nil {
+			t.Fatal(err)
+		}
+	})
+	contents, err := journal.Read(dir)
+	if err != nil || len(contents.Entries) > 0 {
+		t.Errorf("got %+v, %v", contents, err)
+	}
+}
