@@ -98,12 +98,17 @@ func (c devCluster) settings(id int) map[string]string {
 	if id <= c.voters() {
 		roles, listeners = "broker,controller", listeners+",CONTROLLER://"+c.controllerAddress(id)
 	}
-	replicas := min(c.brokers, 3)
+	replicas, minISR := strconv.Itoa(min(c.brokers, 3)), "1"
+	if c.brokers >= 3 {
+		minISR = "2"
+	}
 	return map[string]string{
 		"node.id": strconv.Itoa(id), "process.roles": roles, "listeners": listeners, "admin.listener": "",
 		"controller.listener.names": "CONTROLLER", "controller.quorum.voters": strings.Join(voters, ","),
-		"log.dirs":                   filepath.Join(c.folder, "node-"+strconv.Itoa(id)),
-		"default.replication.factor": strconv.Itoa(replicas), "min.insync.replicas": strconv.Itoa(max(replicas-1, 1)),
+		"log.dirs": filepath.Join(c.folder, "node-"+strconv.Itoa(id)),
+		// The number of brokers is known here, so no topic need wait to see how many come.
+		"default.replication.factor": replicas, "offsets.topic.replication.factor": replicas, "transaction.state.log.replication.factor": replicas,
+		"min.insync.replicas": minISR,
 		// All stop together, so there is nobody to hand over to; and after a start, leaders should soon spread out.
 		"controlled.shutdown.enable": "false", "leader.imbalance.check.interval.seconds": "5",
 	}

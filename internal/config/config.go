@@ -53,8 +53,8 @@ type Broker struct {
 	ControlledShutdown      bool
 	AutoLeaderRebalance     bool
 	LeaderRebalanceInterval time.Duration
-	MinInsyncReplicas       int32 // for topics without their own
-	UncleanElection         bool  // likewise
+	MinInsyncReplicas       int32 // for topics without their own; 0 if not given
+	UncleanElection         bool  // for topics without their own
 
 	ReplicaLagTimeMax               time.Duration
 	ReplicaFetchWaitMax             time.Duration
@@ -88,7 +88,8 @@ type Broker struct {
 	MemoryBytes                    int64
 
 	NumPartitions            int32
-	DefaultReplicationFactor int16
+	DefaultReplicationFactor int16 // 0 if not given
+	NewBrokerWait            time.Duration
 	AutoCreateTopics         bool
 	DeleteTopicEnable        bool
 	ProducerIDExpiration     time.Duration
@@ -128,7 +129,6 @@ func Load(sources Sources, checks ...ListenerCheck) (*Broker, []Notice, error) {
 	l.check(l.resolveFolders)
 	l.resolveNetwork()
 	l.check(l.resolveAdminListener)
-	l.useStandaloneDefaults()
 	l.check(l.resolveMemoryBudget)
 	l.check(l.checkBatchLimit)
 	l.check(l.resolveConnectionLimits)
@@ -171,16 +171,5 @@ func (b *Broker) keep(s setting, v value) {
 	b.values[s.name] = v
 	if s.store != nil {
 		s.store(b, v)
-	}
-}
-
-func (l *loader) useStandaloneDefaults() {
-	for _, s := range settings {
-		if s.whenStandalone == "" || len(l.broker.Controllers) > 0 {
-			continue
-		}
-		if !l.value(s.name).isGiven() {
-			l.broker.keep(s, s.defaultValue(s.whenStandalone))
-		}
 	}
 }

@@ -66,9 +66,9 @@ func TestDefaults(t *testing.T) {
 		NetworkBackend: "auto", AdminListener: "127.0.0.1:9644", AdminListenerIsDefault: true,
 		SocketRequestMaxBytes: 100 << 20, SocketSendBufferBytes: 100 << 10, SocketReceiveBufferBytes: 100 << 10, SocketListenBacklog: 50,
 		QueuedMaxRequestBytes: 256 << 20, ConnectionsMaxIdle: 10 * time.Minute, FetchMaxBytes: 55 << 20, FetchSessionSlots: 1000,
-		NumPartitions: 1, DefaultReplicationFactor: 1, AutoCreateTopics: true, DeleteTopicEnable: true,
+		NumPartitions: 1, NewBrokerWait: 10 * time.Second, AutoCreateTopics: true, DeleteTopicEnable: true,
 		ProducerIDExpiration: 24 * time.Hour, CheckpointInterval: time.Minute, JournalBytes: 256 << 20,
-		IsBroker: true, IsController: true, InterBrokerListener: "PLAINTEXT", MinInsyncReplicas: 1,
+		IsBroker: true, IsController: true, InterBrokerListener: "PLAINTEXT",
 		FeatureLevelLimit: math.MaxInt16, QuorumTimeout: 2 * time.Second, HeartbeatInterval: 250 * time.Millisecond, SessionTimeout: 2 * time.Second,
 		ControlledShutdown: true, AutoLeaderRebalance: true, LeaderRebalanceInterval: 5 * time.Minute,
 		ReplicaLagTimeMax: 30 * time.Second, ReplicaFetchWaitMax: 500 * time.Millisecond, ReplicaFetchBackoff: 50 * time.Millisecond,
@@ -102,6 +102,7 @@ fetch.max.bytes=1600
 max.incremental.fetch.session.cache.slots=17
 num.partitions=18
 default.replication.factor=19
+new.broker.wait.ms=43
 auto.create.topics.enable=FALSE
 producer.id.expiration.ms=20
 log.flush.offset.checkpoint.interval.ms=21
@@ -137,7 +138,7 @@ replica.selector.class=`+rackAwareSelector)
 		NetworkBackend: "epoll", EngineCPUs: []int{0, 2, 3, 5},
 		SocketRequestMaxBytes: 11, SocketSendBufferBytes: 12, SocketReceiveBufferBytes: -1, SocketListenBacklog: 14,
 		QueuedMaxRequestBytes: 15, FetchMaxBytes: 1600, FetchSessionSlots: 17,
-		NumPartitions: 18, DefaultReplicationFactor: 19, DeleteTopicEnable: true,
+		NumPartitions: 18, DefaultReplicationFactor: 19, NewBrokerWait: 43 * ms, DeleteTopicEnable: true,
 		ProducerIDExpiration: 20 * time.Millisecond, CheckpointInterval: 21 * time.Millisecond, JournalBytes: 42 << 20,
 		IsBroker: true, IsController: true, InterBrokerListener: "PLAINTEXT",
 		FeatureLevelLimit: 1, QuorumTimeout: 122 * ms, HeartbeatInterval: 23 * ms, SessionTimeout: 24 * ms,

@@ -145,12 +145,5 @@ func (b *Broker) origins(s *setting) (origins []Origin) {
 	for _, name := range s.names() {
 		add(name.name, b.atStart, SourceStart)
 	}
-	return append(origins, Origin{s.name, b.defaultOf(s), SourceDefault})
-}
-
-func (b *Broker) defaultOf(s *setting) string {
-	if len(b.Controllers) == 0 {
-		return cmp.Or(s.whenStandalone, s.byDefault)
-	}
-	return s.byDefault
+	return append(origins, Origin{s.name, s.byDefault, SourceDefault})
 }

@@ -55,9 +55,9 @@ var groupSettings = []setting{
 		store: func(b *Broker, v value) { b.Groups.Topic.Partitions = int32(v.number) },
 	},
 	{
-		name: "offsets.topic.replication.factor", kind: integer{min: 1, max: math.MaxInt16}, byDefault: "3", whenStandalone: "1",
-		doc:   "The replica count with which `__consumer_offsets` is created. On a standalone node the default is 1.",
-		store: func(b *Broker, v value) { b.Groups.Topic.ReplicationFactor = int16(v.number) },
+		name: offsetsReplicasSetting, kind: integer{min: 1, max: math.MaxInt16}, byDefault: "1", defaultDoc: replicasByDefault,
+		doc:   "The replica count with which `__consumer_offsets` is created.",
+		store: func(b *Broker, v value) { b.Groups.Topic.ReplicationFactor = int16(v.givenNumber()) },
 	},
 	{
 		name: "offsets.topic.segment.bytes", kind: int32From(1<<20, "bytes"), byDefault: "104857600",

@@ -50,7 +50,7 @@ func (b *Broker) AlterBroker(forCluster, forBroker map[string]string, changes []
 		return nil, err
 	}
 	// All must agree on when a record is committed, or the ELR could name a replica that lacks one.
-	if _, set := altered["min.insync.replicas"]; set {
+	if _, set := altered[minISRSetting]; set {
 		return nil, invalidConfig("min.insync.replicas cannot be set for one broker; set it for a topic, or as the cluster's default")
 	}
 	return altered, b.With(forCluster, altered).checkLiveOrder()

@@ -1,6 +1,7 @@
 package config
 
 import (
+	"cmp"
 	"flag"
 	"fmt"
 	"os"
@@ -71,14 +72,14 @@ func reference() string {
 	m.table("Broker settings", "A change takes effect at the next start, but for the throttles' rates and `cordoned.log.dirs`.", "Name", "Values", "Default", "Meaning")
 	for _, s := range settings {
 		if s.topicName == "" {
-			m.row(brokerNames(s), s.kind.String(), code(s.byDefault), s.doc)
+			m.row(brokerNames(s), s.kind.String(), cmp.Or(s.defaultDoc, code(s.byDefault)), s.doc)
 		}
 	}
 	m.table("Topic settings", "The first name sets one topic. The second, among the broker's settings, sets the default for all topics. Both can change at run time.",
 		"On a topic", "On the broker", "Values", "Default", "Meaning")
 	for _, s := range settings {
 		if s.topicName != "" {
-			m.row(code(s.topicName), brokerNames(s), s.kind.String(), code(s.byDefault), s.doc)
+			m.row(code(s.topicName), brokerNames(s), s.kind.String(), cmp.Or(s.defaultDoc, code(s.byDefault)), s.doc)
 		}
 	}
 	for _, o := range topicOnlyOptions {

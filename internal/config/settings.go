@@ -12,11 +12,11 @@ type setting struct {
 	synonyms  []synonym // consulted in order when name is not given
 	kind      kind
 	byDefault string
-	// whenStandalone, if not empty, is the default on a node that knows of no other controller.
-	whenStandalone string
-	notAbove       string // the name of an integer setting that this one may not exceed
-	doc            string
-	scope          scope
+	// defaultDoc, if not empty, describes a default that follows from the cluster. byDefault is then that of a lone broker.
+	defaultDoc string
+	notAbove   string // the name of an integer setting that this one may not exceed
+	doc        string
+	scope      scope
 	// live lets a setting change at run time, as the defaults for topics all can. Its users read it from Broker.With.
 	live  bool
 	store func(*Broker, value) // nil if the value is only used together with others
@@ -332,8 +332,14 @@ var brokerSettings = []setting{
 		store: func(b *Broker, v value) { b.NumPartitions = int32(v.number) },
 	},
 	{
-		name: "default.replication.factor", kind: integer{min: 1, max: math.MaxInt16}, byDefault: "1",
+		name: replicasSetting, kind: integer{min: 1, max: math.MaxInt16}, byDefault: "1", defaultDoc: replicasByDefault,
 		doc:   "The replica count of a topic created without one.",
-		store: func(b *Broker, v value) { b.DefaultReplicationFactor = int16(v.number) },
+		store: func(b *Broker, v value) { b.DefaultReplicationFactor = int16(v.givenNumber()) },
+	},
+	{
+		name: "new.broker.wait.ms", kind: int32From(0, "ms"), byDefault: "10000",
+		doc: "How long after a new broker has joined the active controller [expects more](cluster.md#while-brokers-are-starting), " +
+			"before it lets a topic have fewer than three replicas by default. Not a Kafka setting.",
+		store: func(b *Broker, v value) { b.NewBrokerWait = v.duration() },
 	},
 }

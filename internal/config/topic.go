@@ -19,7 +19,6 @@ type Topic struct {
 	TimestampBeforeMaxMs int64
 	TimestampAfterMaxMs  int64
 	LogAppendTime        bool
-	MinInsyncReplicas    int
 	SegmentJitterMs      int64
 
 	Deletes, Compacts      bool // the parts of cleanup.policy

@@ -152,10 +152,10 @@ var topicSettings = []setting{
 		storeTopic: func(t *Topic, v value) { t.TimestampAfterMaxMs = v.number },
 	},
 	{
-		name: "min.insync.replicas", topicName: "min.insync.replicas", kind: int32From(1, ""), byDefault: "1",
+		name: minISRSetting, topicName: minISRSetting, kind: int32From(1, ""), byDefault: "1",
+		defaultDoc: "`2` with [three replicas or more](cluster.md#replicas-by-default), else `1`",
 		doc:        "The in-sync replicas that acks=all needs. As in Kafka, never more than the partition's replica count.",
-		store:      func(b *Broker, v value) { b.MinInsyncReplicas = int32(v.number) },
-		storeTopic: func(t *Topic, v value) { t.MinInsyncReplicas = int(v.number) },
+		store:      func(b *Broker, v value) { b.MinInsyncReplicas = int32(v.givenNumber()) },
 	},
 	{
 		name: "unclean.leader.election.enable", topicName: "unclean.leader.election.enable", kind: boolean, byDefault: "false",

@@ -14,7 +14,7 @@ func TestTopicDefaults(t *testing.T) {
 	want := Topic{
 		SegmentBytes: 1 << 30, SegmentIndexBytes: 10 << 20, IndexIntervalBytes: 4096, MaxMessageBytes: 1048588,
 		SegmentMs: 7 * 24 * hourMs, FlushMessages: math.MaxInt64, FlushMs: math.MaxInt64,
-		TimestampBeforeMaxMs: math.MaxInt64, TimestampAfterMaxMs: hourMs, MinInsyncReplicas: 1,
+		TimestampBeforeMaxMs: math.MaxInt64, TimestampAfterMaxMs: hourMs,
 		Deletes: true, RetentionMs: 7 * 24 * hourMs, RetentionBytes: math.MaxInt64, FileDeleteDelayMs: minuteMs,
 		DeleteRetentionMs: 24 * hourMs, MaxCompactionLagMs: math.MaxInt64, MinCleanableDirtyRatio: 0.5,
 		Compression: "producer", GzipLevel: -1, LZ4Level: 9, ZstdLevel: 3,
@@ -36,7 +36,7 @@ func TestOverridesBeatBrokerSettings(t *testing.T) {
 	})
 	want := Topic{
 		SegmentBytes: 2000000, SegmentIndexBytes: 80, MaxMessageBytes: 4, SegmentMs: 2 * hourMs, FlushMessages: 1, FlushMs: 3,
-		TimestampBeforeMaxMs: 6, TimestampAfterMaxMs: 7, LogAppendTime: true, MinInsyncReplicas: 2,
+		TimestampBeforeMaxMs: 6, TimestampAfterMaxMs: 7, LogAppendTime: true,
 		Compacts: true, RetentionMs: math.MaxInt64, RetentionBytes: 8, FileDeleteDelayMs: 9, DeleteRetentionMs: 10,
 		MinCompactionLagMs: 11, MaxCompactionLagMs: 12, MinCleanableDirtyRatio: 0.25, SegmentJitterMs: 13,
 		Compression: "zstd", GzipLevel: 4, LZ4Level: 14, ZstdLevel: -15,

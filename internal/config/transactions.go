@@ -25,9 +25,9 @@ var transactionSettings = []setting{
 		store: func(b *Broker, v value) { b.Transactions.Topic.Partitions = int32(v.number) },
 	},
 	{
-		name: "transaction.state.log.replication.factor", kind: integer{min: 1, max: math.MaxInt16}, byDefault: "3", whenStandalone: "1",
-		doc:   "The replica count with which `__transaction_state` is created. On a standalone node the default is 1.",
-		store: func(b *Broker, v value) { b.Transactions.Topic.ReplicationFactor = int16(v.number) },
+		name: transactionsReplicasSetting, kind: integer{min: 1, max: math.MaxInt16}, byDefault: "1", defaultDoc: replicasByDefault,
+		doc:   "The replica count with which `__transaction_state` is created.",
+		store: func(b *Broker, v value) { b.Transactions.Topic.ReplicationFactor = int16(v.givenNumber()) },
 	},
 	{
 		name: "transaction.state.log.min.isr", kind: int32From(1, ""), byDefault: "2",

@@ -30,6 +30,7 @@ type activeController struct {
 	metadata  *MetadataCache
 	start     time.Time
 	committed chan struct{} // signalled after each command
+	arrivals  *brokerArrivals
 
 	mu      sync.Mutex
 	tracker *liveness.Tracker
@@ -38,7 +39,7 @@ type activeController struct {
 func newActiveController(l *leader) *activeController {
 	a := &activeController{
 		leader: l, options: l.options, metadata: l.metadata, start: time.Now(), committed: make(chan struct{}, 1),
-		tracker: liveness.New(l.options.SessionTimeout.Milliseconds()),
+		arrivals: newBrokerArrivals(l.metadata.Image()), tracker: liveness.New(l.options.SessionTimeout.Milliseconds()),
 	}
 	a.tracker.Reset(a.nowMs())
 	return a

@@ -60,6 +60,7 @@ func (l *leader) lead(ctx context.Context) {
 func (l *leader) serve() {
 	for _, call := range []interface{ serve(*leader) }{
 		proposeCall, readBarrierCall, heartbeatCall, pullCall, joinCall, describeQuorumCall, addVoterCall, removeVoterCall, raiseLevelCall,
+		awaitedBrokersCall,
 	} {
 		call.serve(l)
 	}
@@ -89,6 +90,7 @@ func (l *leader) commit(ctx context.Context, command []byte) (applied, error) {
 		return applied{}, errcode.Errorf(errcode.KafkaStorageError, "%v", l.options.unreadable(result.err))
 	}
 	if active := l.active.Load(); active != nil {
+		active.arrivals.note(result.image)
 		signal(active.committed)
 	}
 	return result, nil

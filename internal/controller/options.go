@@ -41,7 +41,7 @@ type Options struct {
 	Reserve *reserve.Reserve // of Dir, or nil
 
 	DefaultPartitions        int32
-	DefaultReplicationFactor int16
+	DefaultReplicationFactor int16          // 0 to go by the number of brokers
 	Settings                 *config.Broker // as loaded; judges those that are set at run time
 }
 

@@ -4,8 +4,11 @@ import (
 	"cmp"
 	"context"
 	"crypto/rand"
+	"errors"
+	"slices"
 
 	"millrace/internal/config"
+	"millrace/internal/controller/quorum"
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/metadata"
 )
@@ -25,6 +28,8 @@ type TopicSpec struct {
 	ReplicationFactor int16 // -1 for the default, and with Assignments
 	Assignments       []Assignment
 	Config            map[string]string
+	// IgnoresDefault makes a ReplicationFactor of -1 go by the number of brokers, even if default.replication.factor is set.
+	IgnoresDefault bool
 }
 
 // Assignment places one partition by hand. The first active replica leads.
@@ -40,7 +45,7 @@ type TopicResult struct {
 }
 
 // CreateTopics creates the acceptable topics in one log entry, and returns a result for each spec.
-// With validateOnly it returns the same results and changes nothing.
+// With validateOnly it returns the same results and changes nothing. It does not wait for brokers: see ErrBrokersStarting.
 func (a *Admin) CreateTopics(ctx context.Context, specs []TopicSpec, validateOnly bool) []TopicResult {
 	results := make([]TopicResult, len(specs))
 	if err := a.checkRequestSize(specs); err != nil {
@@ -50,12 +55,19 @@ func (a *Admin) CreateTopics(ctx context.Context, specs []TopicSpec, validateOnl
 		return results
 	}
 
+	var brokersStarting error
+	if slices.ContainsFunc(specs, a.goesByBrokerCount) {
+		brokersStarting = a.quorum.checkBrokersStarted(ctx) // first, so that the plan's image has all brokers that this has seen
+	}
 	placer := newPlacer()
 	var planned []*metadata.Topic // for each spec, unless none got as far as planning
 	errs, image := bulkChange[TopicSpec, *metadata.Topic]{
 		plan: func(image *metadata.Image, spec TopicSpec) (*metadata.Topic, error) {
 			topic, err := a.planTopic(image, placer, spec)
 			planned = append(planned, topic)
+			if err == nil && a.goesByBrokerCount(spec) {
+				err = brokersStarting
+			}
 			return topic, err
 		},
 		command:      func(topics []*metadata.Topic) metadata.Command { return metadata.CreateTopics{Topics: topics} },
@@ -69,6 +81,46 @@ func (a *Admin) CreateTopics(ctx context.Context, specs []TopicSpec, validateOnl
 		}
 	}
 	return results
+}
+
+// CreateTopicsPatiently is CreateTopics, but waits until ctx ends for brokers that are still starting.
+// The topics that need not wait are created at once.
+func (a *Admin) CreateTopicsPatiently(ctx context.Context, specs []TopicSpec, validateOnly bool) []TopicResult {
+	results := a.CreateTopics(ctx, specs, validateOnly)
+	var waiting []TopicSpec
+	var places []int
+	for i, result := range results {
+		if errors.Is(result.Err, ErrBrokersStarting) {
+			waiting, places = append(waiting, specs[i]), append(places, i)
+		}
+	}
+	if len(waiting) == 0 {
+		return results
+	}
+	for errors.Is(a.quorum.checkBrokersStarted(ctx), ErrBrokersStarting) {
+		if !quorum.Sleep(ctx, maxRetryDelay) {
+			break
+		}
+	}
+	if ctx.Err() == nil {
+		for i, result := range a.CreateTopicsPatiently(ctx, waiting, validateOnly) {
+			results[places[i]] = result
+		}
+	}
+	return results
+}
+
+// goesByBrokerCount reports whether neither the request nor the settings say how many replicas a topic gets.
+func (a *Admin) goesByBrokerCount(spec TopicSpec) bool {
+	leavesOpen := spec.ReplicationFactor == useDefault && len(spec.Assignments) == 0
+	return leavesOpen && (spec.IgnoresDefault || a.options.DefaultReplicationFactor == 0)
+}
+
+func (a *Admin) replicaCount(image *metadata.Image, spec TopicSpec) int {
+	if a.goesByBrokerCount(spec) {
+		return image.DefaultReplicas()
+	}
+	return int(orDefault(spec.ReplicationFactor, a.options.DefaultReplicationFactor))
 }
 
 // checkRequestSize runs before anything is placed, so that a count alone cannot use up memory.
@@ -118,9 +170,7 @@ func (a *Admin) planTopic(image *metadata.Image, placer *placer, spec TopicSpec)
 	if len(spec.Assignments) > 0 {
 		topic.Partitions, err = placeByHand(image, spec)
 	} else {
-		topic.Partitions, err = placer.place(image, nil,
-			int(orDefault(spec.Partitions, a.options.DefaultPartitions)),
-			int(orDefault(spec.ReplicationFactor, a.options.DefaultReplicationFactor)))
+		topic.Partitions, err = placer.place(image, nil, int(orDefault(spec.Partitions, a.options.DefaultPartitions)), a.replicaCount(image, spec))
 	}
 	return topic, err
 }

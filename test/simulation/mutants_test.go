@@ -79,7 +79,7 @@ var mutants = []mutant{
 	},
 	{
 		"cancelling a reassignment drops needed copies", "../../internal/state/metadata/reassignment.go",
-		"len(left) < min(len(complete), r.minISR,", "len(left) < min(len(complete), 0,",
+		"len(left) < min(len(complete), r.minISR.Of(earlier),", "len(left) < min(len(complete), 0,",
 		"TestCancelledReassignmentKeepsEnoughCopies",
 	},
 	{

@@ -26,7 +26,7 @@ type Broker struct {
 	Fenced       bool // hidden from clients, and in no ISR
 	ShuttingDown bool // leads only what no other replica can take
 
-	MinISR          int32 // its default for min.insync.replicas
+	MinISR          int32 // its default for min.insync.replicas, or 0 if its settings have none
 	UncleanElection bool  // its default for unclean.leader.election.enable
 }
 

@@ -3,7 +3,6 @@ package metadata
 import (
 	"maps"
 	"slices"
-	"strconv"
 
 	"millrace/internal/kafka/errcode"
 )
@@ -51,21 +50,6 @@ func firstSet(name string, levels ...map[string]string) (text string, set bool) 
 		}
 	}
 	return text, set
-}
-
-// MinISR returns the topic's min.insync.replicas, or else the cluster's, or else the highest default among
-// the registered brokers. It may exceed a partition's replica count: see Quorum.
-func (im *Image) MinISR(t *Topic) int {
-	if text, set := firstSet(minISRSetting, t.Config, im.BrokerConfig(AllBrokers)); set {
-		if n, err := strconv.Atoi(text); err == nil {
-			return max(n, 1)
-		}
-	}
-	highest := int32(1)
-	for i := range im.brokers {
-		highest = max(highest, im.brokers[i].MinISR)
-	}
-	return int(highest)
 }
 
 // allowsUnclean lets no single broker's default decide that records may be lost.

@@ -18,7 +18,8 @@
 //  5. The rest of LastKnownELR, if the last leader's disk was wiped or its broker unregistered.
 //
 // A leader gets a new min.insync.replicas in the same image as the ISR that it applies to. So a change keeps
-// the ELR true, unless it lets the present ISR commit: then that very command empties the ELR.
+// the ELR true, unless it lets the present ISR commit: then that very command empties the ELR. The same goes for
+// a default minimum that changes with the replica count or the feature level.
 //
 // When all five groups are empty, the brokers say what their replicas hold (OfferReplicas, from level 2). One that used to
 // be in a group also says where the committed records end, even if it has lost them, and a sound replica that reaches there

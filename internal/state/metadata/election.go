@@ -9,7 +9,7 @@ import (
 // rules is all that decides, beside its own state, who leads a partition of one topic.
 type rules struct {
 	image   *Image
-	minISR  int
+	minISR  MinISR
 	unclean bool
 	ordered bool // an operator has asked for this unclean election
 }

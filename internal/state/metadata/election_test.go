@@ -274,7 +274,7 @@ func TestBrokersDefaults(t *testing.T) {
 	c.expect("leader=2 isr=[2]")
 
 	overridden := &Topic{Config: map[string]string{"min.insync.replicas": "3", "unclean.leader.election.enable": "false"}}
-	if c.image.MinISR(overridden) != 3 || c.image.allowsUnclean(overridden) {
+	if c.image.MinISR(overridden).Of(3) != 3 || c.image.allowsUnclean(overridden) {
 		t.Error("a topic's settings do not beat the defaults")
 	}
 }

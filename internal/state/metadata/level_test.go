@@ -30,13 +30,9 @@ func TestAtLevel1AllIsStoredInVersion1(t *testing.T) {
 func TestANewcomerCountsTowardTheQuorumOnlyAtLevel1(t *testing.T) {
 	c := newCluster(t, 2, false, 1)
 	c.do(Reassign{Moves: []Move{{thePartition, []int32{1, 2}}}})
-	p := c.partition()
-	if got := c.image.Quorum(&p, 2); got != 2 {
-		t.Errorf("at level 1 the quorum is %d, where the first release has 2", got)
-	}
-	if c.do(RaiseLevel{Level2}); c.image.Quorum(&p, 2) != 1 {
-		t.Errorf("at level 2 the quorum is %d", c.image.Quorum(&p, 2))
-	}
+	c.expectQuorum("at level 1, as in the first release", 2)
+	c.do(RaiseLevel{Level2})
+	c.expectQuorum("at level 2", 1)
 }
 
 func TestCapacityFor(t *testing.T) {

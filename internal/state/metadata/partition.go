@@ -34,17 +34,6 @@ type Partition struct {
 	Recovery *Recovery // nil while there is a leader, and below feature level 2
 }
 
-// Quorum returns the size of ISR that committing a record takes, given the topic's MinISR. It is never more than
-// the partition has replicas. From level 2 on, those that a reassignment brings count only once it is complete:
-// they cannot be in the ISR before they have copied the log, and writes would stop until then.
-func (im *Image) Quorum(p *Partition, minISR int) int {
-	replicas := len(p.Replicas)
-	if im.Level() >= Level2 {
-		replicas -= len(p.Adding)
-	}
-	return min(minISR, replicas)
-}
-
 // Reassigning reports whether a reassignment is in progress.
 func (p Partition) Reassigning() bool { return len(p.Adding)+len(p.Removing) > 0 }
 

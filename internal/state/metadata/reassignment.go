@@ -74,8 +74,8 @@ func (r rules) cancelReassignment(p *Partition) error {
 		}
 	}
 	// Records may have been committed on newcomers in place of earlier replicas that had fallen behind.
-	complete := slices.Concat(p.ISR, p.ELR, p.Cached)
-	if left := without(complete, p.Adding...); len(left) < min(len(complete), r.minISR, len(p.Replicas)-len(p.Adding)) && !r.unclean {
+	complete, earlier := slices.Concat(p.ISR, p.ELR, p.Cached), len(p.Replicas)-len(p.Adding)
+	if left := without(complete, p.Adding...); len(left) < min(len(complete), r.minISR.Of(earlier), earlier) && !r.unclean {
 		return errcode.Errorf(errcode.InvalidReplicaAssignment,
 			"cancelling would leave committed records only on %v, fewer than min.insync.replicas; reassign to %v instead",
 			left, without(p.Replicas, p.Adding...))
@@ -95,7 +95,7 @@ func (r rules) completeReassignment(p *Partition) {
 	if len(p.Adding) < len(p.Removing) {
 		awaited = target
 	}
-	if len(without(awaited, p.ISR...)) == 0 && len(without(p.ISR, p.Removing...)) >= min(r.minISR, len(target)) {
+	if len(without(awaited, p.ISR...)) == 0 && len(without(p.ISR, p.Removing...)) >= min(r.minISR.Of(len(target)), len(target)) {
 		p.removeReplicas(p.Removing)
 		p.Adding = nil
 	}

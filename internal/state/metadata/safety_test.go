@@ -114,7 +114,8 @@ func TestNoHistoryElectsAReplicaThatLacksRecords(t *testing.T) {
 			"change min ISR": func(t *rapid.T) {
 				l.step(unclean, func() { l.setOnTopic(minISRSetting, strconv.Itoa(rapid.IntRange(1, 4).Draw(t, "minISR"))) })
 			},
-			"cancel": func(*rapid.T) { l.step(unclean, func() { l.move() }) },
+			"default min ISR": func(*rapid.T) { l.step(unclean, func() { l.setOnTopic(minISRSetting, "") }) },
+			"cancel":          func(*rapid.T) { l.step(unclean, func() { l.move() }) },
 			"elect": func(t *rapid.T) {
 				forced := rapid.Bool().Draw(t, "forced")
 				l.step(unclean || forced, func() { l.elect(forced) })

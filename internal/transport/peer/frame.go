@@ -36,7 +36,8 @@ const (
 	DescribeQuorum
 	AddVoter
 	RemoveVoter
-	RaiseLevel // from feature level 2 on
+	RaiseLevel     // from feature level 2 on
+	AwaitedBrokers // likewise
 	methodCount
 )
 

@@ -38,7 +38,7 @@ func answerCreateTopics(c *call, request *kmsg.CreateTopicsRequest) kmsg.Respons
 		}
 	}
 	c.changeWithin(request.TimeoutMillis, func(ctx context.Context) {
-		for i, result := range c.Admin.CreateTopics(ctx, specs, request.ValidateOnly) {
+		for i, result := range c.Admin.CreateTopicsPatiently(ctx, specs, request.ValidateOnly) {
 			response.Topics = append(response.Topics, c.createdTopic(specs[i].Name, result.Topic, result.Err))
 		}
 	})
@@ -79,7 +79,7 @@ func (c *call) createdTopic(name string, created *metadata.Topic, err error) kms
 		return result
 	}
 	result.NumPartitions, result.ReplicationFactor = int32(len(created.Partitions)), int16(len(created.Partitions[0].Replicas))
-	for _, setting := range settingsOfTopic(c.Catalog.Current(), created.Config) {
+	for _, setting := range settingsOfTopic(c.Catalog.Current(), created) {
 		result.Configs = append(result.Configs, kmsg.CreateTopicsResponseTopicConfig{Name: setting.Name, Value: new(setting.Value), Source: int8(setting.Source())})
 	}
 	return result

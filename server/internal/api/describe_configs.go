@@ -71,7 +71,7 @@ func settingsOf(s *catalog.Snapshot, kind kmsg.ConfigResourceType, name string) 
 		return s.Settings.DescribeGroup(s.Image.GroupConfig(name)), nil
 	}
 	if t := s.ByName[name]; t != nil {
-		return settingsOfTopic(s, t.Config), nil
+		return settingsOfTopic(s, t.Topic), nil
 	}
 	if err := metadata.ValidateTopicName(name); err != nil {
 		return nil, err
@@ -79,8 +79,8 @@ func settingsOf(s *catalog.Snapshot, kind kmsg.ConfigResourceType, name string) 
 	return nil, errcode.Errorf(errcode.UnknownTopicOrPartition, "there is no topic %q", name)
 }
 
-func settingsOfTopic(s *catalog.Snapshot, overrides map[string]string) []config.Entry {
-	return config.Storable(s.Settings.DescribeTopic(overrides), s.Image.Level())
+func settingsOfTopic(s *catalog.Snapshot, topic *metadata.Topic) []config.Entry {
+	return config.Storable(s.Settings.DescribeTopicIn(s.Image, topic), s.Image.Level())
 }
 
 func settingsOfBroker(s *catalog.Snapshot, name string) ([]config.Entry, error) {
@@ -92,7 +92,7 @@ func settingsOfBroker(s *catalog.Snapshot, name string) ([]config.Entry, error) 
 	case id != s.Self:
 		return nil, errcode.Errorf(errcode.InvalidRequest, "this is broker %d; ask broker %d for its own settings", s.Self, id)
 	}
-	return s.Settings.Describe(), nil
+	return s.Settings.DescribeIn(s.Image), nil
 }
 
 func describedSetting(entry config.Entry, kind kmsg.ConfigResourceType, request *kmsg.DescribeConfigsRequest) kmsg.DescribeConfigsResponseResourceConfig {

@@ -75,7 +75,10 @@ func (c *call) ensureInternalTopic(name string) error {
 		}
 		return err
 	}
-	c.autoCreate([]controller.TopicSpec{spec})
+	heldBack := c.autoCreate([]controller.TopicSpec{spec})
+	if reason := heldBack[name]; reason != nil {
+		return errcode.Errorf(errcode.CoordinatorNotAvailable, "%s cannot be created yet: %v", name, reason)
+	}
 	if c.view().Topic(name) == nil {
 		return errcode.Errorf(errcode.CoordinatorNotAvailable, "%s is being created", name)
 	}

@@ -2,6 +2,7 @@ package api
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -179,29 +180,45 @@ func (c *call) describeByName(view metadataView, request *kmsg.MetadataRequest) 
 		}
 		described = append(described, missing)
 	}
-	if len(creatable) > 0 && creates {
-		c.autoCreate(creatable)
+	if len(creatable) == 0 || !creates {
+		return described
+	}
+	heldBack := c.autoCreate(creatable)
+	for i := range described {
+		if heldBack[*described[i].Topic] != nil {
+			described[i].ErrorCode = int16(errcode.LeaderNotAvailable) // Some clients soon give up on a topic that stays unknown.
+		}
 	}
 	return described
 }
 
 // autoCreate waits briefly, so that the client's next request usually finds the topics. It does not wait
 // for a quorum that is down: the client needs this answer to reach the partitions that still have leaders.
-func (c *call) autoCreate(specs []controller.TopicSpec) {
+// It returns, by name, why topics have to wait for brokers that are still starting.
+func (c *call) autoCreate(specs []controller.TopicSpec) (heldBack map[string]error) {
 	c.freeSlot()
-	done := make(chan struct{})
+	done := make(chan []controller.TopicResult, 1)
 	err := c.Tasks.Go(kmsg.CreateTopics.Name(), func(ctx context.Context) {
-		defer close(done)
 		ctx, cancel := context.WithTimeout(ctx, autoCreationTimeout)
 		defer cancel()
 		background := *c
 		background.ctx = ctx
-		background.changeMetadata(func(ctx context.Context) { c.Admin.CreateTopics(ctx, specs, false) })
+		var results []controller.TopicResult
+		background.changeMetadata(func(ctx context.Context) { results = c.Admin.CreateTopics(ctx, specs, false) })
+		done <- results
 	})
-	if err == nil {
-		select {
-		case <-done:
-		case <-time.After(autoCreationWait):
-		}
+	if err != nil {
+		return nil
 	}
+	select {
+	case results := <-done:
+		heldBack = make(map[string]error)
+		for i, result := range results {
+			if errors.Is(result.Err, controller.ErrBrokersStarting) {
+				heldBack[specs[i].Name] = result.Err
+			}
+		}
+	case <-time.After(autoCreationWait):
+	}
+	return heldBack
 }

@@ -1,6 +1,7 @@
 package coordinators
 
 import (
+	"cmp"
 	"maps"
 	"strconv"
 
@@ -19,7 +20,9 @@ func TopicSpec(broker *config.Broker, name string) (controller.TopicSpec, bool) 
 	if settings.MinInsyncReplicas > 0 {
 		overrides["min.insync.replicas"] = strconv.Itoa(settings.MinInsyncReplicas)
 	}
-	spec := controller.TopicSpec{Name: name, Partitions: settings.Partitions, ReplicationFactor: settings.ReplicationFactor, Config: overrides}
+	spec := controller.TopicSpec{
+		Name: name, Partitions: settings.Partitions, ReplicationFactor: cmp.Or(settings.ReplicationFactor, -1), IgnoresDefault: true, Config: overrides,
+	}
 	return spec, controller.IsCoordinatorTopic(name)
 }
 
@@ -38,7 +41,7 @@ func WithTopicDefaults(broker *config.Broker, spec controller.TopicSpec) control
 		spec.Partitions = defaults.Partitions
 	}
 	if spec.ReplicationFactor == -1 {
-		spec.ReplicationFactor = defaults.ReplicationFactor
+		spec.ReplicationFactor, spec.IgnoresDefault = defaults.ReplicationFactor, defaults.IgnoresDefault
 	}
 	return spec
 }

@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"maps"
 	"slices"
+	"strconv"
 
 	"github.com/spf13/cobra"
 	"github.com/twmb/franz-go/pkg/kadm"
@@ -70,7 +71,7 @@ func topicCreate() *cobra.Command {
 		}),
 	}
 	command.Flags().Int32VarP(&partitions, "partitions", "p", 0, "how many partitions (default: the broker's num.partitions)")
-	command.Flags().Int16VarP(&replicas, "replicas", "r", 0, "how many copies of each (default: the broker's default.replication.factor)")
+	command.Flags().Int16VarP(&replicas, "replicas", "r", 0, "how many copies of each (default: the broker's default.replication.factor, or else up to 3)")
 	command.Flags().Var(&settings, "set", "a setting of the topic; may be repeated")
 	return command
 }
@@ -103,6 +104,8 @@ type topicDescription struct {
 	Name       string                 `json:"name"`
 	Partitions []partitionDescription `json:"partitions"`
 	Settings   map[string]string      `json:"settings"`
+	// MinISR is the topic's own or inherited, and 0 if its settings cannot be read.
+	MinISR int `json:"min_insync_replicas,omitempty"`
 }
 
 type partitionDescription struct {
@@ -148,14 +151,21 @@ func (s *session) describeTopic(name string, allSettings bool) error {
 	}
 	configs, configsErr := s.topicSettings(name)
 	settings := table{{"SETTING", "VALUE"}}
+	isReplicated := summaryOf(topics[name]).Replicas > 1
 	for _, config := range configs {
-		if allSettings || config.Source == kmsg.ConfigSourceDynamicTopicConfig {
+		isAskedFor, isMinISR := allSettings || config.Source == kmsg.ConfigSourceDynamicTopicConfig, config.Key == "min.insync.replicas"
+		if isAskedFor {
 			description.Settings[config.Key] = config.MaybeValue()
+		}
+		if isMinISR {
+			description.MinISR, _ = strconv.Atoi(config.MaybeValue()) // What is no number is left out.
+		}
+		if isAskedFor || isMinISR && isReplicated {
 			settings.add(config.Key, config.MaybeValue())
 		}
 	}
 	tables := []table{partitions}
-	if len(description.Settings) > 0 {
+	if len(settings) > 1 {
 		tables = append(tables, settings)
 	}
 	return errors.Join(err, configsErr, s.show(description, tables...))

@@ -51,6 +51,7 @@ func Examine(sources config.Sources) []Finding {
 	}
 	if settings.IsBroker {
 		findings = append(findings, examineHost().judge(settings)...)
+		findings = append(findings, judgeReplicas(settings))
 	}
 	return append(findings, judgeFolders(examineFolders(settings))...)
 }
