@@ -22,6 +22,10 @@ func judgeReplicas(settings *config.Broker) Finding {
 		finding.Status, finding.Remedy = Warning, "remove default.replication.factor=1, or one dead disk loses such a topic"
 	case settings.MinInsyncReplicas == 1:
 		finding.Status, finding.Remedy = Warning, "remove min.insync.replicas=1, or a record may be acknowledged while only one disk has it"
+	case settings.Groups.Topic.ReplicationFactor == 1: // Kafka's file for a single node has this line and the next.
+		finding.Status, finding.Remedy = Warning, "remove offsets.topic.replication.factor=1, or one dead disk loses committed offsets"
+	case settings.Transactions.Topic.ReplicationFactor == 1:
+		finding.Status, finding.Remedy = Warning, "remove transaction.state.log.replication.factor=1, or one dead disk loses the state of transactions"
 	}
 	return finding
 }

@@ -19,6 +19,8 @@ func TestReplicasOfNewTopics(t *testing.T) {
 		{inCluster + "default.replication.factor=5 min.insync.replicas=3", OK, "topic: 5; needed in sync: 3"},
 		{inCluster + "default.replication.factor=1", Warning, "remove default.replication.factor=1"},
 		{inCluster + "min.insync.replicas=1", Warning, "remove min.insync.replicas=1"},
+		{inCluster + "offsets.topic.replication.factor=1", Warning, "remove offsets.topic.replication.factor=1"},
+		{inCluster + "transaction.state.log.replication.factor=1", Warning, "remove transaction.state.log.replication.factor=1"},
 		{"default.replication.factor=1 min.insync.replicas=1", OK, "topic: 1; needed in sync: 1"},
 	} {
 		overrides := map[string]string{"log.dirs": t.TempDir()}
