@@ -300,7 +300,7 @@ func TestWithNoSoundCopyTheOperatorDecidesAndTheRemainsAreKept(t *testing.T) {
 	second.node, second.injury = c.node(2), shortenSegment(200, 0)
 	third.node, third.injury = c.node(3), removeSegment(400)
 	// The others are sound here, but lack what node 1 took alone.
-	behind := c.newVictim(c.node(1), removeFolder, []int32{1, 3, 2})
+	behind := c.newVictim(c.node(1), removeFolder, []int32{1, 3, 2}, minISR+"=1")
 	c.node(3).stop()
 	c.node(1).write(behind.topic, acksAll, "on two")
 	c.node(2).stop()
