@@ -29,12 +29,15 @@ type CompareOptions struct {
 	// WithoutKafka leaves Kafka out, so that the first millrace is the baseline.
 	WithoutKafka bool
 	// Millrace lists the broker's binaries. Without any, the checkout around the working directory is built.
-	// There is a column for each binary, on each of the Backends, with each count of Handlers.
+	// There is a column for each binary, on each of the Backends, with each count of Handlers, in each of the Modes.
 	Millrace []string
 	// Backends lists millrace's network back ends; empty means "auto".
 	Backends []string
 	// Handlers lists counts of millrace's handler threads; empty means one on each of the BrokerCPUs.
 	Handlers []int
+	// Modes lists "durable", which is millrace's default, and "caching", which sets log.write.caching=true; empty means both.
+	// A binary that lacks the setting always caches, and gets only that column.
+	Modes []string
 	// Settings are broker settings for all.
 	Settings map[string]string
 	// BrokerCPUs confines each broker from its exec on, and is shared by the nodes of a cluster;
@@ -60,7 +63,7 @@ func Compare(ctx context.Context, out io.Writer, options CompareOptions) (err er
 		return fmt.Errorf("make a folder for the brokers' data: %w", err)
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	if err := fitToDisk(&plan, options.countContenders(), dir); err != nil {
+	if err := fitToDisk(&plan, options.mostContenders(), dir); err != nil {
 		return err
 	}
 	if err := options.prepareOutputs(); err != nil {
@@ -75,16 +78,21 @@ func Compare(ctx context.Context, out io.Writer, options CompareOptions) (err er
 		}
 		options.Millrace = []string{binary}
 	}
+	millraces, err := options.millraces(ctx, dir)
+	if err != nil {
+		return err
+	}
 	if !options.WithoutKafka || plan.NeedsKafkaTools() {
 		plan.Kafka, err = kafkadist.Obtain(ctx, kafkadist.Options{Home: options.KafkaHome, Version: options.KafkaVersion, Progress: plan.Progress})
 		if err != nil {
 			return err
 		}
 	}
+	contenders := options.contenders(plan.Kafka, millraces)
 	ctx, stop := guardDisk(ctx, dir, diskReserve)
 	defer stop()
-	return options.record(ctx, out, plan, options.describe(plan, dir), func(plan bench.Plan) error {
-		return plan.TakeTurns(ctx, dir, options.contenders(plan.Kafka))
+	return options.record(ctx, out, plan, options.describe(plan, dir, millraces), func(plan bench.Plan) error {
+		return plan.TakeTurns(ctx, dir, contenders)
 	})
 }
 
@@ -106,6 +114,9 @@ func (o *CompareOptions) complete(plan bench.Plan) error {
 	if len(o.Backends) == 0 {
 		o.Backends = []string{"auto"}
 	}
+	if len(o.Modes) == 0 {
+		o.Modes = []string{string(bench.Durable), string(bench.Caching)}
+	}
 	if o.WithoutKafka && o.KafkaHome+o.KafkaVersion != "" && !plan.NeedsKafkaTools() {
 		return errors.New("a Kafka is named, but also left out")
 	}
@@ -121,6 +132,14 @@ func (o *CompareOptions) checkMillraces() error {
 		if !slices.Contains([]string{"auto", "io_uring", "epoll"}, backend) {
 			return fmt.Errorf("there is no back end %q; choose among auto, io_uring, epoll", backend)
 		}
+	}
+	for _, mode := range o.Modes {
+		if !slices.Contains([]bench.Mode{bench.Durable, bench.Caching}, bench.Mode(mode)) {
+			return fmt.Errorf("there is no mode %q; choose among durable, caching", mode)
+		}
+	}
+	if _, isSet := o.Settings[bench.WriteCaching]; isSet {
+		return fmt.Errorf("%s is set for each column; choose among the modes instead", bench.WriteCaching)
 	}
 	for _, count := range o.Handlers {
 		if count < 1 || count > len(o.BrokerCPUs) {
@@ -140,31 +159,66 @@ func firstOutside(cpus, taken []int) int {
 	return cpus[max(0, slices.IndexFunc(cpus, func(cpu int) bool { return !slices.Contains(taken, cpu) }))]
 }
 
-func (o *CompareOptions) countContenders() int {
-	count := max(1, len(o.Millrace)) * len(o.Backends) * max(1, len(o.Handlers))
+// mostContenders counts every mode for every binary.
+func (o *CompareOptions) mostContenders() int {
+	count := max(1, len(o.Millrace)) * len(o.Backends) * max(1, len(o.Handlers)) * len(o.Modes)
 	if !o.WithoutKafka {
 		count++
 	}
 	return count
 }
 
-func (o *CompareOptions) contenders(kafka *kafkadist.Dist) (contenders []bench.Contender) {
-	setup := bench.Setup{Settings: o.Settings, CPUs: o.BrokerCPUs}
+func (o *CompareOptions) setup() bench.Setup {
+	return bench.Setup{Settings: o.Settings, CPUs: o.BrokerCPUs}
+}
+
+func (o *CompareOptions) contenders(kafka *kafkadist.Dist, millraces []*bench.Millrace) (contenders []bench.Contender) {
 	if !o.WithoutKafka {
-		contenders = append(contenders, bench.Kafka{Setup: setup, Dist: kafka})
+		contenders = append(contenders, bench.Kafka{Setup: o.setup(), Dist: kafka})
 	}
+	for _, millrace := range millraces {
+		contenders = append(contenders, millrace)
+	}
+	return contenders
+}
+
+func (o *CompareOptions) millraces(ctx context.Context, dir string) (millraces []*bench.Millrace, err error) {
 	handlers := o.Handlers
 	if len(handlers) == 0 {
 		handlers = []int{0}
 	}
 	for _, binary := range o.Millrace {
+		modes, err := o.modesOf(ctx, dir, binary)
+		if err != nil {
+			return nil, err
+		}
 		for _, backend := range o.Backends {
 			for _, count := range handlers {
-				contenders = append(contenders, &bench.Millrace{Setup: setup, Binary: binary, Backend: backend, Handlers: count, Label: o.label(binary)})
+				for _, mode := range modes {
+					millraces = append(millraces,
+						&bench.Millrace{Setup: o.setup(), Binary: binary, Backend: backend, Mode: mode, Handlers: count, Label: o.label(binary)})
+				}
 			}
 		}
 	}
-	return contenders
+	return millraces, nil
+}
+
+func (o *CompareOptions) modesOf(ctx context.Context, dir, binary string) (modes []bench.Mode, err error) {
+	hasModes, err := bench.HasModes(ctx, dir, binary)
+	if err != nil {
+		return nil, err
+	}
+	if !hasModes {
+		if !slices.Contains(o.Modes, string(bench.Caching)) {
+			return nil, fmt.Errorf("%s has no durable mode; add the mode caching, or leave it out", binary)
+		}
+		return []bench.Mode{bench.AlwaysCaching}, nil
+	}
+	for _, mode := range o.Modes {
+		modes = append(modes, bench.Mode(mode))
+	}
+	return modes, nil
 }
 
 // label is empty where there is no other binary to tell it from.
@@ -178,7 +232,7 @@ func (o *CompareOptions) label(binary string) string {
 	return filepath.Base(binary)
 }
 
-func (o *CompareOptions) describe(plan bench.Plan, dir string) report.Setup {
+func (o *CompareOptions) describe(plan bench.Plan, dir string, millraces []*bench.Millrace) report.Setup {
 	var versions []string
 	if plan.Kafka != nil {
 		versions = append(versions, fmt.Sprintf("Apache Kafka %s on Java %s", plan.Kafka.Version, plan.Kafka.JavaVersion))
@@ -188,14 +242,18 @@ func (o *CompareOptions) describe(plan bench.Plan, dir string) report.Setup {
 		if label := o.label(binary); label != "" {
 			version = label + " is " + version
 		}
+		if slices.ContainsFunc(millraces, func(m *bench.Millrace) bool { return m.Binary == binary && m.Mode == bench.AlwaysCaching }) {
+			version += ", which has no durable mode"
+		}
 		versions = append(versions, version)
 	}
 	placement := fmt.Sprintf("Broker on %s, generator on %s, over loopback.", describeCPUs(o.BrokerCPUs), describeCPUs(o.GeneratorCPUs))
 	if slices.ContainsFunc(o.BrokerCPUs, func(cpu int) bool { return slices.Contains(o.GeneratorCPUs, cpu) }) {
 		placement += " They compete for a CPU, which spoils the rates and latencies."
 	}
-	method := append(describePlan(plan, o.countContenders()), placement)
-	if o.countContenders() > 1 && !host.CanDemote() {
+	columns := len(o.contenders(plan.Kafka, millraces))
+	method := append(describePlan(plan, columns), placement)
+	if columns > 1 && !host.CanDemote() {
 		method = append(method, "Without CAP_SYS_NICE the resting brokers kept their priority, so their timers may show in the tail of a latency.")
 	}
 	if plan.Needs() > bench.OneBroker {

@@ -105,7 +105,7 @@ func describePlan(plan bench.Plan, brokers int) []string {
 	if plan.Runs > 1 {
 		runs = fmt.Sprintf("Median (lowest–highest) of %d runs", plan.Runs)
 	}
-	lines := []string{fmt.Sprintf("%s of %v, after a warm-up of at most %v, with at most %d MiB a topic, unless a workload has its own; acks=all.",
+	lines := []string{fmt.Sprintf("%s of %v, after a warm-up of at most %v, with acks=all and at most %d MiB a topic, unless a workload has its own.",
 		runs, plan.Duration, plan.Warmup, plan.MaxBytes>>20)}
 	if brokers > 1 {
 		lines = append(lines, "A ratio above 1 is that many times better than the first column; one below 1 is worse.")

@@ -70,6 +70,7 @@ func TestRunRefusesWhatItCannotMeasure(t *testing.T) {
 	broker := mockbroker.Start(t, 3, nil)
 	for want, spoil := range map[string]func(*RunOptions){
 		"only compare":           func(o *RunOptions) { o.Workloads = []string{"failover"} },
+		"is started for it":      func(o *RunOptions) { o.Workloads = []string{"keyed-synced"} },
 		"TLS workloads":          func(o *RunOptions) { o.Workloads = []string{"tls-fetch"} },
 		"every broker's process": func(o *RunOptions) { o.Workloads = []string{"replicated"} },
 		"transaction.version 2":  func(o *RunOptions) { o.Workloads = []string{"transactions"} },
@@ -129,6 +130,7 @@ func TestCompareRefusesBadOptionsBeforeItStarts(t *testing.T) {
 		"CPU -1":                 func(o *CompareOptions) { o.GeneratorCPUs = []int{-1} },
 		"CPU 99999":              func(o *CompareOptions) { o.BrokerCPUs = []int{99999} },
 		`no back end "kqueue"`:   func(o *CompareOptions) { o.Backends = []string{"kqueue"} },
+		"among the modes":        func(o *CompareOptions) { o.Settings = map[string]string{"log.write.caching": "true"} },
 		"listeners is chosen":    func(o *CompareOptions) { o.Settings = map[string]string{"listeners": "x"} },
 		"node.id is chosen":      func(o *CompareOptions) { o.Settings = map[string]string{"node.id": "7"} },
 		"name a millrace binary": func(o *CompareOptions) { o.Millrace = []string{missing} },

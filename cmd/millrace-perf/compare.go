@@ -25,6 +25,8 @@ func newCompareCommand() *cobra.Command {
 	flags.StringArrayVar(&options.Millrace, "millrace", nil, "millrace `binary`; repeat it for a column each (default: build this checkout)")
 	flags.StringSliceVar(&options.Backends, "backends", []string{"auto"}, "millrace's network back ends, a column each: auto, io_uring, epoll")
 	flags.IntSliceVar(&options.Handlers, "handlers", nil, "counts of millrace's handlers, a column each, like 1,2 (default: one on each broker CPU)")
+	flags.StringSliceVar(&options.Modes, "modes", []string{"durable", "caching"},
+		"millrace's modes, a column each: durable (its default settings), caching (log.write.caching=true)")
 	flags.StringArrayVar(&settings, "set", nil, "setting for every broker, as `key=value`; repeatable")
 	flags.IntSliceVar(&options.BrokerCPUs, "broker-cpus", nil, "CPUs for the broker, or for all the nodes of a cluster, like 2,3 (default: the last)")
 	flags.StringVar(&options.Dir, "dir", "", "`folder` on the disk to test (default: the temporary folder)")

@@ -29,6 +29,7 @@ func TestFlagsReachTheOptions(t *testing.T) {
 		"compare --set oops":           "not key=value",
 		"compare --set log.dirs=x":     "log.dirs",
 		"compare --workloads small,x":  `no workload "x"`,
+		"compare --modes durable,x":    `no mode "x"`,
 		"compare --backends epoll,x":   `no back end "x"`,
 	} {
 		root := newRootCommand()

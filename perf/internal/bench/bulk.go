@@ -32,7 +32,10 @@ func bulkProduce(kibibytes int) Workload {
 		title:   fmt.Sprintf("Bulk produce, %d KiB batches", kibibytes),
 		figures: byteFigures,
 		stage:   onFreshTopics(bulkConnections, func() generator { return bulkProducers(kibibytes) }),
-		method:  method{goals: []goal{target}, floor: produceFloor(kibibytes)},
+		method: method{
+			goals: []goal{target}, floor: produceFloor(kibibytes),
+			durableGoals: []goal{{measure: byteRate, ratio: 0.8, toDisk: true}}, disk: syncedStream(bulkConnections * javaDepth * kibibytes << 10),
+		},
 	}
 }
 

@@ -79,6 +79,7 @@ type Millrace struct {
 	Setup
 	Binary   string
 	Backend  string
+	Mode     Mode
 	Handlers int    // on the last of the CPUs; 0 puts one on each
 	Label    string // tells it from other binaries; empty means "millrace"
 
@@ -93,14 +94,34 @@ func (m *Millrace) Name() string {
 	} else if m.Handlers > 1 {
 		traits += fmt.Sprintf(", %d handlers", m.Handlers)
 	}
+	switch m.Mode {
+	case Durable:
+		traits += ", durable"
+	case Caching:
+		traits += ", write.caching=true"
+	case AlwaysCaching:
+	}
 	return cmp.Or(m.Label, "millrace") + " (" + traits + ")"
+}
+
+func (m *Millrace) differsOnlyInMode(other *Millrace) bool {
+	return m.Binary == other.Binary && m.Backend == other.Backend && m.Handlers == other.Handlers
+}
+
+// settings leaves a durable broker to its default.
+func (m *Millrace) settings(site Site) map[string]string {
+	settings := m.over(site.Settings)
+	if m.Mode == Caching {
+		settings[WriteCaching] = "true"
+	}
+	return settings
 }
 
 var readyLine = regexp.MustCompile(`msg=ready .*\bbackend=(\w+)`)
 
 // Start runs the binary on the common settings.
 func (m *Millrace) Start(ctx context.Context, site Site) (*brokerproc.Process, error) {
-	node, err := brokerproc.NewNode(site.Dir, m.over(site.Settings))
+	node, err := brokerproc.NewNode(site.Dir, m.settings(site))
 	if err != nil {
 		return nil, err
 	}
@@ -114,7 +135,7 @@ func (m *Millrace) Start(ctx context.Context, site Site) (*brokerproc.Process, e
 
 // StartCluster runs it once for each node.
 func (m *Millrace) StartCluster(ctx context.Context, site Site, size int) (*brokerproc.Cluster, error) {
-	nodes, err := brokerproc.NewNodes(site.Dir, size, m.over(site.Settings))
+	nodes, err := brokerproc.NewNodes(site.Dir, size, m.settings(site))
 	if err != nil {
 		return nil, err
 	}

@@ -20,7 +20,7 @@ type method struct {
 	duration  time.Duration // if set, the measured time of a run; a quick plan keeps its own
 	cold      bool          // no warm-up
 	rank      rank
-	goals     []goal
+	goals     []goal // of millrace with write.caching=true
 	basis     *basis // fills session.basis
 	javaTools bool   // fills session.kafka
 	diskBytes int64  // what one broker may come to hold, if the limit of a topic does not bound that
@@ -29,6 +29,19 @@ type method struct {
 	// column, through the workload's figures. Its session has a plan, with BrokerCPUs, and an empty folder as target.DataDir,
 	// but no cluster.
 	floor func(ctx context.Context, s *session, use func(round) error) error
+	// disk is one more such column, with figures of its own, wherever a contender is durable.
+	disk *yardstick
+
+	durableGoals []goal       // of millrace by default
+	derive       func(lineup) // adds figures that come from several columns
+	millraceOnly bool         // Kafka's column stays empty; only with a new broker for each run
+	kafkaSyncs   bool         // Kafka's topic has flush.messages=1
+}
+
+// yardstick is what the disk does with no broker.
+type yardstick struct {
+	measure func(context.Context, load.Disk, load.Window) (load.Sample, error)
+	figures figureSet
 }
 
 // ownBroker asks for brokers, or clusters, that serve one workload alone. Only compare can give them.
@@ -52,6 +65,7 @@ type goal struct {
 	measure string // as in the figure
 	ratio   float64
 	below   float64 // in place of a ratio: millrace's own median must be under this
+	toDisk  bool    // the ratio is to the disk's column
 }
 
 // basis names a figure of the baseline, which is the first contender. Every contender's session gets the same value,
@@ -73,7 +87,7 @@ func (s *session) restart(ctx context.Context) (time.Time, error) {
 		return time.Time{}, err
 	}
 	s.target.process, s.target.PIDs = process, []int{process.PID}
-	return process.Started, nil
+	return process.Started, s.cluster.Reconnect()
 }
 
 // memory returns the bytes that the brokers' processes hold apart from the page cache, or 0 if they are not known.

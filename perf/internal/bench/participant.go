@@ -17,6 +17,7 @@ import (
 // participant is a broker or cluster that is up.
 type participant struct {
 	target   Target
+	standIn  *Workload    // what it runs in place of the workload, if it is no broker
 	threads  *threadPools // nil unless it is a Kafka whose threads may be tuned
 	caveats  []string     // for all its figures
 	cleanups []func() error
@@ -57,6 +58,7 @@ func startParticipant(ctx context.Context, parent string, contender Contender, w
 	}
 	kafka, isKafka := contender.(Kafka)
 	if isKafka {
+		e.target.isKafka = true
 		e.threads = tunablePools(kafka.over(site.Settings), len(kafka.CPUs))
 	}
 	for _, process := range processes {

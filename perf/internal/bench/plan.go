@@ -71,7 +71,7 @@ func (p Plan) DiskBytes(contenders int) int64 {
 func Usual(workloads []Workload, quick, startsBrokers bool) []Workload {
 	return slices.DeleteFunc(workloads, func(w Workload) bool {
 		isTooSlow := quick && w.rank != alsoQuick
-		needsStartedBrokers := w.own != nil || w.javaTools
+		needsStartedBrokers := w.own != nil || w.javaTools || w.kafkaSyncs
 		cannotRun := needsStartedBrokers && !startsBrokers
 		return w.rank == onRequest || isTooSlow || cannotRun
 	})
@@ -85,7 +85,7 @@ func (p Plan) CheckForRunningBrokers() error {
 			return fmt.Errorf("only compare runs the TLS workloads such as %s, on a broker with a certificate of its making", w.Name)
 		case w.Needs == OwnCluster:
 			return fmt.Errorf("the %s workload kills brokers, so only compare runs it, on a cluster of its own", w.Name)
-		case w.own != nil:
+		case w.own != nil, w.kafkaSyncs:
 			return fmt.Errorf("the %s workload needs a broker that is started for it, so only compare runs it", w.Name)
 		}
 	}
@@ -101,6 +101,7 @@ type Target struct {
 	Metrics []admin.Endpoint // one for each node; they tell its CPU time where there are no PIDs
 	Admin   []admin.Endpoint // one for each node, for profiles
 
+	isKafka bool                // false too for a broker that the benchmark did not start
 	process *brokerproc.Process // nil unless it is one broker that the benchmark started
 	tls     *tls.Config         // nil for plaintext
 	nodes   nodeControl         // nil unless it is a cluster that the benchmark started

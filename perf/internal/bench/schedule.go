@@ -10,7 +10,10 @@ import (
 	"millrace/perf/internal/report"
 )
 
-const floorName = "Kernel floor"
+const (
+	floorName = "Kernel floor"
+	diskName  = "Disk alone"
+)
 
 // TakeTurns starts the contenders, with their files under dir, and puts them through the plan. The first is the
 // baseline. A workload that fails is reported at the end, and the next gets new brokers.
@@ -111,7 +114,7 @@ func (s *schedule) measure(ctx context.Context, w Workload, label string, count 
 	if err != nil {
 		return report.Result{}, err
 	}
-	columns := make([]report.Column, count, count+1)
+	columns := make([]report.Column, count)
 	startsOwnCluster := w.Needs == OwnCluster && len(s.contenders) > 0
 	startsBrokerPerRun := w.own != nil && w.own.perRun
 	if startsOwnCluster || startsBrokerPerRun {
@@ -131,8 +134,7 @@ func (s *schedule) runTogether(ctx context.Context, c comparison, columns []repo
 		return nil, err
 	}
 	participants := slices.Clone(s.up[:len(columns)])
-	if c.workload.floor != nil && len(s.contenders) > 0 {
-		floor := &participant{target: Target{Name: floorName}}
+	for _, floor := range s.floors(c.workload) {
 		if err := floor.makeDir(s.dir); err != nil {
 			return nil, err
 		}
@@ -142,6 +144,21 @@ func (s *schedule) runTogether(ctx context.Context, c comparison, columns []repo
 	return columns, c.runAll(ctx, participants, columns, 0, c.runs)
 }
 
+// floors returns the participants that are no brokers.
+func (s *schedule) floors(w Workload) (floors []*participant) {
+	if w.floor != nil && len(s.contenders) > 0 {
+		kernel := w
+		kernel.stage = w.floor
+		floors = append(floors, &participant{target: Target{Name: floorName}, standIn: &kernel})
+	}
+	if w.disk != nil && slices.ContainsFunc(s.contenders, isDurable) {
+		disk := w
+		disk.stage, disk.figures, disk.cold = w.disk.stage, w.disk.figures, true
+		floors = append(floors, &participant{target: Target{Name: diskName}, standIn: &disk})
+	}
+	return floors
+}
+
 // runSeparately gives each run of each contender a new broker, with no other up.
 func (s *schedule) runSeparately(ctx context.Context, c comparison, columns []report.Column) error {
 	if err := s.stopBrokers(); err != nil {
@@ -149,6 +166,10 @@ func (s *schedule) runSeparately(ctx context.Context, c comparison, columns []re
 	}
 	for run := range c.runs {
 		for _, i := range turnOrder(run, len(columns)) {
+			if c.workload.millraceOnly && isKafka(s.contenders[i]) {
+				columns[i].Name = s.contenders[i].Name()
+				continue
+			}
 			s.plan.progress(c.label, "starting %s", s.contenders[i].Name())
 			e, err := startParticipant(ctx, s.dir, s.contenders[i], c.workload)
 			if err != nil {
@@ -197,7 +218,7 @@ func (s *schedule) basisOf(ctx context.Context, w Workload, label string) (float
 	}
 	source := w.basis.workload
 	if _, known := s.baselines[source.title]; !known {
-		source.floor = nil
+		source.floor, source.disk = nil, nil
 		if _, err := s.measure(ctx, source, label+", first "+source.Name, 1); err != nil {
 			return 0, err
 		}
@@ -216,13 +237,13 @@ func (s *schedule) result(w Workload, columns []report.Column) report.Result {
 			columns[i].Name += fmt.Sprintf(" #%d", i+1)
 		}
 	}
-	if len(s.contenders) < 2 {
+	if len(columns) < len(s.contenders) { // only the baseline ran, for a basis
 		return result
 	}
-	if _, againstKafka := s.contenders[0].(Kafka); againstKafka {
-		for _, goal := range w.goals {
-			result.Goals = append(result.Goals, report.Goal{Measure: goal.measure, Ratio: goal.ratio, Below: goal.below})
-		}
+	lineup := newLineup(s.contenders, columns)
+	if w.derive != nil {
+		w.derive(lineup)
 	}
+	result.Goals = lineup.goals(w)
 	return result
 }

@@ -61,12 +61,8 @@ func (s *session) measure(ctx context.Context, phase string) ([]report.Figure, e
 		s.plan.progress(s.label, "%s", phase)
 		return s.workload.trials(ctx, s)
 	}
-	duration := s.plan.Duration
-	if s.workload.duration > 0 && !s.plan.Quick {
-		duration = s.workload.duration
-	}
 	s.restingCPU = 0
-	total, err := s.runFor(phase, duration)
+	total, err := s.runFor(phase, s.runTime())
 	if err != nil {
 		return nil, err
 	}
@@ -84,6 +80,13 @@ func (s *session) measure(ctx context.Context, phase string) ([]report.Figure, e
 		}
 	}
 	return figures, nil
+}
+
+func (s *session) runTime() time.Duration {
+	if s.workload.duration > 0 && !s.plan.Quick {
+		return s.workload.duration
+	}
+	return s.plan.Duration
 }
 
 // runFor adds up rounds, as one that meets the byte limit ends early. A remainder too short for a steady state is not

@@ -29,8 +29,8 @@ func (c comparison) runAll(ctx context.Context, participants []*participant, col
 			basis: c.basis, kafka: c.plan.Kafka, participant: e, column: &columns[i],
 		}
 		s.column.Name = e.target.Name
-		if s.column.Floor {
-			s.workload.stage = c.workload.floor
+		if e.standIn != nil {
+			s.workload = *e.standIn
 		} else {
 			s.cluster, err = load.ConnectWith(ctx, e.target.Addr, e.target.tls)
 			if err != nil {

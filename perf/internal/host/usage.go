@@ -35,15 +35,26 @@ func MachineTime() (worked, stolen time.Duration, err error) {
 // DiskTime returns how long the block device under dir has had requests under way, or 0 if there is no one such device.
 func DiskTime(dir string) time.Duration {
 	const busyField = 9
+	milliseconds, _ := diskCounter(dir, busyField)
+	return time.Duration(milliseconds) * time.Millisecond
+}
+
+// DiskWrites returns the bytes that the block device under dir has written, for any process and for the filesystem itself.
+func DiskWrites(dir string) (int64, error) {
+	const sectorsField, sectorSize = 6, 512 // whatever the device's own sectors are
+	sectors, err := diskCounter(dir, sectorsField)
+	return sectors * sectorSize, err
+}
+
+func diskCounter(dir string, field int) (int64, error) {
 	var stat unix.Stat_t
 	if err := unix.Stat(dir, &stat); err != nil {
-		return 0
+		return 0, &os.PathError{Op: "stat", Path: dir, Err: err}
 	}
 	text, _ := os.ReadFile(fmt.Sprintf("/sys/dev/block/%d:%d/stat", unix.Major(stat.Dev), unix.Minor(stat.Dev)))
 	fields := strings.Fields(string(text))
-	if len(fields) <= busyField {
-		return 0
+	if len(fields) <= field {
+		return 0, fmt.Errorf("%s is on no single block device; choose a folder on ext4 or XFS", dir)
 	}
-	milliseconds, _ := strconv.ParseInt(fields[busyField], 10, 64)
-	return time.Duration(milliseconds) * time.Millisecond
+	return strconv.ParseInt(fields[field], 10, 64)
 }

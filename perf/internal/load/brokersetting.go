@@ -2,6 +2,7 @@ package load
 
 import (
 	"context"
+	"errors"
 	"fmt"
 	"strconv"
 	"time"
@@ -52,20 +53,49 @@ func (c *Cluster) checkSetting(ctx context.Context, key, value string) error {
 		return err
 	}
 	for _, id := range ids {
-		request := kmsg.NewPtrDescribeConfigsRequest()
-		request.Resources = []kmsg.DescribeConfigsRequestResource{
-			{ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: strconv.Itoa(int(id)), ConfigNames: []string{key}},
-		}
-		response, err := request.RequestWith(ctx, c.client.Broker(int(id)))
+		has, err := c.settingOf(ctx, id, key)
 		if err != nil {
 			return err
 		}
-		if len(response.Resources) != 1 || len(response.Resources[0].Configs) != 1 {
-			return fmt.Errorf("broker %d does not describe the setting", id)
-		}
-		if has := response.Resources[0].Configs[0].Value; has == nil || *has != value {
-			return fmt.Errorf("broker %d has another value", id)
+		if has != value {
+			return fmt.Errorf("broker %d has the value %q", id, has)
 		}
 	}
 	return nil
+}
+
+// BrokerSetting returns the first broker's value, or "" if it has no such setting.
+func (c *Cluster) BrokerSetting(ctx context.Context, key string) (string, error) {
+	ids, err := c.brokerIDs(ctx)
+	if err != nil {
+		return "", err
+	}
+	if len(ids) == 0 {
+		return "", errors.New("the Metadata reply names no broker")
+	}
+	ctx, cancel := context.WithTimeout(ctx, patience)
+	defer cancel()
+	return c.settingOf(ctx, ids[0], key)
+}
+
+func (c *Cluster) settingOf(ctx context.Context, id int32, key string) (string, error) {
+	request := kmsg.NewPtrDescribeConfigsRequest()
+	request.Resources = []kmsg.DescribeConfigsRequestResource{
+		{ResourceType: kmsg.ConfigResourceTypeBroker, ResourceName: strconv.Itoa(int(id)), ConfigNames: []string{key}},
+	}
+	response, err := request.RequestWith(ctx, c.client.Broker(int(id)))
+	if err != nil {
+		return "", err
+	}
+	for _, resource := range response.Resources {
+		if err := kerr.ErrorForCode(resource.ErrorCode); err != nil {
+			return "", err
+		}
+		for _, setting := range resource.Configs {
+			if setting.Name == key && setting.Value != nil {
+				return *setting.Value, nil
+			}
+		}
+	}
+	return "", nil
 }

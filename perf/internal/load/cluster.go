@@ -58,6 +58,17 @@ func ConnectWith(ctx context.Context, bootstrap string, config *tls.Config) (*Cl
 	return &Cluster{client, config}, nil
 }
 
+// Reconnect forgets the connections to a broker that has been restarted. The next request makes a new one.
+func (c *Cluster) Reconnect() error {
+	client, err := kgo.NewClient(c.client.Opts()...)
+	if err != nil {
+		return err
+	}
+	c.client.Close()
+	c.client = client
+	return nil
+}
+
 // Close drops the connections.
 func (c *Cluster) Close() { c.client.Close() }
 

@@ -19,6 +19,15 @@ const (
 
 var errOtherPartitions = errors.New("the reply does not hold the partitions that were asked for")
 
+type wrongCountError struct {
+	partition          int32
+	held, acknowledged int64
+}
+
+func (e wrongCountError) Error() string {
+	return fmt.Sprintf("partition %d holds %d records, but %d were acknowledged", e.partition, e.held, e.acknowledged)
+}
+
 // verify checks, with no request in flight, that the acknowledgements and the broker's record counts agree.
 func (t *Topic) verify(ctx context.Context) error {
 	for _, p := range t.partitions {
@@ -38,7 +47,7 @@ func (t *Topic) checkEndOffsets(ctx context.Context) error {
 	}
 	for _, p := range t.partitions {
 		if ends[p.index] != p.records {
-			return fmt.Errorf("partition %d holds %d records, but %d were acknowledged", p.index, ends[p.index], p.records)
+			return wrongCountError{p.index, ends[p.index], p.records}
 		}
 	}
 	return nil

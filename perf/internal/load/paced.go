@@ -57,7 +57,7 @@ func (l Paced) Run(ctx context.Context, topic *Topic, window Window) (Sample, er
 		poller:   poller,
 		interval: float64(time.Second) / float64(l.Rate),
 		total:    max(1, min(int64(window.Duration.Seconds()*float64(l.Rate)), window.MaxBytes/batchSize)),
-		sendLag:  newHistogram(),
+		sendLag:  NewHistogram(),
 	}
 	loop.Producers, loop.Consumers = cmp.Or(l.Producers, 1), cmp.Or(l.Consumers, 1)
 	if l.Beside != nil {
@@ -88,7 +88,8 @@ func (l Paced) Run(ctx context.Context, topic *Topic, window Window) (Sample, er
 	return sample, err
 }
 
-func newHistogram() *hdrhistogram.Histogram { return hdrhistogram.New(1, int64(24*time.Hour), 3) }
+// NewHistogram returns an empty one, for a Sample's latencies.
+func NewHistogram() *hdrhistogram.Histogram { return hdrhistogram.New(1, int64(24*time.Hour), 3) }
 
 type pacedLoop struct {
 	Paced
@@ -259,7 +260,7 @@ func (l *pacedLoop) takeDelivery(consumer *tailer, table *timetable) error {
 }
 
 func (l *pacedLoop) latency() (*hdrhistogram.Histogram, error) {
-	histogram := newHistogram()
+	histogram := NewHistogram()
 	for _, arrival := range l.arrivals {
 		for _, intended := range arrival.batches {
 			if err := histogram.RecordValue(int64(arrival.at - intended)); err != nil {

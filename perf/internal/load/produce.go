@@ -42,10 +42,7 @@ func (l Producers) run(ctx context.Context, topic *Topic, window Window, groups 
 		return Sample{}, err
 	}
 	defer loop.close()
-	loop.budget = max(1, window.MaxBytes/loop.requestBytes())
-	sample, err := window.measure(func(start time.Time) error { return loop.run(ctx, start, window.Duration) })
-	sample.Batches, sample.Bytes = loop.acknowledged*loop.width(), loop.acknowledged*loop.requestBytes()
-	return sample, err
+	return loop.measure(ctx, window)
 }
 
 func (l Producers) dial(ctx context.Context, topic *Topic, groups grouping) (*produceLoop, error) {
@@ -78,6 +75,19 @@ type produceLoop struct {
 
 	budget               int64 // requests to send in all
 	queued, acknowledged int64
+
+	interval time.Duration // between requests; 0 sends each as soon as a connection has room
+	next     int           // the producer whose turn it is, where there is an interval
+}
+
+func (l *produceLoop) measure(ctx context.Context, window Window) (Sample, error) {
+	l.budget = max(1, window.MaxBytes/l.requestBytes())
+	if window.BytesPerSecond > 0 {
+		l.interval = time.Duration(l.requestBytes()) * time.Second / time.Duration(window.BytesPerSecond)
+	}
+	sample, err := window.measure(func(start time.Time) error { return l.run(ctx, start, window.Duration) })
+	sample.Batches, sample.Bytes = l.acknowledged*l.width(), l.acknowledged*l.requestBytes()
+	return sample, err
 }
 
 func (l *produceLoop) width() int64 { return int64(l.producers[0].requests[0].Partitions) }
@@ -88,7 +98,11 @@ func (l *produceLoop) requestBytes() int64 { return l.width() * int64(len(l.prod
 func (l *produceLoop) run(ctx context.Context, start time.Time, duration time.Duration) error {
 	lastEvent := time.Since(start)
 	for l.acknowledged < l.budget {
-		ready, err := l.turn(pollLimit)
+		pause, err := l.sendDue(time.Since(start))
+		if err != nil {
+			return err
+		}
+		ready, err := l.turn(pause)
 		if err != nil {
 			return err
 		}
@@ -108,12 +122,32 @@ func (l *produceLoop) run(ctx context.Context, start time.Time, duration time.Du
 	return nil
 }
 
+// sendDue gives the connections their requests in turn, where there is an interval. It returns how long the loop may sleep.
+func (l *produceLoop) sendDue(now time.Duration) (time.Duration, error) {
+	for l.interval > 0 && l.queued < l.budget {
+		if early := time.Duration(l.queued)*l.interval - now; early > 0 {
+			return min(early, pollLimit), nil
+		}
+		p := l.producers[l.next]
+		if p.queue(1) == 0 {
+			break // until a reply makes room
+		}
+		l.queued, l.next = l.queued+1, (l.next+1)%len(l.producers)
+		if err := p.flush(); err != nil {
+			return 0, err
+		}
+	}
+	return pollLimit, nil
+}
+
 func (l *produceLoop) serve(p *producer, events uint32) error {
 	replies, err := p.handleEvents(events)
 	if err != nil {
 		return err
 	}
 	l.acknowledged += replies
-	l.queued += p.queue(l.budget - l.queued)
+	if l.interval == 0 {
+		l.queued += p.queue(l.budget - l.queued)
+	}
 	return p.flush()
 }

@@ -24,7 +24,7 @@ type Sample struct {
 	StolenCPU    time.Duration // what a virtual machine's host withheld
 	DiskBusy     time.Duration
 
-	// Only a paced load has these, in nanoseconds from the intended send.
+	// A paced load has these, in nanoseconds from the intended send. Lone has a Latency until the acknowledgement.
 	Latency *hdrhistogram.Histogram // until the consumer has the record
 	SendLag *hdrhistogram.Histogram // until the generator got round to it
 
@@ -79,6 +79,8 @@ type Window struct {
 	Duration   time.Duration
 	MaxBytes   int64 // of batches produced
 	BrokerPIDs []int // whose CPU time to count
+	// BytesPerSecond, if set, holds plaintext Producers and Scatterers to that rate of batches.
+	BytesPerSecond int64
 	// Watch, unless nil, is called as the measurement begins, and what it returns as it ends, with the sample to add to.
 	Watch func() (func(*Sample) error, error)
 }

@@ -51,7 +51,37 @@ func (t *Topic) AwaitData(ctx context.Context, batch wire.Batch) error {
 }
 
 func (t *Topic) readEach(ctx context.Context, led []*partition, batch wire.Batch) error {
-	request := wire.FetchRequest(t.Name, indexes(led)...)
+	return fetchEach(ctx, led, wire.FetchRequest(t.Name, indexes(led)...), func(p *partition, stored []byte) error {
+		count, err := batch.CheckRecords(stored, 0)
+		if records := int64(count) * batch.Records; err == nil && records != p.records {
+			err = fmt.Errorf("got %d records, but %d were acknowledged", records, p.records)
+		}
+		return err
+	})
+}
+
+// AwaitLastBatches is AwaitData for long logs. Each partition must serve the last batch that was acknowledged, a copy
+// of batch, and nothing after it.
+func (t *Topic) AwaitLastBatches(ctx context.Context, batch wire.Batch) error {
+	for _, led := range t.byLeader() {
+		request := wire.FetchRequest(t.Name, indexes(led)...)
+		for i, p := range led {
+			request.Topics[0].Partitions[i].FetchOffset = p.records - batch.Records
+		}
+		err := retry(ctx, longPatience, kerr.IsRetriable, func(ctx context.Context) error {
+			return fetchEach(ctx, led, request, func(p *partition, stored []byte) error {
+				return batch.CheckRecordsOf(stored, p.records-batch.Records)
+			})
+		})
+		if err != nil {
+			return err
+		}
+	}
+	return nil
+}
+
+// fetchEach sends the request to the partitions' leader, and checks what it has for each.
+func fetchEach(ctx context.Context, led []*partition, request *kmsg.FetchRequest, check func(p *partition, stored []byte) error) error {
 	request.MaxWaitMillis = 0
 	reply, err := askOnce(ctx, led[0].addr, request)
 	if err != nil {
@@ -66,12 +96,9 @@ func (t *Topic) readEach(ctx context.Context, led []*partition, batch wire.Batch
 	}
 	for _, p := range led {
 		result := results[p.index]
-		if err := errors.Join(kerr.ErrorForCode(response.ErrorCode), kerr.ErrorForCode(result.ErrorCode)); err != nil {
-			return fetchError(p, err)
-		}
-		count, err := batch.CheckRecords(result.RecordBatches, 0)
-		if records := int64(count) * batch.Records; err == nil && records != p.records {
-			err = fmt.Errorf("got %d records, but %d were acknowledged", records, p.records)
+		err := errors.Join(kerr.ErrorForCode(response.ErrorCode), kerr.ErrorForCode(result.ErrorCode))
+		if err == nil {
+			err = check(p, result.RecordBatches)
 		}
 		if err != nil {
 			return fetchError(p, err)

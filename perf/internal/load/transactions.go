@@ -55,7 +55,7 @@ func (l Transactions) Run(ctx context.Context, topic *Topic, window Window) (Sam
 	}
 
 	var mu sync.Mutex
-	whole, ending := newHistogram(), newHistogram()
+	whole, ending := NewHistogram(), NewHistogram()
 	size := int64(l.Width * len(l.Batch.Bytes))
 	measured := func(t *transactor, start time.Time) error {
 		t.retries = 0

@@ -30,7 +30,7 @@ func (b *Broker) handle(request kmsg.Request, node int32) Reply {
 	defer b.mu.Unlock()
 	response := request.ResponseKind()
 	if b.down[node] {
-		return Reply{Body: response, Close: true}
+		return Reply{Request: request, Body: response, Close: true}
 	}
 	switch request := request.(type) {
 	case *kmsg.ApiVersionsRequest:
@@ -59,7 +59,7 @@ func (b *Broker) handle(request kmsg.Request, node int32) Reply {
 		response.(*kmsg.ListOffsetsResponse).Topics = []kmsg.ListOffsetsResponseTopic{b.listOffsets(request.Topics[0])}
 	}
 	b.replies[request.Key()]++
-	return Reply{Body: response, Number: b.replies[request.Key()]}
+	return Reply{Request: request, Body: response, Number: b.replies[request.Key()]}
 }
 
 // log returns an empty one for a deleted topic, whose clients have gone.

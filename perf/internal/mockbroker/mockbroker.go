@@ -16,6 +16,7 @@ import (
 // Reply is about to be sent. A Tamper function may change it.
 type Reply struct {
 	CorrelationID int32
+	Request       kmsg.Request
 	Body          kmsg.Response
 	Number        int  // among the replies to this API, from 1
 	Hang          bool // send nothing

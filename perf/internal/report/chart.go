@@ -63,33 +63,36 @@ const (
 
 // GoalsChart draws each goal's ratio as a bar from 1, on a logarithmic scale. It returns nil if there is none.
 func (r Results) GoalsChart() []byte {
-	var verdicts []verdict
-	var heading string
-	low, high := 0.5, 2.0
-	for _, result := range r {
-		for _, v := range result.verdicts() {
-			if v.Ratio > 0 && v.ratio > 0 {
-				verdicts, low, high = append(verdicts, v), min(low, v.ratio, v.Ratio), max(high, v.ratio, v.Ratio)
-				heading = fmt.Sprintf("How many times better %s is than %s. The upright mark is the target.", result.Columns[1].Name, result.Columns[0].Name)
-			}
+	var c canvas
+	for _, card := range r.scorecards() {
+		ratios := slices.DeleteFunc(card, func(v verdict) bool { return v.Ratio == 0 || v.ratio == 0 })
+		if len(ratios) > 0 {
+			ratios.draw(&c)
 		}
 	}
-	if len(verdicts) == 0 {
+	if c.body.Len() == 0 {
 		return nil
+	}
+	return c.svg(goalsChartTitle)
+}
+
+func (s scorecard) draw(c *canvas) {
+	low, high := 0.5, 2.0
+	for _, v := range s {
+		low, high = min(low, v.ratio, v.Ratio), max(high, v.ratio, v.Ratio)
 	}
 	x := func(ratio float64) float64 { return labelWidth + plotWidth*math.Log(ratio/low)/math.Log(high/low) }
 	ticks := slices.DeleteFunc([]float64{0.01, 0.1, 0.5, 1, 2, 5, 10, 20, 50, 100, 1000}, func(t float64) bool { return t < low || t > high })
 
-	var c canvas
-	c.nextLine(0)
-	c.text(margin, "start", "faint", heading)
+	c.nextLine(min(c.y, lineHeight)) // a gap below an earlier scorecard
+	c.text(margin, "start", "faint", fmt.Sprintf("How many times better %s is than %s. The upright mark is the target.", s.contender(), s.baselines()))
 	c.nextLine(4)
 	for _, tick := range ticks {
 		c.text(x(tick), "middle", "faint", plain(tick)+"x")
 	}
 	c.y -= lineHeight / 2
-	for i, v := range verdicts {
-		if i == 0 || v.row.Workload != verdicts[i-1].row.Workload {
+	for i, v := range s {
+		if i == 0 || v.row.Workload != s[i-1].row.Workload {
 			c.title(v.row.Workload)
 		}
 		c.nextLine(0)
@@ -100,12 +103,11 @@ func (r Results) GoalsChart() []byte {
 		if !v.met() {
 			class, label = "bad", label+", "+v.outcome()+" (target "+v.target()+")"
 		}
-		c.text(labelWidth-10, "end", "", v.row.Measure)
+		c.text(labelWidth-10, "end", "", v.label)
 		c.bar(x(1), x(v.ratio), class)
 		c.stroke(x(v.Ratio), -barHeight*0.7, x(v.Ratio), barHeight*0.7, "mark")
 		c.text(x(max(1, v.ratio, v.Ratio))+8, "start", "", label)
 	}
-	return c.svg(goalsChartTitle)
 }
 
 // FiguresChart draws a bar for each column, for the measures that have a goal or else for a workload's first.

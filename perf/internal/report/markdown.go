@@ -102,30 +102,22 @@ func ratioCell(ratio float64) string {
 	return "**" + Number(ratio) + "x**"
 }
 
+// goalsTable is a table for each column that has goals.
 func (r Results) goalsTable() string {
-	var t table
-	var baselines, contenders []string
-	for _, result := range r {
-		if len(result.verdicts()) > 0 {
-			baselines, contenders = appendNew(baselines, result.Columns[0].Name), appendNew(contenders, result.Columns[1].Name)
-		}
-	}
-	if len(baselines) == 0 {
-		return ""
-	}
-	t.header(Text(strings.Join(baselines, " or ")), Text(strings.Join(contenders, " or ")), "Ratio", "Target", "Result")
-	for _, result := range r {
-		note := result.Columns[0].Note
-		for _, v := range result.verdicts() {
+	var tables []string
+	for _, card := range r.scorecards() {
+		var t table
+		t.header(Text(card.baselines()), Text(card.contender()), "Ratio", "Target", "Result")
+		for _, v := range card {
 			outcome := v.outcome()
 			if !v.met() {
 				outcome = "**" + outcome + "**"
 			}
-			t.line(v.row.Workload, v.row.Measure, t.cell(v.baseline, note), t.cell(v.contender), ratioCell(v.ratio), v.target(), outcome)
-			note = ""
+			t.line(v.row.Workload, v.label, t.cell(v.baseline, v.note), t.cell(v.contender), ratioCell(v.ratio), v.target(), outcome)
 		}
+		tables = append(tables, t.String())
 	}
-	return t.String()
+	return strings.Join(tables, "\n")
 }
 
 // heading is a column of the table of figures. Results may differ in their columns.
@@ -200,7 +192,7 @@ func (r Result) writeFigures(t *table, headings []heading) {
 }
 
 func busyCell(column Column, rows []Row) string {
-	if len(column.Series) == 0 {
+	if !slices.ContainsFunc(rows, func(row Row) bool { return column.index(row) >= 0 }) {
 		return ""
 	}
 	var shares []string

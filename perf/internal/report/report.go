@@ -49,7 +49,7 @@ func (s Series) median() float64 {
 // Column holds the runs of one broker.
 type Column struct {
 	Name     string   `json:"name"`
-	Floor    bool     `json:"floor,omitempty"` // it is the kernel's own work, not a broker's
+	Floor    bool     `json:"floor,omitempty"` // it is the kernel's or the disk's own work, not a broker's
 	Note     string   `json:"note,omitempty"`  // on how it was run
 	Profiles []string `json:"profiles,omitempty"`
 	Series   []Series `json:"series"`
@@ -71,6 +71,9 @@ func (c *Column) Add(figure Figure) {
 // Median returns 0 for a row that the column lacks.
 func (c Column) Median(row Row) float64 { return c.series(row).median() }
 
+// Values returns a row's value in each run.
+func (c Column) Values(row Row) []float64 { return c.series(row).Values }
+
 func (c Column) index(row Row) int {
 	return slices.IndexFunc(c.Series, func(s Series) bool { return s.Workload == row.Workload && s.Measure == row.Measure })
 }
@@ -82,11 +85,13 @@ func (c Column) series(row Row) Series {
 	return Series{}
 }
 
-// Goal is what the second column should reach on a measure.
+// Goal is what a column should reach on a measure.
 type Goal struct {
 	Measure string  `json:"measure"`
-	Ratio   float64 `json:"ratio,omitempty"` // to the first column
-	Below   float64 `json:"below,omitempty"` // in place of a ratio, a bound on its own median
+	Ratio   float64 `json:"ratio,omitempty"`   // to the baseline
+	Below   float64 `json:"below,omitempty"`   // in place of a ratio, a bound on its own median
+	Of      string  `json:"of,omitempty"`      // the column's name; empty means the second column
+	Against string  `json:"against,omitempty"` // the baseline's name; empty means the first column
 }
 
 // Setup says how a result came about.
@@ -118,11 +123,7 @@ func (r Result) rows() (rows []Row) {
 }
 
 func (r Result) ratio(row Row, column Column) float64 {
-	baseline, other := r.Columns[0].series(row), column.series(row)
-	if len(baseline.Values) == 0 || len(other.Values) == 0 {
-		return 0
-	}
-	return Ratio(row.Better, baseline.median(), other.median())
+	return Ratio(row.Better, r.Columns[0].Median(row), column.Median(row))
 }
 
 // Ratio returns how many times better other is than baseline, or 0 if that has no meaning.

@@ -31,14 +31,14 @@ func sampleResults() Results {
 	return Results{{
 		Workload: "small",
 		Setup:    Setup{Hardware: "A box.", Method: []string{"Slowly."}},
-		Goals:    []Goal{{"requests/s", 3, 0}, {"µs", 2, 0}, {"drift", 0, 1.5}, {"absent", 2, 0}},
+		Goals:    []Goal{{Measure: "requests/s", Ratio: 3}, {Measure: "µs", Ratio: 2}, {Measure: "drift", Below: 1.5}, {Measure: "absent", Ratio: 2}},
 		Columns: []Column{old, column("new",
 			Figure{rate, 4000, []string{"Capped."}}, Figure{cost, 20, nil}, Figure{cost, math.Inf(1), nil}, Figure{broker, 50, nil}, Figure{disk, 7, nil},
 			Figure{drift, 1.25, nil}, Figure{rate, 5000, []string{"Capped."}})},
 	}, {
 		Workload: "bulk",
 		Setup:    Setup{Hardware: "A box."},
-		Goals:    []Goal{{"MiB/s", 1.3, 0}},
+		Goals:    []Goal{{Measure: "MiB/s", Ratio: 1.3}},
 		Columns:  []Column{column("old", Figure{bulk, 500, nil}), column("new", Figure{bulk, 600, nil}), floor},
 	}}
 }
@@ -71,6 +71,34 @@ func TestMarkdownGivesGoalsMediansSpreadsRatiosAndCaveats(t *testing.T) {
 `
 	if got := sampleResults().Markdown(); got != want {
 		t.Errorf("got\n%s", got)
+	}
+}
+
+func TestEachColumnIsJudgedByItsOwnGoalsAndBaselines(t *testing.T) {
+	rate := Row{"Bulk", "MiB/s", Higher}
+	at := func(name string, value float64) Column { return column(name, Figure{rate, value, nil}) }
+	results := Results{{
+		Goals: []Goal{
+			{Measure: "MiB/s", Ratio: 0.8, Of: "safe", Against: "disk"},
+			{Measure: "MiB/s", Ratio: 2, Of: "fast"},
+			{Measure: "MiB/s", Ratio: 1, Of: "safe", Against: "absent"},
+		},
+		Columns: []Column{at("old", 100), at("safe", 300), at("fast", 500), at("disk", 400)},
+	}}
+	want := `| Workload | Measure | disk | safe | Ratio | Target | Result |
+|---|---|--:|--:|--:|--:|--:|
+| Bulk | MiB/s, against disk | 400 | 300 | **0.750x** | 0.8x | **short** |
+|  | MiB/s, against absent |  | 300 |  | 1x | **not measured** |
+
+| Workload | Measure | old | fast | Ratio | Target | Result |
+|---|---|--:|--:|--:|--:|--:|
+| Bulk | MiB/s | 100 | 500 | **5.00x** | 2x | met |
+`
+	if got := results.goalsTable(); got != want {
+		t.Errorf("got\n%s", got)
+	}
+	if chart := string(results.GoalsChart()); !strings.Contains(chart, "safe is than disk.") || !strings.Contains(chart, "fast is than old.") {
+		t.Errorf("got\n%s", chart)
 	}
 }
 

@@ -10,6 +10,7 @@ import (
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"slices"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
@@ -104,4 +105,12 @@ func (b Batch) CheckStored(stored []byte, offset int64) error {
 		return fmt.Errorf("the batch fetched at offset %d differs from the one produced", offset)
 	}
 	return nil
+}
+
+// CheckRecordsOf is CheckStored for a whole batch, whichever producer's id it has been given.
+func (b Batch) CheckRecordsOf(stored []byte, offset int64) error {
+	if len(stored) != len(b.Bytes) {
+		return fmt.Errorf("fetched %d bytes at offset %d where a batch of %d was due", len(stored), offset, len(b.Bytes))
+	}
+	return Batch{Bytes: slices.Concat(stored[:BatchHeaderSize], b.Bytes[BatchHeaderSize:])}.CheckStored(stored, offset)
 }

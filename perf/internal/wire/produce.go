@@ -15,6 +15,9 @@ const (
 	indexAndLength    = 4 + 4 // before each batch of a request
 	produceOffsetAt   = 4 + 2
 	throttleTimeSize  = 4
+
+	// After the correlation id, the client id with its length, and a null transactional id.
+	produceAcksAt = requestCorrelationAt + 4 + 2 + len(ClientID) + 2
 )
 
 // Produce is the acks=all request that appends the same batch to each of some partitions.
@@ -43,6 +46,11 @@ func ProduceRequest(topic string, batch Batch, partitions ...int32) *kmsg.Produc
 		batches.Partitions = append(batches.Partitions, kmsg.ProduceRequestTopicPartition{Partition: partition, Records: batch.Bytes})
 	}
 	return &kmsg.ProduceRequest{Version: 7, Acks: -1, TimeoutMillis: 30_000, Topics: []kmsg.ProduceRequestTopic{batches}}
+}
+
+// SetAcks replaces acks=all.
+func (p *Produce) SetAcks(acks int16) {
+	binary.BigEndian.PutUint16(p.Head[produceAcksAt:], uint16(acks))
 }
 
 // SetSequence makes all the batches those of an idempotent producer. It patches Body, which must be the caller's own.
