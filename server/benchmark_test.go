@@ -19,6 +19,8 @@ import (
 const (
 	warmUpRequests        = 500
 	maxAllocationsPerCall = 0.05
+	// The broker's chores allocate by the clock, which counts where each call waits for a slow disk.
+	maxAllocationsPerSecond = 100
 )
 
 type rawClient struct {
@@ -52,9 +54,13 @@ func encode(request kmsg.Request) []byte {
 
 // measure runs the calls that prepare returns, each against a new broker with a topic "t".
 func measure(b *testing.B, name string, prepare func(conn *kafkatest.Conn, topic kafkatest.Topic, connect func() *rawClient) (call func())) {
+	variants := map[string][]string{"durable": nil}
 	for _, backend := range backends {
-		b.Run(name+"/"+backend, func(b *testing.B) {
-			broker := start(b, "network.backend="+backend)
+		variants["caching-"+backend] = []string{"network.backend=" + backend, "log.write.caching=true"}
+	}
+	for variant, settings := range variants {
+		b.Run(name+"/"+variant, func(b *testing.B) {
+			broker := start(b, settings...)
 			conn := kafkatest.Dial(b, broker.Addr())
 			call := prepare(conn, conn.CreateTopic("t", 2), func() *rawClient {
 				socket := dial(b, broker)
@@ -72,7 +78,8 @@ func measure(b *testing.B, name string, prepare func(conn *kafkatest.Conn, topic
 			}
 			runtime.ReadMemStats(&after)
 			perCall := float64(after.Mallocs-before.Mallocs) / float64(b.N)
-			if b.ReportMetric(perCall, "exact-allocs/op"); perCall > maxAllocationsPerCall {
+			allowed := maxAllocationsPerCall + maxAllocationsPerSecond*b.Elapsed().Seconds()/float64(b.N)
+			if b.ReportMetric(perCall, "exact-allocs/op"); perCall > allowed {
 				b.Errorf("%.3f allocations a request", perCall)
 			}
 		})
