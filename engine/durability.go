@@ -8,6 +8,9 @@ import (
 // This file says which records a replica answers for. A durable one answers only for those that are secured, which
 // means that they would survive a power cut. One with write.caching answers for all that it has stored.
 
+// unawaitedSyncMs is how long records that nobody waits for, as under acks=1, may gather before they are secured.
+const unawaitedSyncMs = 10
+
 // durability is how far a replica's records are on disk, against how far they have to be.
 type durability struct {
 	// storedEnd ends the records that count as stored: all, unless flush.messages wants a sync first.
@@ -96,10 +99,32 @@ func (p *ownedPartition) withdrawDurability() {
 
 // secureOwed has the log secure what it must. It runs once in a turn, so that the turn's appends go together.
 func (p storage) secureOwed() {
-	if p.syncOwed > p.syncAsked {
+	switch {
+	case p.syncOwed > p.syncAsked:
 		p.flush()
-	} else if p.durable {
+	case !p.hasUnsecured():
+	case p.syncIsAwaited():
 		p.log.Securer.Secure()
+	default: // The timers of all partitions end together, and so share a sync.
+		p.startTimer(&p.secureTimer, min(unawaitedSyncMs-p.thread.clock.SteadyMs%unawaitedSyncMs, p.spec.Config.FlushMs))
+	}
+}
+
+// hasUnsecured reports whether records are held back until they are secured. The log must be available.
+func (p *ownedPartition) hasUnsecured() bool {
+	return p.durable && p.log.Securer.Secured() < p.log.End()
+}
+
+// syncIsAwaited assumes the worst of a replicated partition, whose clients may be waiting at another broker.
+func (p *ownedPartition) syncIsAwaited() bool {
+	return p.uncommitted.first != nil || p.consumers.first != nil || len(p.questions) > 0 || p.replicated()
+}
+
+// hurrySync is for somebody who has begun to wait for the high watermark.
+func (p *ownedPartition) hurrySync() {
+	if p.secureTimer.IsSet() {
+		p.thread.timers.Stop(&p.secureTimer)
+		p.markChanged()
 	}
 }
 
@@ -115,6 +140,7 @@ func (p *ownedPartition) afterSync(ask func()) {
 	mustWait := p.unavailable() == errcode.None && !p.replicated() && p.answeredEnd() < p.storedEnd && !p.log.Syncer.Stalled()
 	if mustWait {
 		p.questions = append(p.questions, question{p.storedEnd, ask})
+		p.hurrySync()
 	} else {
 		ask()
 	}

@@ -62,6 +62,12 @@ func TestAcksAllAndConsumersWaitForTheJournalAndAcksOneDoesNot(t *testing.T) {
 	}
 }
 
+func TestRecordsThatNobodyWaitsForAreSecuredToo(t *testing.T) {
+	_, partitions := startJournaling(t, t.TempDir(), 1)
+	appendBatch(t, partitions[0], kafkatest.Values("acks=1"))
+	kafkatest.Eventually(t, "the record is shown", func() bool { return watermarkOf(partitions[0]) == 2 })
+}
+
 func TestPartitionsShareASync(t *testing.T) {
 	e, partitions := startJournaling(t, t.TempDir(), 20)
 	release := holdJournal(t, e)

@@ -300,6 +300,7 @@ func (task *fetchTask) park() {
 	}
 	for _, part := range task.parts {
 		task.watchersOf(part).add(part)
+		part.Partition.onThread().hurrySync()
 	}
 }
 

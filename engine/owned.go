@@ -49,6 +49,7 @@ type ownedPartition struct {
 	truncation                                          truncation
 	reopening                                           reopening
 	flushTimer, checkpointTimer, stallTimer, purgeTimer wheel.Timer
+	secureTimer                                         wheel.Timer
 	hadCheckpointTimer                                  bool
 
 	// The recovery's.
@@ -144,7 +145,7 @@ func (p *ownedPartition) startCheckpointTimer() {
 }
 
 func (p *ownedPartition) stopTimers() {
-	for _, timer := range []*wheel.Timer{&p.flushTimer, &p.checkpointTimer, &p.stallTimer, &p.isrTimer, &p.purgeTimer} {
+	for _, timer := range []*wheel.Timer{&p.flushTimer, &p.secureTimer, &p.checkpointTimer, &p.stallTimer, &p.isrTimer, &p.purgeTimer} {
 		p.thread.timers.Stop(timer)
 	}
 }

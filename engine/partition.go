@@ -86,6 +86,7 @@ func (e *Engine) openPartition(spec PartitionSpec, savedWatermark int64) *Partit
 	p.published.disprovedEpoch.Store(-1)
 	p.flushTimer.Expire, p.purgeTimer.Expire, p.isrTimer.Expire = p.asStorage().flush, p.asStorage().purgeDeleted, p.asLeader().checkISR
 	p.checkpointTimer.Expire, p.stallTimer.Expire = func() { p.log.Syncer.Checkpoint() }, func() { p.log.Syncer.Retry() }
+	p.secureTimer.Expire = func() { p.log.Securer.Secure() }
 	held := e.lastEntry(&spec)
 	again := reopening{watermark: savedWatermark, unmade: e.Find(spec) == "" && held.End.Offset == 0}
 	again.open = func() (*commitlog.Detached, error) { return p.asDiskJob().openLog(held) }

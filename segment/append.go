@@ -15,9 +15,6 @@ import (
 // Above this size, a write costs less than a store into the mapping.
 const maxStoredBytes = 8 << 10
 
-// IsWritten reports whether an append of some size goes by a write, and not through the mapping.
-func IsWritten(bytes int) bool { return bytes > maxStoredBytes }
-
 // Fits reports whether the segment could hold a batch, given enough reserved room.
 func (s *Segment) Fits(b []byte) bool { return s.FitsAfter(Run{NextOffset: s.next}, b) }
 
@@ -44,7 +41,7 @@ func (s *Segment) Append(b []byte, nowMs int64) (err error) {
 	defer mapped.Catch(mapped.Guard(), &err)
 	s.warmth.beforeAppend(s, nowMs)
 	reserved, end := s.memory[:s.allocated.Load()], s.size+len(b)
-	if IsWritten(len(b)) || s.options.Synced {
+	if len(b) > maxStoredBytes || s.options.Synced {
 		err = s.write(b)
 	} else {
 		err = s.window.Prepare(reserved, s.size, end, nowMs)

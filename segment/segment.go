@@ -225,7 +225,7 @@ func (s *Segment) SyncIndexes() error {
 
 // CopyOut copies batches that were just appended. Any holder of a reference may call it. It may wait for the disk.
 func (s *Segment) CopyOut(to []byte, position int) (err error) {
-	if IsWritten(len(to)) { // Their pages may not be mapped, and a fault for each costs more than a read.
+	if len(to) > maxStoredBytes { // Their pages may not be mapped, and a fault for each costs more than a read.
 		_, err = s.file.ReadAt(to, int64(position))
 		return err
 	}

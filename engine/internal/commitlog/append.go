@@ -112,7 +112,7 @@ func (l *Log) store(f *logFile, batches []byte) error {
 		l.fail(err)
 		return err
 	}
-	l.end, l.appendedBytes, l.lastAppendBytes = f.segment.NextOffset(), l.appendedBytes+int64(len(batches)), len(batches)
+	l.end, l.appendedBytes = f.segment.NextOffset(), l.appendedBytes+int64(len(batches))
 	f.cacheNode.used, f.modifiedMs = true, l.clock.WallMs
 	size, reserved := f.segment.Size(), f.segment.Reserved()
 	runsLow := reserved-size < step(size)/2 && reserved < f.segment.MaxBytes()

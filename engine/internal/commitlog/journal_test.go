@@ -253,7 +253,7 @@ func TestLargeAppendsAreNotWrittenTwice(t *testing.T) {
 	j.fillJournaled(1)
 	j.settle()
 	before := j.journal.Stats().WrittenBytes
-	j.append(kafkatest.Sized(directBytesIfWritten))
+	j.append(kafkatest.Sized(directBytes))
 	j.settle()
 	j.secure()
 	if written := j.journal.Stats().WrittenBytes - before; written != 0 || j.log.Syncer.Synced() != j.end() {

@@ -84,9 +84,8 @@ type Log struct {
 	epochs     epochs.History
 	summary    summary
 
-	appendedBytes   int64 // since it was opened
-	lastAppendBytes int
-	journalKey      logformat.JournalKey // it may not be on disk yet
+	appendedBytes int64                // since it was opened
+	journalKey    logformat.JournalKey // it may not be on disk yet
 
 	producersWarnings quiet.Limiter
 

@@ -1,16 +1,10 @@
 package commitlog
 
-import (
-	"millrace/internal/storage/journal"
-	"millrace/segment"
-)
+import "millrace/internal/storage/journal"
 
-// With this many bytes to secure, a sync of the log's own segment costs less than writing them twice. Appends that were
-// stored through the mapping make a sync dearer than those that were written, since it takes their pages' write access away.
-const (
-	directBytesIfWritten = 64 << 10
-	directBytesIfStored  = 512 << 10
-)
+// With directBytes to secure, a sync of the log's own segment costs less than writing them twice. A disk writes about this
+// much in the time of one sync.
+const directBytes = 256 << 10
 
 // Securer makes a log's records survive a power cut, in the cheaper of two ways: it has them copied to the
 // disk's journal, or has the Syncer sync the log's own files. It belongs to the log's handler.
@@ -72,11 +66,7 @@ func (s *Securer) suitsJournal() bool {
 	if l.Syncer.working && !s.syncsDirectly {
 		return true // A sync would have to wait for that job, which may be far back in its lane.
 	}
-	limit := int64(directBytesIfStored)
-	if segment.IsWritten(l.lastAppendBytes) {
-		limit = directBytesIfWritten
-	}
-	return l.appendedBytes-s.secured.bytes < limit
+	return l.appendedBytes-s.secured.bytes < directBytes
 }
 
 func (s *Securer) syncDirectly() {
