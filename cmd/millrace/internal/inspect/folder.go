@@ -90,6 +90,8 @@ type Log struct {
 	Segments []Segment // by base offset
 	// Swapping says that a compaction was cut short while it replaced segments, so that some may be missing until a start.
 	Swapping bool
+	// JournalKeys say which of a journal's entries are the log's.
+	JournalKeys []logformat.JournalKey
 
 	folder    *Folder
 	snapshots []string
@@ -105,6 +107,9 @@ func (f *Folder) Log(name string) (*Log, error) {
 		return nil, err
 	}
 	for _, entry := range entries {
+		if key, isKey := logformat.ParseJournalKey(entry.Name()); isKey {
+			l.JournalKeys = append(l.JournalKeys, key)
+		}
 		path := filepath.Join(l.Dir, entry.Name())
 		switch offset, suffix := splitOffset(entry.Name()); {
 		case suffix == logformat.LogSuffix:

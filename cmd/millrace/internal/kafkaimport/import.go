@@ -97,6 +97,7 @@ func (im *importer) run() (err error) {
 			return err
 		}
 	}
+	im.noteJournalKeys()
 	offsets, err := im.readOffsets()
 	if err != nil {
 		return err

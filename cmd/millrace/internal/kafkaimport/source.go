@@ -51,6 +51,9 @@ func (s *source) add(path string) error {
 		return err
 	}
 	s.modified[path] = info.ModTime()
+	if err := checkNotMillraces(path); err != nil {
+		return err
+	}
 	if err := checkStopped(path); err != nil {
 		return err
 	}
