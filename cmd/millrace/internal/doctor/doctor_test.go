@@ -7,6 +7,7 @@ import (
 	"slices"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -65,11 +66,12 @@ func TestFoldersAreJudged(t *testing.T) {
 	for text, change := range map[string]func(*folder){
 		"":                    func(f *folder) { f.device, f.holdsLogs = 1, false },
 		"reboot":              func(f *folder) { f.magic = unix.TMPFS_MAGIC },
+		"a sync takes 12ms":   func(f *folder) { f.syncTime = 12 * time.Millisecond },
 		"without fallocate":   func(f *folder) { f.preallocation = false },
 		"5.0 GiB of 100.0":    func(f *folder) { f.free = 5 << 30 },
 		"the same filesystem": func(f *folder) { f.device = 1 },
 	} {
-		first := folder{holdsLogs: true, magic: unix.XFS_SUPER_MAGIC, device: 1, free: 50 << 30, size: 100 << 30, preallocation: true}
+		first := folder{holdsLogs: true, magic: unix.XFS_SUPER_MAGIC, device: 1, free: 50 << 30, size: 100 << 30, preallocation: true, syncTime: time.Millisecond}
 		second := first
 		second.device = 2
 		change(&second)
@@ -92,6 +94,18 @@ func TestExamineProbesRealFoldersAndLeavesNothing(t *testing.T) {
 		t.Errorf("left %v", entries)
 	}
 	expectOnly(t, Examine(config.Sources{Overrides: map[string]string{"node.id": "x"}}), Problem, "node.id")
+}
+
+func TestASyncIsTimedOnlyWhereWritesWaitForIt(t *testing.T) {
+	for caching, wantTimed := range map[string]bool{"false": true, "true": false} {
+		settings, _, err := config.Load(config.Sources{Overrides: map[string]string{"log.dirs": t.TempDir(), "log.write.caching": caching}})
+		if err != nil {
+			t.Fatal(err)
+		}
+		if f := examineFolders(settings)[0]; f.err != nil || (f.syncTime > 0) != wantTimed {
+			t.Errorf("with log.write.caching=%s: %+v", caching, f)
+		}
+	}
 }
 
 func TestExamineFindsWhatIsLeftOfDamagedReplicas(t *testing.T) {

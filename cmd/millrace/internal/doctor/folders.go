@@ -8,6 +8,7 @@ import (
 	"path/filepath"
 	"slices"
 	"strings"
+	"time"
 
 	"golang.org/x/sys/unix"
 
@@ -28,7 +29,7 @@ const (
 type filesystem struct{ name, flaw string }
 
 const (
-	volatile    = "it is in memory, so a reboot loses everything"
+	volatile    = "it is in memory, so a sync secures nothing, and a reboot loses even acknowledged records"
 	remote      = "a stall or a lost connection there holds up or fails stores into mapped files"
 	copyOnWrite = "it copies on write, so preallocation reserves nothing and a full disk takes partitions offline"
 )
@@ -60,6 +61,9 @@ type folder struct {
 	device        uint64
 	free, size    int64
 	preallocation bool
+	// awaitsSyncs says that acks=all waits for this disk, unless a topic has write.caching.
+	awaitsSyncs bool
+	syncTime    time.Duration // 0 if it was not measured
 }
 
 func examineFolders(s *config.Broker) (folders []folder) {
@@ -67,8 +71,10 @@ func examineFolders(s *config.Broker) (folders []folder) {
 	if !slices.Contains(paths, s.MetadataDir) {
 		paths = append(paths, s.MetadataDir)
 	}
+	defaults, _ := s.Topic(nil) // Only an override can be refused.
 	for i, path := range paths {
 		f := folder{path: path, holdsLogs: i < len(s.LogDirs)}
+		f.awaitsSyncs = f.holdsLogs && !defaults.WriteCaching
 		f.unmounted = datadir.RequireVolume(path)
 		if f.unmounted == nil {
 			f.err, f.damaged = f.examine(), countDamaged(path)
@@ -110,6 +116,9 @@ func (f *folder) examine() error {
 		return err
 	}
 	f.preallocation = !errors.Is(unix.Fallocate(int(file.Fd()), 0, 0, probeBytes), unix.EOPNOTSUPP)
+	if f.awaitsSyncs {
+		f.syncTime = timeSync(file)
+	}
 	memory, err := mapped.Map(file, probeBytes)
 	return errors.Join(err, mapped.Unmap(memory))
 }
@@ -141,6 +150,10 @@ func judgeFolders(folders []folder) (findings []Finding) {
 			add("filesystem", Warning, name+" without fallocate, so every segment is written twice", useLocal)
 		default:
 			add("filesystem", OK, name+", with fallocate", "")
+		}
+		if f.syncTime >= slowSync {
+			add("sync", Warning, fmt.Sprintf("a sync takes %v, and every write with acks=all waits for one", f.syncTime.Round(100*time.Microsecond)),
+				"use a faster disk, or set write.caching=true on the topics that may lose their last records in a power cut")
 		}
 		room := fmt.Sprintf("%s of %s free", gibibytes(f.free), gibibytes(f.size))
 		if f.free < max(roomWanted, f.size/nearlyFull) {
