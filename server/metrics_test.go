@@ -5,6 +5,7 @@ import (
 	"io"
 	"net/http"
 	"os"
+	"path/filepath"
 	"regexp"
 	"strconv"
 	"strings"
@@ -121,6 +122,30 @@ func commitOffset(t *testing.T, conn *kafkatest.Conn, group string, topic kafkat
 
 func deleteTopic(conn *kafkatest.Conn, name string) {
 	conn.Do(&kmsg.DeleteTopicsRequest{Version: 5, TopicNames: []string{name}})
+}
+
+func TestMetricsFollowTheJournalOfEachFolder(t *testing.T) {
+	t.Parallel()
+	const appends, capacity, block = 5, 2 << 20, 4096
+	dirs := []string{t.TempDir(), t.TempDir()}
+	broker := start(t, withAdmin, "log.dirs="+strings.Join(dirs, ","), fmt.Sprint("log.journal.bytes=", capacity))
+	conn := kafkatest.Dial(t, broker.Addr())
+	topic := conn.CreateTopic("t", 1)
+	for range 1 + appends { // A partition's first append syncs its own files.
+		conn.Append(topic, 0, kafkatest.Values("a"))
+	}
+	want := series{}
+	for _, dir := range dirs {
+		of := func(name string) string { return fmt.Sprintf("journal_%s{dir=%q}", name, dir) }
+		want[of("capacity_bytes")], want[of("refusals_total")] = capacity, 0
+		want[of("syncs_total")], want[of("written_bytes_total")], want[of("used_bytes")] = 0, 0, 0
+		if _, err := os.Stat(filepath.Join(dir, "t-0")); err == nil {
+			want[of("syncs_total")], want[of("written_bytes_total")], want[of("used_bytes")] = appends, appends*block, (1+appends)*block
+		}
+	}
+	if syncs, _ := awaitSeries(t, broker, want).sum("journal_syncs_total"); syncs != appends {
+		t.Errorf("%v syncs in all", syncs)
+	}
 }
 
 func TestMetricsCountRequestsErrorsAndBytes(t *testing.T) {

@@ -150,6 +150,7 @@ func TestTheStatusPageInChromium(t *testing.T) {
 	page.await(`['#throughput', '#latency'].every(chart => /^[1-9]/.test(text(chart + ' .second b')) && document.querySelector(chart + ' path').getTotalLength() > 0)`)
 	page.await(`/analytics\s+clicks\s+Stable\s+sessionizer\s+1\s/.test(text('#groups')) && /archive\s+orders\s+Empty\s+–\s+0\s+[1-9]/.test(text('#groups'))`)
 	page.await(fmt.Sprintf(`text('#brokers').includes(%q) && /millrace-data\s+Online/.test(text('#disks'))`, broker.Addr))
+	page.await(`/millrace-data\s+[\d.]+k?\/s\s+[\d.]+ \w+\/s\s+0\/s\s+[\d.]+ \w+ of \d/.test(text('#journals'))`)
 	if *retakeScreenshot {
 		time.Sleep(24 * time.Second) // fills the charts
 		picture, err := chromedp.Run(page.ctx, chromedp.FullScreenshot(100))

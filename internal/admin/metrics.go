@@ -44,6 +44,7 @@ func (s scrape) node(r *Report) {
 	if r.SurveyAge != nil {
 		s.gauge("survey_age_seconds", "The age of the figures of disks, groups and log sizes.")(*r.SurveyAge)
 		s.disks(r.Disks)
+		s.journals(r.Disks)
 		s.groups(r.Groups)
 	}
 }
@@ -134,6 +135,23 @@ func (s scrape) disks(disks []Disk) {
 			size(float64(d.TotalBytes), dir)
 			free(float64(d.FreeBytes), dir)
 			reserve(float64(d.ReserveBytes), dir)
+		}
+	}
+}
+
+func (s scrape) journals(disks []Disk) {
+	syncs := s.counter("journal_syncs_total", "Synced writes to a data folder's journal, each shared by all appends that were waiting.", "dir")
+	written := s.counter("journal_written_bytes_total", "Bytes of those writes.", "dir")
+	refusals := s.counter("journal_refusals_total", "Times that the journal did not take a partition's appends, so that it synced its own segment.", "dir")
+	used := s.gauge("journal_used_bytes", "What a recovery would have to read of the journal.", "dir")
+	capacity := s.gauge("journal_capacity_bytes", "The most that the journal may hold.", "dir")
+	for _, d := range disks {
+		if j, dir := d.Journal, printable(d.Dir); j != nil {
+			syncs(float64(j.Syncs), dir)
+			written(float64(j.WrittenBytes), dir)
+			refusals(float64(j.Refusals), dir)
+			used(float64(j.UsedBytes), dir)
+			capacity(float64(j.CapacityBytes), dir)
 		}
 	}
 }

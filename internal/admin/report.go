@@ -98,4 +98,15 @@ type Disk struct {
 	TotalBytes   int64  `json:"totalBytes"`
 	FreeBytes    int64  `json:"freeBytes"`
 	ReserveBytes int64  `json:"reserveBytes"`
+	// Journal is nil for a folder that had failed before the broker started.
+	Journal *Journal `json:"journal"`
+}
+
+// Journal is that of a Disk. Its counters begin with the broker's start.
+type Journal struct {
+	Syncs         int64 `json:"syncs"`
+	WrittenBytes  int64 `json:"writtenBytes"`
+	Refusals      int64 `json:"refusals"`
+	UsedBytes     int64 `json:"usedBytes"`
+	CapacityBytes int64 `json:"capacityBytes"`
 }

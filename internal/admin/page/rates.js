@@ -4,6 +4,8 @@ const firstBound = 4e-6; // of the latency buckets, each of which reaches twice 
 
 export const sum = (list, value = x => x) => list.reduce((total, entry) => total + value(entry), 0);
 
+export const journalsOf = report => report.disks.filter(disk => disk.journal).map(disk => ({name: disk.dir, ...disk.journal}));
+
 function quantile(buckets, share) {
   let rank = share * sum(buckets);
   for (const [i, count] of buckets.entries()) {
@@ -37,9 +39,14 @@ export function ratesBetween(before, after) {
     const buckets = now.latencies.buckets.map((count, i) => perSecond(count, then?.latencies.buckets[i]));
     return {requests: sum(buckets), errors: perSecond(errorsOf(now), errorsOf(then)), latencies: [quantile(buckets, 0.5), quantile(buckets, 0.99)]};
   });
+  const journals = changes(journalsOf(before), journalsOf(after), (now, then) => then && {
+    syncs: perSecond(now.syncs, then.syncs),
+    writtenBytes: perSecond(now.writtenBytes, then.writtenBytes),
+    refusals: perSecond(now.refusals, then.refusals),
+  });
   const total = (rates, field) => sum([...rates.values()], entry => entry[field]);
   return {
-    topics, apis,
+    topics, apis, journals,
     recordsIn: total(topics, 'recordsIn'), bytesIn: total(topics, 'bytesIn'), bytesOut: total(topics, 'bytesOut'),
     requests: total(apis, 'requests'), errors: total(apis, 'errors'),
     load: Math.max(...after.handlers.map((handler, i) => perSecond(handler.cpu, before.handlers[i].cpu))),

@@ -1,6 +1,6 @@
 import {drawChart, linearAxis, logarithmicAxis, longestSpan} from './chart.js';
 import {byteRate, bytes, count, duration, percent, rate} from './format.js';
-import {ratesBetween, sum} from './rates.js';
+import {journalsOf, ratesBetween, sum} from './rates.js';
 import {table} from './table.js';
 
 const pollMs = 1000;
@@ -51,6 +51,14 @@ const showDisks = table(byId('disks'), [
   stateColumn(d => !d.online ? 'Failed' : d.full ? 'Full' : 'Online', d => d.online && !d.full),
   number('Free', d => d.online ? `${bytes(d.freeBytes)} of ${bytes(d.totalBytes)}` : '–'),
   number('Reserve', d => d.online ? bytes(d.reserveBytes) : '–'),
+]);
+
+const showJournals = table(byId('journals'), [
+  {title: 'Folder', text: j => j.name},
+  number('Syncs', j => rate(j.rates?.syncs)),
+  number('Written', j => byteRate(j.rates?.writtenBytes)),
+  number('Refusals', j => rate(j.rates?.refusals), j => j.rates?.refusals ? 'bad' : ''),
+  number('Used', j => `${bytes(j.usedBytes)} of ${bytes(j.capacityBytes)}`),
 ]);
 
 let previous; // the report of the last poll, if that succeeded
@@ -115,6 +123,7 @@ function show(report) {
   showGroups(lags.sort((a, b) => b.lag.records - a.lag.records));
   showBrokers(report.brokers);
   showDisks(report.disks);
+  showJournals(journalsOf(report).map(j => ({...j, rates: rates?.journals.get(j.name)})));
 }
 
 async function fetchReport() {
