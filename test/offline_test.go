@@ -2,18 +2,23 @@ package test
 
 import (
 	"archive/zip"
+	"bytes"
 	"encoding/json"
 	"flag"
 	"fmt"
+	"io/fs"
 	"os"
 	"path/filepath"
+	"regexp"
 	"slices"
 	"strings"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/internal/kafka/batch"
 	"millrace/internal/kafkatest"
+	"millrace/internal/storage/journal"
 	"millrace/test/internal/harness"
 )
 
@@ -57,6 +62,7 @@ func TestWriteDataFolder(t *testing.T) {
 	conn.Grant(kafkatest.Allow("*", kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, "orders"))
 	writeWhatFormat2Adds(t, conn)
 	broker.Stop()
+	leaveRecordsInTheJournal(t, broker)
 
 	must(t, os.RemoveAll(filepath.Join(launch.DataDir(), "ballast")))
 	file, err := os.OpenFile(*writeFolder, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
@@ -80,10 +86,50 @@ func writeWhatFormat2Adds(t *testing.T, conn *kafkatest.Conn) {
 	}
 }
 
+// journaledValues are those of the stored topic "payments". Its segment has the first, and half of the second.
+var journaledValues = []string{"synced", "torn", "journaled", "journaled too"}
+
+// leaveRecordsInTheJournal runs a stopped broker once more, and leaves its folder as a power cut may.
+func leaveRecordsInTheJournal(t *testing.T, broker *harness.Broker) {
+	broker.Restart()
+	conn := kafkatest.Dial(t, broker.Addr)
+	topic := conn.CreateTopic("payments", 1, "retention.ms=-1")
+	for _, value := range journaledValues {
+		conn.Append(topic, 0, kafkatest.Values(value))
+	}
+	broker.Kill()
+	data := broker.Launch.DataDir()
+	if got := journaledOffsets(t, data); !slices.Equal(got, []int64{1, 2, 3}) {
+		t.Fatalf("the journal has the offsets %v", got)
+	}
+	editFile(t, broker.Files("payments", 0, ".log")[0], func(content []byte) []byte {
+		clear(content[len(kafkatest.Values(journaledValues[0]).Bytes())+40:])
+		return content
+	})
+	editFile(t, filepath.Join(data, "run.json"), func(content []byte) []byte {
+		return regexp.MustCompile(`"boot_id": "[^"]*"`).ReplaceAll(content, []byte(`"boot_id": "an earlier boot"`))
+	})
+}
+
+// journaledOffsets returns those at which the entries of a folder's journal begin.
+func journaledOffsets(t *testing.T, dataDir string) (offsets []int64) {
+	t.Helper()
+	contents, err := journal.Read(dataDir)
+	must(t, err)
+	for _, entries := range contents.Entries {
+		for _, entry := range entries {
+			offsets = append(offsets, entry.From)
+		}
+	}
+	must(t, contents.Close())
+	slices.Sort(offsets)
+	return offsets
+}
+
 func keysOf(t *testing.T, conn *kafkatest.Conn, topic kafkatest.Topic) (keys []string) {
 	t.Helper()
-	for _, batch := range conn.ReadAll(topic, 0) {
-		records, err := kafkatest.RecordsOf(batch)
+	for _, b := range conn.ReadAll(topic, 0) {
+		records, err := kafkatest.RecordsOf(b)
 		must(t, err)
 		for _, record := range records {
 			keys = append(keys, string(record.Key))
@@ -109,8 +155,48 @@ func launchOnArchive(t *testing.T, path string, settings ...string) harness.Laun
 
 func TestADataFolderOfFormat1OpensWhole(t *testing.T) { requireOpensWhole(t, storedFolder) }
 
+func TestADataFolderOfFormat1GetsAJournalOnceItsLevelIsRaised(t *testing.T) {
+	launch := launchOnStoredFolder(t)
+	data, want := launch.DataDir(), []string{"plain", hostileValue}
+	produce := func(broker *harness.Broker, values ...string) {
+		conn := kafkatest.Dial(t, broker.Addr)
+		for _, value := range values {
+			conn.Append(conn.AwaitTopic("orders"), 1, kafkatest.Values(value))
+		}
+		want = append(want, values...)
+	}
+	limited := launch.With("feature.level.limit=1").Start(t)
+	produce(limited, "a", "b")
+	limited.Stop()
+	for _, pattern := range []string{journal.FolderName, "*/journal-key-*"} {
+		if found, _ := fs.Glob(os.DirFS(data), pattern); len(found) > 0 {
+			t.Errorf("at level 1 the folder has %q, which the first release does not know", found)
+		}
+	}
+
+	broker := launch.Start(t)
+	kafkatest.Eventually(t, "the journal is in use", func() bool {
+		produce(broker, fmt.Sprint("record ", len(want)))
+		return len(journaledOffsets(t, data)) > 0
+	})
+	broker.Kill()
+	last := kafkatest.Values(want[len(want)-1]).Bytes()
+	editFile(t, broker.Files("orders", 1, ".log")[0], func(content []byte) []byte {
+		return content[:bytes.LastIndex(content, last[batch.HeaderBytes:])]
+	})
+	broker.Restart()
+	conn := kafkatest.Dial(t, broker.Addr)
+	if got := valuesOf(t, conn, conn.AwaitTopic("orders"), 1); !slices.Equal(got, want) {
+		t.Errorf("read %q, want %q", got, want)
+	}
+	identity, err := os.ReadFile(filepath.Join(data, "identity.json"))
+	must(t, err)
+	requireMentions(t, string(identity), `"format_version": 2`)
+}
+
 func TestADataFolderOfFormat2OpensWhole(t *testing.T) {
-	conn := requireOpensWhole(t, storedFolderFormat2)
+	// It is a copy of what a power cut has left.
+	conn := requireOpensWhole(t, storedFolderFormat2, "fenced a broker", "payments-0", "a data folder is a copy")
 	compacted := conn.AwaitTopic("balances")
 	if keys, end := keysOf(t, conn, compacted), conn.Offset(compacted, 0, kafkatest.Latest); !slices.Equal(keys, []string{"kept"}) || end != 3 {
 		t.Errorf("the compacted topic has the keys %q, and ends at %d", keys, end)
@@ -119,13 +205,21 @@ func TestADataFolderOfFormat2OpensWhole(t *testing.T) {
 		t.Errorf("file.delete.delay.ms is %s", got)
 	}
 
+	if got := valuesOf(t, conn, conn.AwaitTopic("payments"), 0); !slices.Equal(got, journaledValues) {
+		t.Errorf("with the journal replayed, the values are %q", got)
+	}
+
+	withoutJournal := launchOnArchive(t, storedFolderFormat2)
+	must(t, os.RemoveAll(filepath.Join(withoutJournal.DataDir(), journal.FolderName)))
+	requireMentions(t, withoutJournal.Start(t).Log(), "a replica has lost records", "payments-0")
+
 	damaged := launchOnArchive(t, storedFolderFormat2)
 	must(t, os.Truncate(kafkatest.SegmentPath(filepath.Join(damaged.DataDir(), "orders-1"), 0), 0))
 	requireMentions(t, damaged.Start(t).Log(), "a replica has lost records")
 }
 
 // requireOpensWhole checks what the archives of all formats hold, and returns a connection to the broker.
-func requireOpensWhole(t *testing.T, archive string) *kafkatest.Conn {
+func requireOpensWhole(t *testing.T, archive string, dueWarnings ...string) *kafkatest.Conn {
 	broker := launchOnArchive(t, archive).Start(t)
 	conn := kafkatest.Dial(t, broker.Addr)
 	topic := conn.AwaitTopic("orders")
@@ -154,8 +248,11 @@ func requireOpensWhole(t *testing.T, archive string) *kafkatest.Conn {
 	if got := conn.Append(topic, 1, kafkatest.Values("more")); got != 2 {
 		t.Errorf("a new record got offset %d", got)
 	}
-	if strings.Contains(broker.Log(), "level=WARN") || strings.Contains(broker.Log(), "level=ERROR") {
-		t.Errorf("the broker had to mend something:\n%s", broker.Log())
+	for line := range strings.Lines(broker.Log()) {
+		isDue := slices.ContainsFunc(dueWarnings, func(text string) bool { return strings.Contains(line, text) })
+		if strings.Contains(line, "level=WARN") && !isDue || strings.Contains(line, "level=ERROR") {
+			t.Errorf("the broker had to mend something: %s", line)
+		}
 	}
 
 	secured := launchOnArchive(t, archive, "listeners=SASL_PLAINTEXT://127.0.0.1:0", "sasl.enabled.mechanisms="+storedUser.Mechanism).Start(t)
