@@ -66,7 +66,7 @@ func encodeFileHeader(block []byte, l lap) {
 	order.PutUint32(block[20:], checksum(block[:20]))
 }
 
-var errBadHeader = errors.New("its header is damaged")
+var errBadHeader error = &DamageError{}
 
 // decodeFileHeader takes a file that a power cut has left short or blank for an empty one.
 func decodeFileHeader(content []byte) (lap, error) {
@@ -155,7 +155,7 @@ func decodeFile(content []byte, visit func(Owner, Entry)) (found decoded, err er
 		}
 		wellFormed := decodeEntries(entries, visit)
 		if found.damage == nil && (position > found.end || !wellFormed) {
-			found.damage = fmt.Errorf("the round at byte %d is damaged", found.end)
+			found.damage = &DamageError{found.end}
 		}
 		position += wholeBlocks(roundHeaderBytes + len(entries))
 		found.end = position
