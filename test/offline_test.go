@@ -297,6 +297,22 @@ func TestLogDumpAndVerify(t *testing.T) {
 	}
 }
 
+func TestLogDumpAndVerifyKnowTheJournal(t *testing.T) {
+	data := launchOnArchive(t, storedFolderFormat2).DataDir()
+	requireMentions(t, succeeds(t, "log", "verify", data), "torn: ", "payments-0 from offset 1 to 3", "journal_only=3 damaged=0")
+	requireMentions(t, succeeds(t, "log", "dump", "--records", filepath.Join(data, "payments-0")), " journal-only\n", `value="journaled too"`)
+	requireMentions(t, succeeds(t, "log", "dump", "--json", filepath.Join(data, journal.FolderName)), `"flags":["journal-only"],"partition":"payments-0"`)
+
+	file := journal.FilePaths(data)[0]
+	editFile(t, file, func(content []byte) []byte { content[4096+80] ^= 1; return content })
+	for _, command := range []string{"verify", "dump"} {
+		stdout, stderr, status := harness.Tool(t, "log", command, filepath.Join(data, "orders-0"), filepath.Join(data, "payments-0"))
+		if requireMentions(t, stdout+stderr, "damage: "+file+" at byte 4096", "offsets 1 to 1 of", "found damage in"); status == 0 {
+			t.Errorf("log %s succeeded", command)
+		}
+	}
+}
+
 func succeeds(t *testing.T, args ...string) string {
 	t.Helper()
 	stdout, stderr, status := harness.Tool(t, args...)

@@ -53,6 +53,9 @@ func (p *logPrinter) batch(b inspect.BatchSummary) error {
 	return p.print("batch", b, func() string {
 		text := fmt.Sprintf("batch offsets=%d-%d records=%d position=%d bytes=%d epoch=%d time=%d codec=%s",
 			b.BaseOffset, b.LastOffset, b.Records, b.Position, b.Bytes, b.LeaderEpoch, b.MaxTimestamp, b.Codec)
+		if b.Partition != "" {
+			text += " partition=" + b.Partition
+		}
 		if b.ProducerID >= 0 {
 			text += fmt.Sprintf(" producer=%d/%d sequence=%d", b.ProducerID, b.ProducerEpoch, b.BaseSequence)
 		}
@@ -101,16 +104,18 @@ func damageError(places int) error {
 func logDumpCommand() *cobra.Command {
 	var withRecords bool
 	command := &cobra.Command{
-		Use:   "dump PATH",
-		Short: "Print the batches of a segment, a partition's folder or a data folder",
-		Args:  takes(1, 1),
+		Use:   "dump PATH...",
+		Short: "Print the batches of data folders, partitions, segments or a journal",
+		Long: `Print a line for each batch. Those that a crash has left only in the journal follow their partition's
+segments, with the flag journal-only. Name all of a broker's data folders together.`,
+		Args: takes(1, many),
 		RunE: offline(func(_ *cobra.Command, c console, args []string) error {
 			p := newLogPrinter(c)
 			dumper := inspect.Dumper{Batch: p.batch, Finding: p.finding}
 			if withRecords {
 				dumper.Record = p.record
 			}
-			damaged, err := dumper.Dump(args[0])
+			damaged, err := dumper.Dump(args)
 			flushErr := p.out.Flush()
 			if err == nil {
 				err = flushErr
@@ -127,21 +132,22 @@ func logDumpCommand() *cobra.Command {
 
 func logVerifyCommand() *cobra.Command {
 	return &cobra.Command{
-		Use:   "verify PATH",
-		Short: "Find damage in a segment, a partition's folder or a data folder",
-		Long: `Check every batch's checksum, offsets and records, and the indexes, and name the file and the byte of
-any damage. A tail that a crash has torn, or that is only preallocated, is reported but is no failure.
+		Use:   "verify PATH...",
+		Short: "Find damage in data folders, partitions, segments or a journal",
+		Long: `Check every batch's checksum, offsets and records, and the indexes and the journal, and name the file and
+the byte of any damage. A tail that a crash has torn, that the journal restores, or that is only
+preallocated, is reported but is no failure. Name all of a broker's data folders together.
 Stop the broker first: a file that changes meanwhile may seem damaged.`,
-		Args: takes(1, 1),
+		Args: takes(1, many),
 		RunE: offline(func(_ *cobra.Command, c console, args []string) error {
 			p := newLogPrinter(c)
-			totals, err := inspect.Verify(args[0], func(f inspect.Finding) { _ = p.finding(f) }) // The buffer keeps the first error.
+			totals, err := inspect.Verify(args, func(f inspect.Finding) { _ = p.finding(f) }) // The buffer keeps the first error.
 			if err != nil {
 				return err
 			}
 			_ = p.print("totals", totals, func() string {
-				return fmt.Sprintf("checked partitions=%d segments=%d batches=%d records=%d bytes=%d damaged=%d",
-					totals.Partitions, totals.Segments, totals.Batches, totals.Records, totals.Bytes, totals.Damaged)
+				return fmt.Sprintf("checked partitions=%d segments=%d batches=%d records=%d bytes=%d journal_only=%d damaged=%d",
+					totals.Partitions, totals.Segments, totals.Batches, totals.Records, totals.Bytes, totals.JournalOnly, totals.Damaged)
 			})
 			if err := p.out.Flush(); err != nil {
 				return err

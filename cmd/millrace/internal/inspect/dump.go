@@ -22,6 +22,8 @@ type BatchSummary struct {
 	ProducerEpoch int16    `json:"producer_epoch"`
 	BaseSequence  int32    `json:"base_sequence"`
 	Flags         []string `json:"flags"`
+	// Partition is given only in the dump of a journal. For one that has no folder, the topic's id stands in for its name.
+	Partition string `json:"partition,omitempty"`
 }
 
 // Record is lent for one call. A nil key or value is null.
@@ -38,8 +40,12 @@ type Dumper struct {
 	Finding func(Finding) error
 }
 
-// Dump reads a data folder, a partition or a segment, and returns how much damage it came upon.
-func (d Dumper) Dump(path string) (damaged int, err error) {
+// Dump reads data folders, partitions, segments or files of a journal, and returns how much damage it came upon.
+func (d Dumper) Dump(paths []string) (damaged int, err error) {
+	targets, err := findTargets(paths)
+	if err != nil {
+		return 0, err
+	}
 	var reader batch.Reader
 	var visitor Visitor
 	visitor.Finding = func(f Finding) error {
@@ -62,12 +68,12 @@ func (d Dumper) Dump(path string) (damaged int, err error) {
 		}
 		return err
 	}
-	err = selectLogs(path, func(s selection) (err error) {
-		walker := s.Walker(visitor)
-		for number := s.from; number < s.to && err == nil; number++ {
-			err = walker.Walk(number)
-		}
-		return err
+	err = targets.visit(readers{
+		log: func(s selection) error {
+			return s.walk(s.Walker(visitor), func(_ Segment, walk func() error) error { return walk() })
+		},
+		journalFile: func(f journalFile) error { return targets.walkJournalFile(f, visitor) },
+		finding:     visitor.Finding,
 	})
 	return damaged, err
 }
@@ -77,7 +83,7 @@ var codecNames = [...]string{batch.None: "none", batch.Gzip: "gzip", batch.Snapp
 func summarize(e Entry) BatchSummary {
 	s := BatchSummary{
 		e.File, e.Position, e.StoredBytes, e.BaseOffset(), e.LastOffset(), e.Count(), e.LeaderEpoch(), e.MaxTimestamp(),
-		strconv.Itoa(int(e.Codec())), e.ProducerID(), e.ProducerEpoch(), e.BaseSequence(), []string{},
+		strconv.Itoa(int(e.Codec())), e.ProducerID(), e.ProducerEpoch(), e.BaseSequence(), []string{}, e.Partition,
 	}
 	if int(e.Codec()) < len(codecNames) {
 		s.Codec = codecNames[e.Codec()]
@@ -94,5 +100,6 @@ func summarize(e Entry) BatchSummary {
 	flag(isMarker && !marker.Commit, "abort")
 	flag(e.LogAppendTime(), "log-append-time")
 	flag(e.FromOldFormat, "old-format")
+	flag(e.Standing != "", string(e.Standing))
 	return s
 }

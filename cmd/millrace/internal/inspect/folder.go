@@ -12,7 +12,9 @@ import (
 	"path/filepath"
 	"strings"
 
+	"millrace/internal/state/metadata"
 	"millrace/internal/storage/datadir"
+	"millrace/internal/storage/inventory"
 	"millrace/internal/storage/logformat"
 )
 
@@ -27,6 +29,9 @@ type Folder struct {
 
 	stoppedCleanly bool
 	recoveryPoints map[string]int64 // Kafka's
+
+	inventory    map[metadata.PartitionID]inventory.Entry // nil until readInventory
+	inventoryErr error
 }
 
 // OpenFolder finds out whose a folder is.
@@ -46,6 +51,11 @@ func (f *Folder) isUnknown() bool { return !f.IsKafka && !f.isMillrace }
 func exists(dir, name string) bool {
 	_, err := os.Stat(filepath.Join(dir, name))
 	return err == nil
+}
+
+func isDir(path string) bool {
+	info, err := os.Stat(path)
+	return err == nil && info.IsDir()
 }
 
 // Partitions returns the names of the partitions' folders.
@@ -97,6 +107,12 @@ type Log struct {
 	snapshots []string
 	synced    int64 // all below this offset was on disk
 	gapless   bool
+
+	// These are known only of a log that is verified or dumped.
+	id        *metadata.PartitionID // nil if the folder does not tell
+	listedIn  *Folder               // whose inventory has the log, or nil
+	heldEnd   int64                 // by that inventory
+	journaled []journalEntry        // in the order of their offsets
 }
 
 // Log lists the files of the partition with that folder name.
@@ -140,4 +156,15 @@ func splitOffset(name string) (offset int64, suffix string) {
 func (l *Log) ReadTopicID() (string, error) {
 	content, err := readText(filepath.Join(l.Dir, logformat.TopicIDFile))
 	return logformat.TopicIDText(content), err
+}
+
+// readID returns nil for a folder whose name or topic id is not a partition's.
+func readID(dir string) *metadata.PartitionID {
+	text, _ := (&Log{Dir: dir}).ReadTopicID() // No text is no id.
+	topic, err := metadata.ParseTopicID(text)
+	_, index, isPartition := logformat.SplitFolderName(filepath.Base(dir))
+	if err != nil || !isPartition {
+		return nil
+	}
+	return &metadata.PartitionID{Topic: topic, Partition: index}
 }

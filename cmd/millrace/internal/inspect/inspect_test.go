@@ -104,7 +104,7 @@ func TestVerifyNamesEachInjury(t *testing.T) {
 			f := crashed()
 			c.injure(f)
 			var got []string
-			totals, err := Verify(f.write(t), func(f Finding) {
+			totals, err := Verify([]string{f.write(t)}, func(f Finding) {
 				base, suffix := splitOffset(filepath.Base(f.File))
 				got = append(got, fmt.Sprintf("%s %d%s %d", f.Kind, base, suffix, f.Position))
 			})
@@ -118,7 +118,7 @@ func TestVerifyNamesEachInjury(t *testing.T) {
 func TestAFileThatIsNoLogIsNotTakenForATornOne(t *testing.T) {
 	path := filepath.Join(t.TempDir(), "notes.txt")
 	must(t, os.WriteFile(path, []byte("some text\n"), 0o644))
-	if totals, err := Verify(path, func(Finding) {}); totals.Damaged != 1 || err != nil {
+	if totals, err := Verify([]string{path}, func(Finding) {}); totals.Damaged != 1 || err != nil {
 		t.Errorf("got %+v, %v", totals, err)
 	}
 }
@@ -137,7 +137,7 @@ func FuzzVerifyAndDump(f *testing.F) {
 			content["identity.json"] = nil
 		}
 		dir := content.write(t)
-		totals, err := Verify(dir, func(Finding) {})
+		totals, err := Verify([]string{dir}, func(Finding) {})
 		must(t, err)
 		var batches int64
 		_, err = Dumper{
@@ -147,7 +147,7 @@ func FuzzVerifyAndDump(f *testing.F) {
 				return nil
 			},
 			Finding: func(Finding) error { return nil },
-		}.Dump(dir)
+		}.Dump([]string{dir})
 		if must(t, err); batches != totals.Batches {
 			t.Errorf("dumped %d batches, and verified %d", batches, totals.Batches)
 		}

@@ -25,7 +25,7 @@ func TestVerifyFindsEachLoss(t *testing.T) {
 		t.Fatal(err)
 	}
 
-	if totals, err := inspect.Verify(dir, func(inspect.Finding) {}); err != nil || totals.Damaged > 0 {
+	if totals, err := inspect.Verify([]string{dir}, func(inspect.Finding) {}); err != nil || totals.Damaged > 0 {
 		t.Fatalf("before any injury: %+v, %v", totals, err)
 	}
 	damaged := 0
@@ -33,7 +33,7 @@ func TestVerifyFindsEachLoss(t *testing.T) {
 		if err := injury.Injure(filepath.Join(dir, fmt.Sprint("t-", partition))); err != nil {
 			t.Fatal(err)
 		}
-		totals, err := inspect.Verify(dir, func(inspect.Finding) {})
+		totals, err := inspect.Verify([]string{dir}, func(inspect.Finding) {})
 		if err != nil || totals.Damaged <= damaged {
 			t.Errorf("%s: it finds nothing more: %+v, %v", injury.Name, totals, err)
 		}

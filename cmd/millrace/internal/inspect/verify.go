@@ -9,7 +9,6 @@ import (
 	"millrace/internal/state/epochs"
 	"millrace/internal/state/metadata"
 	"millrace/internal/state/producers"
-	"millrace/internal/storage/inventory"
 	"millrace/internal/storage/logformat"
 )
 
@@ -20,19 +19,30 @@ type Totals struct {
 	Batches    int64 `json:"batches"`
 	Records    int64 `json:"records"`
 	Bytes      int64 `json:"bytes"`
-	Damaged    int   `json:"damaged"` // findings of Damage
+	// JournalOnly counts those of Records that no segment has.
+	JournalOnly int64 `json:"journal_only"`
+	Damaged     int   `json:"damaged"` // findings of Damage
 }
 
-// Verify checks a data folder, a partition or a segment. A file that cannot be read is damage.
-func Verify(path string, report func(Finding)) (Totals, error) {
-	v := &verifier{report: report}
-	v.readInventory(path)
-	err := selectLogs(path, func(s selection) error {
-		v.verify(s)
-		return nil
+// Verify checks data folders, partitions, segments or files of a journal. A file that cannot be read is damage.
+func Verify(paths []string, report func(Finding)) (Totals, error) {
+	targets, err := findTargets(paths)
+	if err != nil {
+		return Totals{}, err
+	}
+	v := &verifier{report: report, seen: make(map[replica]bool)}
+	found := func(f Finding) error { v.found(f); return nil }
+	err = targets.visit(readers{
+		log: func(s selection) error { v.verify(s); return nil },
+		journalFile: func(f journalFile) error {
+			return targets.walkJournalFile(f, Visitor{Batch: func(e Entry) error { v.count(e); return nil }, Finding: found})
+		},
+		finding: found,
 	})
-	if err == nil {
-		v.reportMissing(path)
+	for _, target := range targets.list {
+		if target.kind == aDataFolder && err == nil {
+			v.reportMissing(target.folder)
+		}
 	}
 	return v.totals, err
 }
@@ -41,8 +51,20 @@ type verifier struct {
 	report func(Finding)
 	totals Totals
 	reader batch.Reader
-	// unseen has the entries of a data folder's inventory whose replicas have not been read yet.
-	unseen map[metadata.PartitionID]inventory.Entry
+	seen   map[replica]bool
+}
+
+// count checks a batch's records as it counts them.
+func (v *verifier) count(e Entry) {
+	before := v.totals.Records
+	v.totals.Batches++
+	v.totals.Bytes += int64(e.StoredBytes)
+	if err := eachRecord(&v.reader, e.Batch, func(batch.Record) { v.totals.Records++ }); err != nil {
+		v.found(recordsFinding(e, err))
+	}
+	if e.Standing == JournalOnly {
+		v.totals.JournalOnly += v.totals.Records - before
+	}
 }
 
 func (v *verifier) found(f Finding) {
@@ -53,14 +75,13 @@ func (v *verifier) found(f Finding) {
 }
 
 func (v *verifier) verify(s selection) {
-	var indexes *indexCheck
+	indexes := new(indexCheck)
 	transactions := new(producers.Table)
 	walker := s.Walker(Visitor{
 		Batch: func(e Entry) error {
-			v.totals.Batches++
-			v.totals.Bytes += int64(e.StoredBytes)
-			if err := eachRecord(&v.reader, e.Batch, func(batch.Record) { v.totals.Records++ }); err != nil {
-				v.found(recordsFinding(e, err))
+			v.count(e)
+			if e.Standing == JournalOnly {
+				return nil // It is indexed when it is restored.
 			}
 			indexes.batch(e)
 			if e.Transactional() && e.Count() > 0 {
@@ -81,13 +102,16 @@ func (v *verifier) verify(s selection) {
 			return nil
 		},
 	})
-	for number := s.from; number < s.to; number++ {
+	err := s.walk(walker, func(segment Segment, walk func() error) error {
 		v.totals.Segments++
-		segment := s.Segments[number]
 		indexes = &indexCheck{log: s.Log, base: segment.Base, report: v.found}
-		if err := indexes.during(segment, func() error { return walker.Walk(number) }); err != nil {
+		if err := indexes.during(segment, walk); err != nil {
 			v.found(Finding{Damage, segment.Path, 0, err.Error()})
 		}
+		return nil
+	})
+	if err != nil {
+		v.found(Finding{Damage, s.Dir, 0, err.Error()})
 	}
 	if s.whole {
 		v.totals.Partitions++

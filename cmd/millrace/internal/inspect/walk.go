@@ -20,6 +20,7 @@ const (
 	Damage       Kind = "damage"
 	Torn         Kind = "torn"         // a crash cut the last write short, and a start erases it
 	Preallocated Kind = "preallocated" // zeros where the next batch would go
+	Journaled    Kind = "journaled"    // records that a crash took from the segments, and that a start restores
 	Note         Kind = "note"
 )
 
@@ -42,6 +43,8 @@ type Entry struct {
 	Position      int
 	StoredBytes   int
 	FromOldFormat bool // the file holds a message from before Kafka 0.11, of which this is the conversion
+	Standing      Standing
+	Partition     string // only in the walk of a journal's file
 }
 
 // Visitor is told what a walk comes upon. Its first error ends the walk.
@@ -58,6 +61,8 @@ type Walker struct {
 	next        int64 // the offset that is due
 	epoch       int32
 	nextUnknown bool // damage has left the offset that is due unknown
+	// leftSegments says that the log goes on in the journal, whatever else the segments hold.
+	leftSegments bool
 }
 
 // Walker returns a walker, to be given the numbers of Segments in rising order.
@@ -90,6 +95,10 @@ func (w *Walker) walk(number int, content []byte) error {
 	for position < len(content) {
 		entry, problem := w.read(content[position:])
 		if problem == "" {
+			isOutOfPlace := entry.BaseOffset() < w.next || entry.BaseOffset() > w.next && w.log.gapless // No checksum covers the offset.
+			if isOutOfPlace && w.journalMends() {
+				return w.leaveSegments(s.Path, position, fmt.Sprintf("the batch has offset %d", entry.BaseOffset()))
+			}
 			problem = w.place(number, entry)
 			if problem != "" {
 				if err := report(Damage, position, problem); err != nil {
@@ -107,6 +116,9 @@ func (w *Walker) walk(number int, content []byte) error {
 		if allZeros(rest) {
 			break
 		}
+		if w.journalMends() {
+			return w.leaveSegments(s.Path, position, problem)
+		}
 		skip, found := w.search(rest, &effort)
 		switch {
 		case found:
@@ -123,6 +135,8 @@ func (w *Walker) walk(number int, content []byte) error {
 	}
 	switch due := w.dueEnd(number); {
 	case w.nextUnknown:
+	case w.next < due && w.journalMends():
+		return w.leaveSegments(s.Path, position, "the segment ends early")
 	case w.next < due && w.mayEndAt(number):
 		return report(Torn, position, fmt.Sprintf("a crash took the unsynced offsets from %d on", w.next))
 	case w.next < due:

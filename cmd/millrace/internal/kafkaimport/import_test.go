@@ -75,7 +75,7 @@ func at(offset int64, b batch.Batch) []byte {
 func (k *kafkaFolder) serve() (Report, *kafkatest.Conn) {
 	report, err := Run(k.t.Context(), k.Options)
 	must(k.t, err)
-	_, err = inspect.Verify(k.Target, func(f inspect.Finding) { k.t.Error(f) })
+	_, err = inspect.Verify([]string{k.Target}, func(f inspect.Finding) { k.t.Error(f) })
 	must(k.t, err)
 	return report, k.start()
 }
