@@ -38,6 +38,10 @@ var (
 	}
 )
 
+// storedAddress is what the archive of format 2 was last advertised as. Its broker did not stop cleanly, so at
+// any other address a start would first try to reach that one.
+const storedAddress = "advertised.listeners=PLAINTEXT://stored.invalid:9092"
+
 const hostileValue = "\x1b[2J\u009b\xff\n"
 
 func TestWriteDataFolder(t *testing.T) {
@@ -62,7 +66,7 @@ func TestWriteDataFolder(t *testing.T) {
 	conn.Grant(kafkatest.Allow("*", kmsg.ACLOperationRead, kmsg.ACLResourceTypeTopic, "orders"))
 	writeWhatFormat2Adds(t, conn)
 	broker.Stop()
-	leaveRecordsInTheJournal(t, broker)
+	leaveRecordsInTheJournal(t, launch.With(storedAddress).Start(t))
 
 	must(t, os.RemoveAll(filepath.Join(launch.DataDir(), "ballast")))
 	file, err := os.OpenFile(*writeFolder, os.O_WRONLY|os.O_CREATE|os.O_EXCL, 0o644)
@@ -89,9 +93,8 @@ func writeWhatFormat2Adds(t *testing.T, conn *kafkatest.Conn) {
 // journaledValues are those of the stored topic "payments". Its segment has the first, and half of the second.
 var journaledValues = []string{"synced", "torn", "journaled", "journaled too"}
 
-// leaveRecordsInTheJournal runs a stopped broker once more, and leaves its folder as a power cut may.
+// leaveRecordsInTheJournal kills a broker, and leaves its folder as a power cut may.
 func leaveRecordsInTheJournal(t *testing.T, broker *harness.Broker) {
-	broker.Restart()
 	conn := kafkatest.Dial(t, broker.Addr)
 	topic := conn.CreateTopic("payments", 1, "retention.ms=-1")
 	for _, value := range journaledValues {
@@ -146,6 +149,9 @@ func launchOnStoredFolder(t *testing.T, settings ...string) harness.Launch {
 func launchOnArchive(t *testing.T, path string, settings ...string) harness.Launch {
 	t.Helper()
 	launch := harness.Standalone(t, slices.Concat(storedSettings, settings)...)
+	if path == storedFolderFormat2 {
+		launch = launch.With(storedAddress)
+	}
 	archive, err := zip.OpenReader(path)
 	must(t, err)
 	must(t, os.CopyFS(launch.DataDir(), archive))
@@ -196,7 +202,7 @@ func TestADataFolderOfFormat1GetsAJournalOnceItsLevelIsRaised(t *testing.T) {
 
 func TestADataFolderOfFormat2OpensWhole(t *testing.T) {
 	// It is a copy of what a power cut has left.
-	conn := requireOpensWhole(t, storedFolderFormat2, "fenced a broker", "payments-0", "a data folder is a copy")
+	conn := requireOpensWhole(t, storedFolderFormat2, "payments-0", "a data folder is a copy")
 	compacted := conn.AwaitTopic("balances")
 	if keys, end := keysOf(t, conn, compacted), conn.Offset(compacted, 0, kafkatest.Latest); !slices.Equal(keys, []string{"kept"}) || end != 3 {
 		t.Errorf("the compacted topic has the keys %q, and ends at %d", keys, end)
@@ -255,7 +261,7 @@ func requireOpensWhole(t *testing.T, archive string, dueWarnings ...string) *kaf
 		}
 	}
 
-	secured := launchOnArchive(t, archive, "listeners=SASL_PLAINTEXT://127.0.0.1:0", "sasl.enabled.mechanisms="+storedUser.Mechanism).Start(t)
+	secured := launchOnArchive(t, archive, "listener.security.protocol.map=PLAINTEXT:SASL_PLAINTEXT", "sasl.enabled.mechanisms="+storedUser.Mechanism).Start(t)
 	kafkatest.Dial(t, secured.Addr).As(storedUser)
 	return conn
 }
