@@ -15,7 +15,9 @@ func syncedStream(inFlight int) *yardstick {
 		measure: func(ctx context.Context, disk load.Disk, window load.Window) (load.Sample, error) {
 			return disk.Stream(ctx, inFlight, window)
 		},
-		figures: func(s load.Sample) []report.Figure { return []report.Figure{byteThroughput(s)} },
+		figures: func(s load.Sample) []report.Figure {
+			return []report.Figure{byteThroughput(s), figure("the same through the page cache", report.Neutral, byteThroughput(s.Parts[0]).Value)}
+		},
 	}
 }
 

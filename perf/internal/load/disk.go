@@ -16,7 +16,7 @@ const blockSize = 4 << 10
 type Disk struct{ Dir string }
 
 // Stream fills a new file in sequence, with a sync after each write of so many bytes. It does that once through the
-// page cache and once past it, and returns the faster.
+// page cache and once past it, and returns the faster. Its one part is the first.
 func (d Disk) Stream(ctx context.Context, writeSize int, window Window) (Sample, error) {
 	window.Duration /= 2
 	cached, err := d.stream(ctx, writeSize, window, 0)
@@ -24,13 +24,17 @@ func (d Disk) Stream(ctx context.Context, writeSize int, window Window) (Sample,
 		return Sample{}, err
 	}
 	direct, err := d.stream(ctx, writeSize, window, unix.O_DIRECT)
-	if errors.Is(err, unix.EINVAL) { // the filesystem has no direct writes
-		return cached, nil
+	faster := cached
+	switch {
+	case errors.Is(err, unix.EINVAL): // the filesystem has no direct writes
+	case err != nil:
+		return Sample{}, err
+	case float64(direct.Bytes)/direct.Elapsed.Seconds() > float64(cached.Bytes)/cached.Elapsed.Seconds():
+		faster = direct
 	}
-	if float64(cached.Bytes)/cached.Elapsed.Seconds() > float64(direct.Bytes)/direct.Elapsed.Seconds() {
-		return cached, err
-	}
-	return direct, err
+	cached.Latency = nil // It may be that of faster too.
+	faster.Parts = []Sample{cached}
+	return faster, nil
 }
 
 func (d Disk) stream(ctx context.Context, writeSize int, window Window, flags int) (Sample, error) {

@@ -90,7 +90,7 @@ func TestTheLastBatchesMustBeThereAndRight(t *testing.T) {
 
 func TestTheDiskAloneSyncsEachWriteAndLeavesNoFile(t *testing.T) {
 	disk, window := Disk{t.TempDir()}, Window{Duration: time.Hour, MaxBytes: 64 << 10}
-	if sample, err := disk.Stream(t.Context(), 16<<10, window); err != nil || sample.Batches != 4 || sample.Bytes != window.MaxBytes {
+	if sample, err := disk.Stream(t.Context(), 16<<10, window); err != nil || sample.Batches != 4 || sample.Bytes != window.MaxBytes || sample.Parts[0].Bytes != window.MaxBytes {
 		t.Errorf("got %+v, %v", sample, err)
 	}
 	if sample, err := disk.Syncs(t.Context(), window); err != nil || sample.Latency.TotalCount() != 16 {
