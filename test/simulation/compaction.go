@@ -67,7 +67,8 @@ func (p *partition) compact() {
 	} else if p.replica.Leads() {
 		p.world.note(purgePutOff, "%v", p)
 	}
-	p.sync()
+	p.syncNow()
+	p.countSecured()
 	for ; log.cleaned < p.replica.HighWatermark(); log.cleaned++ {
 		if target, isTombstone := log.deletedBy(log.cleaned); isTombstone {
 			log.remove(target)
@@ -142,7 +143,7 @@ func (p *partition) copiedGap() {
 	offset := p.log.End() - 1
 	p.log.remove(offset)
 	if target, isTombstone := p.log.deletedBy(offset); isTombstone && !p.log.removed[target] {
-		p.world.fail(ruleDeletion, "%v has the record at offset %d, and will never get its tombstone at %d", p, target, offset)
+		p.ledger.breach(ruleDeletion, "%v has the record at offset %d, and will never get its tombstone at %d", p, target, offset)
 	}
 }
 

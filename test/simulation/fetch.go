@@ -34,11 +34,12 @@ type fetchResponse struct {
 // ask sends a follower's next fetch, and another if that goes unanswered.
 func (p *partition) ask() {
 	position, following := p.replica.NextFetch(p.log)
-	p.asking = nil
+	p.asking, p.resting = nil, false
 	if !following || !p.usable() {
 		return
 	}
 	f := &fetch{Fetch: replica.Fetch{Follower: p.host.id, BrokerEpoch: p.host.epoch, Position: position}, asker: p}
+	f.Unsynced = p.log.End() - p.answersFor()
 	p.asking = f
 	p.world.broker(p.replica.State().Leader).receive(fetchRequests, p.host.id, func(leader *process) {
 		if part := leader.partitions[p.index]; part != nil && part.usable() {
@@ -80,7 +81,9 @@ func (p *partition) answerFetch(f *fetch) bool {
 	if response.code == errcode.None && !response.divergence.Exists() {
 		response.records = slices.Clone(p.log.records[f.Offset:min(p.log.End(), f.Offset+p.world.fetchRecords)])
 		p.describeCleaning(&response, f.Offset)
-		if len(response.records) == 0 && response.highWatermark == f.watermarkThen && p.world.nowMs < f.deadlineMs {
+		hasNews := len(response.records) > 0 || response.highWatermark != f.watermarkThen
+		mayWait := f.Unsynced == 0 && p.world.nowMs < f.deadlineMs // Only its next fetch can tell of the end of its sync.
+		if !hasNews && mayWait {
 			return false
 		}
 	}
@@ -98,21 +101,31 @@ func (p *partition) takeResponse(f *fetch, response fetchResponse) {
 	if response.divergence.Exists() {
 		end := replica.TruncationPoint(p.log, response.divergence)
 		if p.replica.DisprovesLeader(p.log, end) { // No disk here loses records without its broker's knowing.
-			p.world.fail(ruleAccusation, "%v takes its leader to have lost the records from %d on", p, end)
+			p.ledger.breach(ruleAccusation, "%v takes its leader to have lost the records from %d on", p, end)
 		}
 		p.cut(end)
 	} else {
 		p.copy(f.Position, response)
 	}
 	p.noteAcknowledged()
-	if position, _ := p.replica.NextFetch(p.log); p.asking == f || position != f.Position {
+	position, _ := p.replica.NextFetch(p.log)
+	stillSyncing := f.Unsynced > 0 && f.Unsynced == p.log.End()-p.answersFor()
+	switch {
+	case position != f.Position:
+		p.ask()
+	case p.asking == f && stillSyncing:
+		p.resting = true
+		p.askAgain(f, fetchBackoffMs)
+	case p.asking == f:
 		p.ask()
 	}
 }
 
 func (p *partition) cut(end int64) {
 	p.world.note(truncation, "%v from %d to %d", p, p.log.End(), end)
+	p.dropKey()
 	p.log.truncate(end)
+	p.syncs.truncate(p.log.End())
 	p.replica.Truncated(p.log.End())
 	p.forgetWriters()
 	p.ledger.checkElectable()
@@ -131,6 +144,7 @@ func (p *partition) copy(asked replica.Position, response fetchResponse) {
 			p.copiedGap()
 		}
 	}
+	p.secure(asked.Offset)
 	if p.replica.Follow(response.highWatermark, p.log.End()) {
 		p.watermarkMoved()
 	}

@@ -14,6 +14,7 @@ type rule string
 
 const (
 	ruleDurability rule = "committed records stay"
+	ruleOnDisk     rule = "durable records are on disk"
 	ruleAgreement  rule = "replicas agree below the watermark"
 	ruleReads      rule = "readers never go back"
 	ruleAccusation rule = "no sound leader is accused"
@@ -31,10 +32,15 @@ func (v *violation) Error() string {
 	return fmt.Sprintf("broken rule %q at %d ms: %s", v.rule, v.atMs, v.detail)
 }
 
-// fail ends the run. With unclean elections only recovery is promised, and that no sound leader is accused.
+// fail ends the run.
 func (w *world) fail(broken rule, format string, args ...any) {
-	if !w.unclean || broken == ruleProgress || broken == ruleAccusation {
-		panic(&violation{broken, w.nowMs, fmt.Sprintf(format, args...)})
+	panic(&violation{broken, w.nowMs, fmt.Sprintf(format, args...)})
+}
+
+// breach ends the run, unless the partition has forfeited the promise. None forfeits that no sound leader is accused.
+func (l *ledger) breach(broken rule, format string, args ...any) {
+	if !l.forfeited || broken == ruleAccusation {
+		l.world.fail(broken, format, args...)
 	}
 }
 
@@ -45,6 +51,9 @@ type ledger struct {
 	// committed holds every record that has been below any replica's watermark.
 	committed memoryLog
 	lastID    uint64
+
+	damage    [maxBrokers + 1]damage // by broker id
+	forfeited bool                   // it allows unclean elections, or has been taken beyond the bound
 
 	latest   map[int32]int64 // the last answer to ListOffsets, by leader epoch
 	consumer consumer
@@ -62,7 +71,7 @@ type consumer struct {
 
 func newLedger(w *world, index int32) *ledger {
 	return &ledger{
-		world: w, index: index, latest: map[int32]int64{}, consumer: consumer{leaderEpoch: epochs.None},
+		world: w, index: index, forfeited: w.unclean, latest: map[int32]int64{}, consumer: consumer{leaderEpoch: epochs.None},
 		contents: map[uint64]*content{}, open: map[int64]*transaction{},
 	}
 }
@@ -70,7 +79,7 @@ func newLedger(w *world, index int32) *ledger {
 func (l *ledger) checkWatermark(p *partition) {
 	watermark, known := p.replica.HighWatermark(), l.committed.End()
 	if watermark > p.log.End() || !p.log.agrees(&l.committed, min(watermark, known)) {
-		l.world.fail(ruleAgreement, "%v has other records below its watermark %d than were committed", p, watermark)
+		l.breach(ruleAgreement, "%v has other records below its watermark %d than were committed", p, watermark)
 		return
 	}
 	if watermark > known {
@@ -84,26 +93,40 @@ func (l *ledger) checkWatermark(p *partition) {
 
 func (l *ledger) checkAcknowledged(p *partition, w *write) {
 	if w.offset >= l.committed.End() || l.committed.records[w.offset] != w.record {
-		l.world.fail(ruleDurability, "%v acknowledged %+v at offset %d, where it is not committed", p, w.record, w.offset)
+		l.breach(ruleDurability, "%v acknowledged %+v at offset %d, where it is not committed", p, w.record, w.offset)
 	}
 }
 
-// checkElectable finds a loss as soon as it is possible: whoever leads or may be elected must hold all
-// that is committed. A broker is excused from when it loses data until the controller can know of that.
+// checkElectable finds a loss as soon as it is possible: whoever leads or may be elected must hold all that is committed,
+// and on its disk if it is durable. A broker is excused from when it loses data until the controller can know of that.
 func (l *ledger) checkElectable() {
 	state, copies := l.state(), 0
 	for _, b := range l.world.brokers {
 		electable := slices.Contains(state.ISR, b.id) || slices.Contains(state.ELR, b.id) || slices.Contains(state.Cached, b.id)
-		if electable && b.lossKnown() && !l.heldBy(b) {
-			l.world.fail(ruleDurability, "broker %d lacks some of the %d committed records of partition %d, which is %+v",
-				b.id, l.committed.End(), l.index, *state)
+		countedOn := electable || l.alwaysDurable() && state.CountsOn(b.id)
+		if countedOn && !l.damage[b.id].mayLack {
+			l.checkHeldBy(b)
 		}
-		if electable || b.damaged {
+		if electable || l.damage[b.id].counts {
 			copies++
 		}
 	}
 	if copies < l.world.copies() {
-		l.world.fail(ruleDurability, "partition %d has only %d replicas that are electable or damaged: %+v", l.index, copies, *state)
+		l.breach(ruleDurability, "partition %d has only %d replicas that are electable or damaged: %+v", l.index, copies, *state)
+	}
+}
+
+func (l *ledger) checkHeldBy(b *broker) {
+	h := b.disk.inventory[l.index]
+	mustBeOnDisk := l.alwaysDurable() || h != nil && h.allSynced
+	if mustBeOnDisk && !b.disk.wouldKeep(l.index, &l.committed) {
+		l.breach(ruleOnDisk, "a power cut of broker %d would take some of the %d committed records of partition %d, which is %+v",
+			b.id, l.committed.End(), l.index, *l.state())
+	}
+	awaitsReplay := mustBeOnDisk && b.process == nil
+	if !awaitsReplay && !l.heldBy(b) {
+		l.breach(ruleDurability, "broker %d lacks some of the %d committed records of partition %d, which is %+v",
+			b.id, l.committed.End(), l.index, *l.state())
 	}
 }
 
@@ -129,7 +152,7 @@ func (l *ledger) listOffsets(p *partition) (int64, errcode.Code) {
 		}
 	}
 	if offset < shown {
-		l.world.fail(ruleReads, "%v gives %d as the latest offset, after %d", p, offset, shown)
+		l.breach(ruleReads, "%v gives %d as the latest offset, after %d", p, offset, shown)
 	}
 	l.latest[epoch] = offset
 	return offset, code
@@ -146,7 +169,7 @@ func (l *ledger) consume(p *partition) {
 	if p.replica.Leads() || position < watermark {
 		divergence, code := replica.Locate(p.log, position, c.seen.history.Latest())
 		if divergence.Exists() || code != errcode.None || !p.log.agrees(&c.seen, position) {
-			l.world.fail(ruleReads, "%v lacks some of the %d records that a consumer has read", p, position)
+			l.breach(ruleReads, "%v lacks some of the %d records that a consumer has read", p, position)
 			return
 		}
 	}

@@ -10,37 +10,24 @@ import (
 
 const lossFound Occurrence = "lost records found at a start"
 
-// acknowledgedOf returns a replica's entry in the inventory, which outlasts its folder.
-func (d *disk) acknowledgedOf(partition int32) *replica.Acknowledged {
-	if d.acknowledged[partition] == nil {
-		d.acknowledged[partition] = &replica.Acknowledged{}
-	}
-	return d.acknowledged[partition]
-}
-
-// keepSynced is what a start makes of the inventory after a power cut.
-func (d *disk) keepSynced(partition int32, synced int64) {
-	h := d.acknowledgedOf(partition)
-	h.Certainty = min(h.Certainty, metadata.AtLeast)
-	if synced < h.End.Offset {
-		h.End = metadata.LogEnd{Epoch: epochs.None, Offset: synced}
-	}
-}
+func (p *partition) holding() *holding { return p.host.disk.inventory[p.index] }
 
 func (p *partition) noteAcknowledged() {
 	if p.usable() {
-		p.replica.UpdateAcknowledged(p.host.disk.acknowledgedOf(p.index), p.log)
+		p.replica.UpdateAcknowledged(&p.holding().Acknowledged, p.log)
+		p.noteAllSynced()
 	}
 }
 
 // loseFolder leaves a stopped broker so many records of a replica.
 func (b *broker) loseFolder(partition int32, keep int64) {
 	if log := b.disk.logs[partition]; log != nil {
-		b.damage()
-		b.folderLost = true
+		l := b.world.ledgers[partition]
+		l.loseData(b)
+		l.damage[b.id].folderLost = true
 		log.truncate(keep)
 		if keep == 0 {
-			delete(b.disk.logs, partition)
+			b.disk.logs[partition] = nil
 		}
 	}
 }
@@ -55,9 +42,13 @@ func loseFolderAtRandom(b *broker) {
 
 // checkHolding takes a replica that has just been opened offline if it lacks what it held.
 func (p *partition) checkHolding(state *metadata.Partition) {
-	if h := p.host.disk.acknowledgedOf(p.index); !replica.Reaches(p.log, h.End) {
+	if h := p.holding(); !replica.Reaches(p.log, h.End) {
 		p.world.note(lossFound, "%v ends at %d, and held %+v", p, p.log.End(), *h)
-		h.NoteComplete(p.host.id, state, metadata.Exactly)
+		certainty := metadata.Exactly
+		if h.End.Epoch == epochs.None { // A power cut has lowered it.
+			certainty = metadata.AtLeast
+		}
+		h.NoteComplete(p.host.id, state, certainty)
 		p.failed, p.lost = true, true
 	}
 }
@@ -109,7 +100,7 @@ func (p *partition) offer() {
 	if !p.lost {
 		log = p.log
 	}
-	offer := p.host.disk.acknowledgedOf(p.index).Offer(state, log, p.log.End())
+	offer := p.holding().Offer(state, log, p.log.End())
 	offer.PartitionID, offer.Offer.Member = metadata.PartitionID{Topic: topicID, Partition: p.index}, p.host.member()
 	if offer.Adds(state) {
 		q.receive(heartbeats, p.host.id, func() { q.propose(metadata.OfferReplicas{Offers: []metadata.ReplicaOffer{offer}}) })
@@ -122,8 +113,8 @@ func (p *process) recoverFromLoss(index int32, state *metadata.Partition) {
 		return
 	}
 	if state.Leader != p.id {
-		delete(p.disk.logs, index)
+		p.disk.logs[index] = nil
 	}
-	delete(p.disk.acknowledged, index)
+	p.disk.inventory[index] = nil
 	p.partitions[index] = openPartition(p, index)
 }

@@ -8,6 +8,7 @@ import (
 	"os/exec"
 	"path/filepath"
 	"regexp"
+	"slices"
 	"strings"
 	"testing"
 )
@@ -42,7 +43,7 @@ var mutants = []mutant{
 		"TestCopyDoesNotResumeAfterRecordsFromAnotherLeader",
 	},
 	{
-		// When to cut a log is up to the driver, so this one alone changes the simulation's own.
+		// When to cut a log is up to the driver, so this one changes the simulation's own.
 		"followers cut at their watermark", "partition.go",
 		"p.log.history.DropFrom(p.log.End())", "p.cut(p.replica.HighWatermark())",
 		"TestFollowerKeepsRecordsAboveItsStaleWatermark",
@@ -106,6 +107,60 @@ var mutants = []mutant{
 		"the ELR is kept while records are committed without it", "../../internal/state/metadata/election.go",
 		"if len(p.ISR) >= r.image.Quorum(p, r.minISR) {", "if false {", "",
 	},
+}
+
+// durabilityMutants mostly change the simulation's own driver. They show that the rules which it shares with the
+// engine are needed, and that the checks would notice the loss of one.
+var durabilityMutants = []mutant{
+	{
+		"the leader acknowledges before its sync", "partition.go",
+		"Advance(p.answersFor(),", "Advance(p.log.End(),",
+		"TestAWriteWaitsForTheSyncOfEveryInSyncReplica",
+	},
+	{
+		"a follower reports before its sync", "fetch.go",
+		"f.Unsynced = p.log.End() - p.answersFor()", "",
+		"TestAWriteWaitsForTheSyncOfEveryInSyncReplica",
+	},
+	{
+		"the leader counts what a follower has yet to sync", "../../internal/state/replica/leader.go",
+		"return f.Offset - f.Unsynced", "return f.Offset",
+		"TestAFollowerWhoseDiskHangsIsLeftOut",
+	},
+	{
+		"a caching replica is listed as synced", "disk.go",
+		"h != nil && h.allSynced", "h != nil",
+		"TestLastISRMemberReturnsWithoutItsPageCache",
+	},
+	{
+		"a replica is listed as synced as soon as it stops caching", "syncs.go",
+		" && p.log.secured >= p.syncs.cachedEnd", "",
+		"TestAReplicaIsNotTrustedUntilItHasSyncedWhatItCached",
+	},
+	{
+		"synced replicas are distrusted", "../../internal/state/metadata/brokers.go",
+		"isSynced := setOf(synced)", "isSynced := setOf(synced[:0])",
+		"TestAfterAnOutageThePartitionDoesNotWaitForItsLastLeader",
+	},
+	{
+		"replay brings back what was truncated", "disk.go",
+		"log == nil || e.key != log.key", "log == nil",
+		"TestReplayDoesNotBringBackWhatWasTruncated",
+	},
+	{
+		"a cut drops the key before the segment is synced", "syncs.go",
+		"p.syncNow()\n\t\tp.log.key = noKey", "p.log.key = noKey",
+		"TestReplayDoesNotBringBackWhatWasTruncated",
+	},
+	{
+		"recovery trusts the page cache after a failed sync", "disk.go",
+		"log != nil && log.rewriteTail()", "log != nil && false",
+		"TestRecoveryWritesAgainWhatAFailedSyncLeftInThePageCache",
+	},
+	{"a sync after a failed one counts", "syncs.go", "if !p.failed {", "if true {", ""},
+	{"the journal counts beyond a large append that is unsynced", "syncs.go", "e.offset == log.secured", "e.offset >= log.secured", ""},
+	{"the journal is freed before the segments are synced", "journal.go", "e.offset >= log.synced", "e.offset >= log.secured", ""},
+	{"recovery empties the journal before the segments are synced", "disk.go", "log.noteSynced(log.End())", "", ""},
 }
 
 // transactionMutants are listed under the rule that each must be seen to break. One with a scenario is too
@@ -194,7 +249,7 @@ func expectBrokenRule(t *testing.T, program, test string, flags ...string) {
 }
 
 func TestMutantsFitTheSource(t *testing.T) {
-	for _, m := range mutants {
+	for _, m := range slices.Concat(mutants, durabilityMutants) {
 		m.mutate(t)
 	}
 	for _, group := range transactionMutants {
@@ -208,7 +263,7 @@ func TestMutantsAreCaught(t *testing.T) {
 	if !*runMutants {
 		t.Skip("it rebuilds for each mutant; run it with -sim.mutants")
 	}
-	for _, m := range mutants {
+	for _, m := range slices.Concat(mutants, durabilityMutants) {
 		t.Run(m.name, func(t *testing.T) {
 			program := m.build(t)
 			expectBrokenRule(t, program, "TestSeeds")

@@ -23,6 +23,8 @@ type partition struct {
 	waiting []*write
 	parked  []*fetch
 	asking  *fetch // as follower: the one whose answer brings on the next
+	resting bool   // as follower: it has all there is, and asks again when its sync ends
+	syncs   syncs
 
 	writers writers
 	shard   *shard // of its latest leadership, if it is the state partition
@@ -48,9 +50,12 @@ func openPartition(host *process, index int32) *partition {
 		log = &memoryLog{}
 		host.disk.logs[index] = log
 	}
+	if host.disk.inventory[index] == nil {
+		host.disk.inventory[index] = &holding{}
+	}
 	w := host.world
 	p := &partition{
-		world: w, host: host, index: index, ledger: w.ledgers[index], log: log,
+		world: w, host: host, index: index, ledger: w.ledgers[index], log: log, syncs: syncs{caching: true},
 		replica: replica.New(host.id, w.maxLagMs, min(log.savedWatermark, log.End())),
 	}
 	p.forgetWriters()
@@ -64,7 +69,13 @@ func (p *partition) String() string {
 
 func (p *partition) usable() bool { return !p.failed && p.host.partitions[p.index] == p }
 
-func (p *partition) sync()          { p.log.synced = p.log.End() }
+// fail takes the log offline.
+func (p *partition) fail() {
+	p.failed = true
+	p.host.castDoubt()
+	p.host.after(0, p.settle)
+}
+
 func (p *partition) saveWatermark() { p.log.savedWatermark = p.replica.HighWatermark() }
 
 func (p *partition) takeRole(state metadata.Partition, quorum int) {
@@ -100,6 +111,7 @@ func (p *partition) produce(acksAll bool) *write {
 	w := &write{record: record{p.ledger.lastID, p.replica.State().LeaderEpoch}, offset: p.log.End()}
 	p.world.tracef("%v appends %+v at %d", p, w.record, w.offset)
 	p.log.append(w.record)
+	p.secure(w.offset)
 	if acksAll {
 		p.waiting = append(p.waiting, w)
 	}
@@ -112,6 +124,7 @@ func (p *partition) store(c *content) int64 {
 	p.ledger.lastID++
 	p.ledger.contents[p.ledger.lastID] = c
 	p.log.append(record{p.ledger.lastID, p.replica.State().LeaderEpoch})
+	p.secure(p.log.End() - 1)
 	p.settle()
 	return p.log.End()
 }
@@ -137,7 +150,7 @@ func (p *partition) settle() {
 	if p.failed {
 		p.replica.Resign()
 	} else {
-		if p.replica.Advance(p.log.End(), p.world.nowMs) {
+		if p.replica.Advance(p.answersFor(), p.world.nowMs) {
 			p.watermarkMoved()
 		}
 		p.noteAcknowledged()

@@ -37,10 +37,14 @@ func newProcess(b *broker) *process {
 		},
 		PreviousEpoch: b.disk.lastEpoch, Stop: b.disk.stop,
 	}
+	if w.quorum.image.Level() >= metadata.Level2 {
+		p.registration.Synced = b.disk.syncedReplicas()
+	}
 	p.after(0, p.heartbeat)
 	p.every(heartbeatMs, p.heartbeat)
 	p.every(w.maxLagMs/4, func() { p.eachPartition((*partition).tick) })
-	p.every(w.syncMs, func() { p.eachPartition((*partition).sync) })
+	p.every(w.syncMs, func() { p.eachPartition((*partition).syncSegment) })
+	p.every(w.checkpointMs, p.checkpoint)
 	p.every(w.checkpointMs, func() { p.eachPartition((*partition).saveWatermark) })
 	return p
 }
@@ -116,16 +120,18 @@ func (p *process) stop() {
 // an epoch that the controller has replaced, and so passes for an outdated copy.
 func (p *process) interruptStart() {
 	if p.epoch == unregistered {
-		p.damage()
+		p.castDoubt()
 	}
 }
 
 func (p *process) exit() {
 	p.world.tracef("broker %d exits", p.id)
-	p.eachPartition((*partition).sync)
+	p.eachPartition((*partition).syncNow)
+	p.freeJournal()
 	p.eachPartition((*partition).saveWatermark)
 	if slices.ContainsFunc(p.partitions, func(part *partition) bool { return part != nil && part.failed }) {
 		p.disk.stop = metadata.StopUnknown
+		p.castDoubt()
 	}
 	p.process = nil
 }
@@ -151,9 +157,7 @@ func (p *process) learn(image *metadata.Image) {
 	p.world.tracef("broker %d applies entry %d", p.id, image.Index())
 	for i, state := range topic.Partitions {
 		if !slices.Contains(state.Replicas, p.id) {
-			p.partitions[i] = nil
-			delete(p.disk.logs, int32(i))
-			delete(p.disk.acknowledged, int32(i))
+			p.partitions[i], p.disk.logs[i], p.disk.inventory[i] = nil, nil, nil
 			continue
 		}
 		if p.partitions[i] == nil {
@@ -161,6 +165,7 @@ func (p *process) learn(image *metadata.Image) {
 			p.partitions[i].checkHolding(&state)
 		}
 		p.recoverFromLoss(int32(i), &state)
+		p.partitions[i].setCaching(p.world.ledgers[i].cachesIn(image))
 		p.partitions[i].takeRole(state, image.Quorum(&state, image.MinISR(topic)))
 	}
 }

@@ -91,10 +91,10 @@ func (q *quorum) commitNext() {
 			w.tracef("partition %d is %+v", i, state)
 			w.noteChange(i, old, state)
 		}
+		w.ledgers[i].reviewDamage()
 		w.ledgers[i].checkElectable()
 	}
 	for _, b := range w.brokers {
-		b.reviewDamage()
 		q.publish(b)
 	}
 }

@@ -4,7 +4,7 @@
 // The rest is modelled. Raft is one ordered log that commits late, is at times without a leader, and
 // reaches each broker late. A replica's log is a list with a synced point and a saved watermark.
 // Messages are delayed, reordered, lost and repeated. Brokers are cut off, paused, stopped and killed;
-// they lose power, disks, single logs and the folders of replicas, whole or in part;
+// they lose power, alone or all at once, and disks, single logs and the folders of replicas, whole or in part;
 // partitions are reassigned and go back to preferred leaders.
 // Sockets, files, retention, groups and the expiry of producers are left to the tests of real processes.
 //
@@ -15,6 +15,18 @@
 //   - Replicas agree below their high watermarks.
 //   - What a consumer has read stays, and the latest offset of ListOffsets never goes back.
 //   - Once the faults stop, every ISR fills, a new write is acknowledged and all logs become equal.
+//
+// # Durability
+//
+// A partition is durable, caches its writes, or switches between the two amid the faults. Syncs take time, and
+// fetching goes on meanwhile. Small appends share a journal on each disk, whose entries carry their log's key;
+// checkpoints free it, and a start replays it. Disks hang, the journal fills and fails, and a failed sync
+// leaves records in the page cache that the disk lacks.
+//
+//   - Every replica of a durable partition that could be elected has all committed records on its disk, at every
+//     moment. So has any other that its broker would list as synced.
+//   - After a power cut of the whole cluster, every partition gets a leader without an unclean election.
+//     A durable one does so while q-1 brokers, as defined below, are still down.
 //
 // # Compaction
 //
@@ -37,11 +49,13 @@
 // # The bound on lost data
 //
 // Let q be min.insync.replicas, or the smallest replica count that a partition may be given if that is lower.
-// At most q-1 brokers are damaged at once. A broker is damaged by a power cut, a wipe, or a log that fails or is lost,
-// and stays so until it has registered again and every ISR has q members. If q is above 1, it is
-// also damaged by stopping before it has learnt of its own registration, since the controller then cannot tell
-// that it has lost nothing. No other fault is limited: all brokers may be killed together. Of late messages only
-// one is ruled out, a registration that reaches the controller after the disk it speaks for was wiped.
+// At most q-1 brokers are damaged at once for each partition. A broker is damaged by a wipe, a log that fails or is lost, or
+// a power cut that finds its replica not synced, and stays so until it has registered again and the ISR has q members.
+// If q is above 1, it is also damaged by stopping before it has learnt of its own registration, since the controller then
+// cannot tell that it has lost nothing. For a partition that is always durable, the bound holds back only wipes and lost folders.
+// A power cut of the whole cluster is not held back either; a partition that it takes beyond the bound need only recover.
+// No other fault is limited: all brokers may be killed together. Of late messages only one is ruled out,
+// a registration that reaches the controller after the disk it speaks for was wiped.
 //
 // Seven runs in ten are at feature level 2, two raise it amid the faults, and one holds level 1.
 // One in ten of the runs without transactions has no bound and allows unclean elections; it checks only recovery.
@@ -72,7 +86,6 @@ const (
 	lostMessage          Occurrence = "lost message"
 	repeatedMessage      Occurrence = "repeated message"
 	delayedMessage       Occurrence = "delayed message"
-	unsyncedDropped      Occurrence = "unsynced records dropped"
 	electionFromISR      Occurrence = "election from the ISR"
 	electionFromELR      Occurrence = "election from the ELR"
 	electionOfLastResort Occurrence = "election of last resort"
@@ -100,6 +113,8 @@ const (
 // Tally counts what occurred.
 type Tally map[Occurrence]int
 
+const maxPartitions = 3
+
 // settings are the sizes and timings of one run.
 type settings struct {
 	brokerCount, partitionCount int
@@ -113,6 +128,11 @@ type settings struct {
 	fetchRecords         int64
 	compactionMs         int64 // between two rounds anywhere; 0 for none
 	levelOneMs           int64 // how long the cluster stays at feature level 1
+
+	modes          [maxPartitions]mode
+	journalSyncMs  int64
+	journalRecords int
+	largeShare     float64 // of the appends, that sync their own segment
 
 	applicationCount                           int     // transactional ids
 	bumpingShare                               float64 // of the producers, that speak KIP-890
@@ -152,6 +172,7 @@ func Run(seed uint64, trace io.Writer) (Tally, error) {
 		s.compactionMs = oneOf[int64](random, 0, 100, 1000)
 	}
 	s.drawUpgrade(random)
+	s.drawModes(random)
 	w := newWorld(s, random, trace)
 	return w.tally, attempt(func() {
 		placement := make([][]int32, w.partitionCount)
@@ -169,6 +190,10 @@ func Run(seed uint64, trace io.Writer) (Tally, error) {
 			w.repeat(w.compactionMs, w.compactSomewhere)
 		}
 		w.runFor(w.stormMs)
+		if w.mayHaveOutage() && w.chance(0.5) {
+			w.endFaults()
+			w.survivePartialReturn()
+		}
 		w.recoverFully()
 	})
 }
@@ -196,10 +221,12 @@ func (w *world) drawReplicas() []int32 {
 	return replicas
 }
 
+func (w *world) allUnfenced() bool {
+	return !slices.ContainsFunc(w.brokers, func(b *broker) bool { return b.process == nil || !w.quorum.image.Eligible(b.id, b.process.epoch) })
+}
+
 func (w *world) createTopic(placement ...[]int32) {
-	w.await("all brokers are unfenced", func() bool {
-		return !slices.ContainsFunc(w.brokers, func(b *broker) bool { return !w.quorum.image.Eligible(b.id, b.process.epoch) })
-	})
+	w.await("all brokers are unfenced", w.allUnfenced)
 	topic := &metadata.Topic{Name: topicName, ID: topicID}
 	for i, replicas := range placement {
 		topic.Partitions = append(topic.Partitions, metadata.Partition{Leader: replicas[0], Replicas: replicas, ISR: slices.Clone(replicas)})
@@ -236,14 +263,18 @@ func (w *world) actAsClient() bool {
 	return !w.quiet
 }
 
-// recoverFully ends the faults and expects the cluster to become whole.
-func (w *world) recoverFully() {
+func (w *world) endFaults() {
 	w.tracef("the faults stop")
 	w.storm = nil
 	w.mendNetwork()
 	for _, b := range w.brokers {
 		b.start()
 	}
+}
+
+// recoverFully ends the faults and expects the cluster to become whole.
+func (w *world) recoverFully() {
+	w.endFaults()
 	for _, l := range w.ledgers {
 		w.await("the ISR is full", l.fullyInSync)
 	}

@@ -91,6 +91,7 @@ func TestFaultsAndElectionsOccur(t *testing.T) {
 		transactionCommitted, abortedSkipped, decisionInherited, producerFenced, producerStalled, producerCrashed, epochsExhausted,
 		lateWrite, batchRepeated, markerRefused, verificationOvertaken,
 		tombstonePurged, purgePutOff, purgeAdopted, copiedAnew, lossFound, levelRaisedInStorm,
+		recordJournaled, recordReplayed, journalFull, journalFreed, journalSyncFailed, tailRewritten, promisesForfeited, ledAfterOutage,
 	}
 	for _, f := range faults() {
 		expected = append(expected, f.name)

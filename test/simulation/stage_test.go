@@ -21,14 +21,20 @@ type stage struct {
 	*ledger
 }
 
-// play runs a script with min.insync.replicas=2 and one record committed. Nothing is synced unless a broker
-// stops cleanly. Afterwards the cluster must recover.
+// play runs a script with min.insync.replicas=2 and one record committed. The partition caches its writes, and nothing
+// is synced unless a broker stops cleanly. Afterwards the cluster must recover.
 func play(t *testing.T, replicas []int32, script func(s stage)) {
+	t.Helper()
+	playIn(t, caching, replicas, script)
+}
+
+func playIn(t *testing.T, m mode, replicas []int32, script func(s stage)) {
 	t.Helper()
 	var trace bytes.Buffer
 	w := newWorld(settings{
 		brokerCount: 4, partitionCount: 1, minReplicas: len(replicas), minISR: 2,
 		sessionMs: 2000, maxLagMs: stageLagMs, latencyMs: 1, commitMs: 1, syncMs: forever, checkpointMs: forever, fetchRecords: 1000,
+		modes: [maxPartitions]mode{m}, journalSyncMs: 1, journalRecords: 1000,
 	}, rand.New(rand.NewPCG(1, 0)), &trace)
 	err := attempt(func() {
 		w.createTopic(replicas)

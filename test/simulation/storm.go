@@ -28,6 +28,8 @@ type fault struct {
 func faults() []fault {
 	always := func(*broker) bool { return true }
 	running := func(b *broker) bool { return b.process != nil }
+	mayFail := func(b *broker) bool { return running(b) && mayBeDoubted(b) }
+	maySwitch := func(b *broker) bool { return slices.Contains(b.world.modes[:], switching) }
 	return []fault{
 		{"isolation", always, isolate},
 		{"network split", always, split},
@@ -37,10 +39,15 @@ func faults() []fault {
 		{"clean stop", mayStop, stopCleanly},
 		{"kill", mayStop, downFor((*broker).kill)},
 		{"long absence", func(b *broker) bool { return b.world.compactionMs > 0 && mayStop(b) }, stayAway},
-		{"power cut", mayLoseData, downFor(cutPowerAtRandom)},
+		{"power cut", mayLosePower, downFor(cutPowerAtRandom)},
+		{"outage", func(b *broker) bool { return b.world.mayHaveOutage() }, outage},
 		{"wiped disk", mayLoseData, downFor((*broker).wipe)},
 		{"lost replica folder", mayLoseData, downFor(loseFolderAtRandom)},
-		{"failed log", func(b *broker) bool { return running(b) && mayLoseData(b) }, failLog},
+		{"failed log", mayFail, failLog},
+		{"failed sync", mayFail, failSyncAtRandom},
+		{"failing journal", running, failJournal},
+		{"hanging disk", running, hangDisk},
+		{"caching switched", maySwitch, func(b *broker, _ int64) { b.world.switchCaching() }},
 		{"reassignment", always, reassignAtRandom},
 		{"preferred election", always, func(b *broker, _ int64) { b.world.electPreferred() }},
 	}
@@ -91,24 +98,6 @@ func (w *world) strike() bool {
 		f.strike(victim, ms)
 	}
 	return true
-}
-
-func mayLoseData(b *broker) bool { return b.world.unclean || b.world.damagedWith(b) < b.world.copies() }
-
-func mayStop(b *broker) bool {
-	return b.process != nil && (b.process.epoch != unregistered || b.world.copies() == 1 || mayLoseData(b))
-}
-
-// copies is the fewest replicas that any record is committed on.
-func (w *world) copies() int { return min(w.minISR, w.minReplicas) }
-
-func (w *world) damagedWith(victim *broker) (count int) {
-	for _, b := range w.brokers {
-		if b.damaged || b == victim {
-			count++
-		}
-	}
-	return count
 }
 
 func isolate(b *broker, ms int64) {
@@ -174,9 +163,7 @@ func stopCleanly(b *broker, ms int64) {
 func failLog(b *broker, ms int64) {
 	p := b.process
 	if part := oneOf(b.world.random, p.partitions...); part != nil {
-		part.failed = true
-		b.damage()
-		p.after(0, part.settle)
+		part.fail()
 		p.after(ms, func() { stopCleanly(b, heartbeatMs) })
 	}
 }

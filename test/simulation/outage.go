@@ -1,0 +1,60 @@
+package simulation
+
+import "slices"
+
+const (
+	promisesForfeited Occurrence = "caching partition taken beyond the bound"
+	ledAfterOutage    Occurrence = "leader after an outage, with brokers still down"
+)
+
+// mayHaveOutage spares transactions the loss of a caching partition's records, which would break them in every way.
+func (w *world) mayHaveOutage() bool {
+	return w.applicationCount == 0 || w.everyLedger((*ledger).alwaysDurable)
+}
+
+// cutAllPower takes down the controller for a time, and every broker. A partition that has cached its writes may lose records then.
+func (w *world) cutAllPower(ms int64, cut func(*broker)) {
+	w.quorum.depose(ms)
+	for _, b := range w.brokers {
+		cut(b)
+	}
+	for _, l := range w.ledgers {
+		if !l.alwaysDurable() && !l.bears(nil) {
+			w.note(promisesForfeited, "partition %d", l.index)
+			l.forfeited = true
+		}
+	}
+}
+
+// outage cuts the power of the whole cluster. Each machine returns at a time of its own.
+func outage(b *broker, ms int64) {
+	w := b.world
+	w.cutAllPower(w.span(ms), cutPowerAtRandom)
+	for _, other := range w.brokers {
+		w.after(w.span(ms), other.start)
+	}
+}
+
+// survivePartialReturn cuts the power of a sound cluster under load. Its durable partitions must get leaders while as many
+// brokers as the bound allows are still down.
+func (w *world) survivePartialReturn() {
+	w.await("the cluster is sound", func() bool {
+		return w.allUnfenced() && w.everyLedger(func(l *ledger) bool {
+			return l.fullyInSync() && !slices.ContainsFunc(l.damage[:], func(d damage) bool { return d.counts })
+		})
+	})
+	w.tracef("the power of the whole cluster is cut")
+	w.cutAllPower(w.span(maxFaultMs), cutPowerAtRandom)
+	absent := w.copies() - 1
+	for _, position := range w.random.Perm(w.brokerCount)[absent:] {
+		w.after(w.span(maxFaultMs), w.brokers[position].start)
+	}
+	for _, l := range w.ledgers {
+		if l.alwaysDurable() {
+			w.await("a durable partition has a leader", func() bool { return l.leader() != nil })
+			if absent > 0 {
+				w.note(ledAfterOutage, "partition %d", l.index)
+			}
+		}
+	}
+}
