@@ -10,6 +10,8 @@ type damage struct {
 	counts bool
 	// mayLack says that the replica may have lost records, and that the controller cannot know yet.
 	mayLack bool
+	// diskLacks says that the loss is one of records on the disk, and not only in the page cache.
+	diskLacks bool
 	// soundFrom is the first incarnation that started after the last damage.
 	soundFrom int64
 	// folderLost says that the damage is of a kind that a registration does not show. The controller must hear of it before the unfencing.
@@ -19,7 +21,7 @@ type damage struct {
 // loseData is for a fault that takes records off the disk.
 func (l *ledger) loseData(b *broker) {
 	l.castDoubt(b)
-	l.damage[b.id].mayLack = true
+	l.damage[b.id].mayLack, l.damage[b.id].diskLacks = true, true
 }
 
 // castDoubt is for a fault that takes at most the page cache.

@@ -41,3 +41,20 @@ func TestAReplicaThatIsShownToBeCompleteLeadsWhenAllEligibleOnesAreLost(t *testi
 		s.expect(s.holds(3, record), "the new leader has the acknowledged record")
 	})
 }
+
+// The controller still takes the wiped broker for its old self when the outage leaves it no other choice.
+func TestAWipeDuringAnOutageLeavesACachingPartitionToTheOperator(t *testing.T) {
+	play(t, []int32{1, 2}, func(s stage) {
+		s.broker(2).kill()
+		s.await("the leader is alone", func() bool { return len(s.state().ISR) == 1 })
+		s.broker(1).cutPower(nothingUnsynced)
+		s.start(1)
+		s.await("the last leader is back, and distrusted", func() bool { return s.leaderless() && s.quorum.image.Active(1) })
+		s.broker(1).wipe()
+		s.blackOut()
+		s.start(2)
+		s.await("the wiped broker is elected", func() bool { return s.state().Leader == 1 })
+		s.start(1)
+		s.await("the operator steps in", func() bool { return s.tally[operatorElected] > 0 })
+	})
+}

@@ -65,7 +65,7 @@ var mutants = []mutant{
 	},
 	{
 		"an unclean restart is trusted", "../../internal/state/metadata/brokers.go",
-		"if stop != StopClean && !isSynced[id] {", "if wiped {",
+		"if stop != StopClean && !isSynced[id] {", "if wiped && !isSynced[id] {",
 		"TestLastISRMemberReturnsWithoutItsPageCache",
 	},
 	{

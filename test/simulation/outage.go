@@ -1,10 +1,15 @@
 package simulation
 
-import "slices"
+import (
+	"slices"
+
+	"millrace/internal/state/metadata"
+)
 
 const (
 	promisesForfeited Occurrence = "caching partition taken beyond the bound"
 	ledAfterOutage    Occurrence = "leader after an outage, with brokers still down"
+	operatorElected   Occurrence = "unclean election by the operator"
 )
 
 // mayHaveOutage spares transactions the loss of a caching partition's records, which would break them in every way.
@@ -22,8 +27,23 @@ func (w *world) cutAllPower(ms int64, cut func(*broker)) {
 		if !l.alwaysDurable() && !l.bears(nil) {
 			w.note(promisesForfeited, "partition %d", l.index)
 			l.forfeited = true
+			if slices.ContainsFunc(l.damage[:], func(d damage) bool { return d.diskLacks }) {
+				w.repeat(w.sessionMs, l.actAsOperator)
+			}
 		}
 	}
+}
+
+// actAsOperator is for a partition that an outage has hit before the controller knew of a lost disk or folder. The empty
+// replica may then be elected as the last resort, after which no other can be shown to have the committed records.
+func (l *ledger) actAsOperator() bool {
+	w, state := l.world, l.state()
+	allHaveOffered := state.Recovery != nil && len(state.Recovery.Offers) == len(state.Replicas)
+	if w.storm == nil && w.quorum.image.NeedsRecovery(state) && allHaveOffered {
+		w.note(operatorElected, "partition %d", l.index)
+		w.quorum.propose(metadata.ElectLeaders{Unclean: true, Partitions: []metadata.PartitionID{{Topic: topicID, Partition: l.index}}})
+	}
+	return !w.quiet
 }
 
 // outage cuts the power of the whole cluster. Each machine returns at a time of its own.

@@ -25,8 +25,9 @@
 //
 //   - Every replica of a durable partition that could be elected has all committed records on its disk, at every
 //     moment. So has any other that its broker would list as synced.
-//   - After a power cut of the whole cluster, every partition gets a leader without an unclean election.
-//     A durable one does so while q-1 brokers, as defined below, are still down.
+//   - After a power cut of the whole cluster, every partition gets a leader without an unclean election, unless it
+//     caches its writes and has just lost a disk or a folder too. A durable one does so while q-1 brokers, as defined
+//     below, are still down.
 //
 // # Compaction
 //
