@@ -92,6 +92,24 @@ func (p *partition) purgeTombstones() {
 
 func (p *partition) drawPurge(below int64) {
 	p.log.purge, p.log.adopted = replica.Purge{Below: below, ID: p.world.random.Uint64()}, false
+	lacking := map[int64]int64{}
+	for offset := range p.log.removed {
+		if target, isTombstone := p.log.deletedBy(offset); isTombstone {
+			lacking[target] = max(lacking[target], offset)
+		}
+	}
+	p.ledger.purged[p.log.purge.ID] = lacking
+}
+
+// checkResumable finds a missed deletion as soon as it is possible. A log may go on copying from any other with its purge, so
+// the records that it has just copied, from an offset on, must need no tombstone that such a log lacks.
+func (p *partition) checkResumable(from int64) {
+	lacking := p.ledger.purged[p.log.purge.ID]
+	for offset := from; offset < p.log.End(); offset++ {
+		if tombstone := lacking[offset]; tombstone >= p.log.End() && !p.log.removed[offset] {
+			p.ledger.breach(ruleDeletion, "%v has the record at offset %d, and passes for a copy of a log without its tombstone at %d", p, offset, tombstone)
+		}
+	}
 }
 
 // restorePurge is for a log that is opened.

@@ -144,6 +144,7 @@ func (p *partition) copy(asked replica.Position, response fetchResponse) {
 			p.copiedGap()
 		}
 	}
+	p.checkResumable(asked.Offset)
 	p.secure(asked.Offset)
 	if p.replica.Follow(response.highWatermark, p.log.End()) {
 		p.watermarkMoved()

@@ -55,6 +55,8 @@ type ledger struct {
 	damage    [maxBrokers + 1]damage // by broker id
 	forfeited bool                   // it allows unclean elections, or has been taken beyond the bound
 
+	purged map[uint64]map[int64]int64 // by purge and then by record, the last of its tombstones that the purge has removed
+
 	latest   map[int32]int64 // the last answer to ListOffsets, by leader epoch
 	consumer consumer
 
@@ -72,7 +74,7 @@ type consumer struct {
 func newLedger(w *world, index int32) *ledger {
 	return &ledger{
 		world: w, index: index, forfeited: w.unclean, latest: map[int32]int64{}, consumer: consumer{leaderEpoch: epochs.None},
-		contents: map[uint64]*content{}, open: map[int64]*transaction{},
+		purged: map[uint64]map[int64]int64{}, contents: map[uint64]*content{}, open: map[int64]*transaction{},
 	}
 }
 
