@@ -16,7 +16,11 @@ func syncedStream(inFlight int) *yardstick {
 			return disk.Stream(ctx, inFlight, window)
 		},
 		figures: func(s load.Sample) []report.Figure {
-			return []report.Figure{byteThroughput(s), figure("the same through the page cache", report.Neutral, byteThroughput(s.Parts[0]).Value)}
+			var cached load.Sample
+			for _, part := range s.Parts {
+				cached.Add(part)
+			}
+			return []report.Figure{byteThroughput(s), figure("MiB/s through the page cache", report.Neutral, byteThroughput(cached).Value)}
 		},
 	}
 }

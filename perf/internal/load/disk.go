@@ -32,7 +32,6 @@ func (d Disk) Stream(ctx context.Context, writeSize int, window Window) (Sample,
 	case float64(direct.Bytes)/direct.Elapsed.Seconds() > float64(cached.Bytes)/cached.Elapsed.Seconds():
 		faster = direct
 	}
-	cached.Latency = nil // It may be that of faster too.
 	faster.Parts = []Sample{cached}
 	return faster, nil
 }
