@@ -31,13 +31,14 @@ func Verify(paths []string, report func(Finding)) (Totals, error) {
 		return Totals{}, err
 	}
 	v := &verifier{report: report, seen: make(map[replica]bool)}
-	found := func(f Finding) error { v.found(f); return nil }
+	counter := Visitor{
+		Batch:   func(e Entry) error { v.count(e); return nil },
+		Finding: func(f Finding) error { v.found(f); return nil },
+	}
 	err = targets.visit(readers{
-		log: func(s selection) error { v.verify(s); return nil },
-		journalFile: func(f journalFile) error {
-			return targets.walkJournalFile(f, Visitor{Batch: func(e Entry) error { v.count(e); return nil }, Finding: found})
-		},
-		finding: found,
+		log:         func(s selection) error { v.verify(s); return nil },
+		journalFile: func(f journalFile) error { return targets.walkJournalFile(f, counter) },
+		finding:     counter.Finding,
 	})
 	for _, target := range targets.list {
 		if target.kind == aDataFolder && err == nil {

@@ -19,7 +19,7 @@ func checkNotMillraces(path string) error {
 	if _, err := os.Stat(filepath.Join(path, "identity.json")); err == nil {
 		return fmt.Errorf("%s is a data folder of millrace, which needs no import; name it in log.dirs, or copy all of it while its node is stopped", path)
 	}
-	if info, err := os.Stat(filepath.Join(path, journal.FolderName)); err != nil || !info.IsDir() {
+	if info, _ := os.Stat(filepath.Join(path, journal.FolderName)); info == nil || !info.IsDir() {
 		return nil
 	}
 	contents, err := journal.Read(path)
