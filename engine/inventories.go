@@ -84,14 +84,25 @@ func (p *diskJob) openLog(held inventory.Entry) (*commitlog.Detached, error) {
 	p.slot = slot
 	lastRun := p.thread.engine.options.LastRuns[p.disk.path]
 	expected := commitlog.Expected{End: held.End, Start: held.Start, Layout: held.Layout, StartIsCurrent: lastRun.Whole}
+	expected.LiveCopy = lastRun.Outdated && !lastRun.Whole
 	if held.Durable {
 		expected.Secured = held.Synced
 	}
 	log, err := commitlog.OpenExpecting(p.logOptions, expected)
 	if commitlog.Lost(err) {
 		return nil, &lossError{cause: err, remainingBytes: commitlog.SegmentBytes(p.logOptions.Dir)}
+	} else if err != nil {
+		return nil, err
 	}
-	return log, err
+	if expected.LiveCopy && log.End() < held.End.Offset {
+		p.logOptions.Logger.Warn("a copied replica ends before the records that came while it was copied", "end", log.End(), "original_end", held.End.Offset)
+		held.LowerTo(log.End()) // The next start no longer knows the folder for a copy.
+		if err := slot.StoreDurably(held); err != nil {
+			log.Discard()
+			return nil, err
+		}
+	}
+	return log, nil
 }
 
 // closeLog notes that all is synced, which counts if another replica keeps the stop from being a clean one. It is slow.

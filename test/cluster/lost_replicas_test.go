@@ -241,6 +241,46 @@ func TestADataFolderFromAnOlderBackupErasesNothing(t *testing.T) {
 	}
 }
 
+// A backup copies one file after another, so its inventory and its journal may know of records that its segments lack.
+func TestASoleReplicaGoesOnFromABackupThatWasTakenUnderLoad(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, []roles{combined})
+	n, backup := c.node(1), filepath.Join(t.TempDir(), "backup")
+	copyTo := func(to, from string) {
+		await(t, func() error { return errors.Join(os.RemoveAll(to), os.CopyFS(to, os.DirFS(from))) })
+	}
+	// A large record goes past the journal. One log ends with it, and the other has a journal entry beyond it.
+	short, holed := c.createTopic([]int32{1}), c.createTopic([]int32{1})
+	topics, early := []kafkatest.Topic{short, holed}, t.TempDir()
+	for _, topic := range topics {
+		n.write(topic, acksAll, "in the segment")
+		copyTo(filepath.Join(early, topic.Name), n.partitionDir(topic, 0))
+		n.write(topic, acksAll, "in the journal")
+		n.write(topic, acksAll, string(kafkatest.Noise(512<<10)))
+	}
+	n.write(holed, acksAll, "beyond the hole")
+	n.write(holed, acksAll, "further beyond")
+	copyTo(backup, n.dataDir())
+	n.kill()
+	n.wipe()
+	must(t, os.Rename(backup, n.dataDir()))
+	for _, topic := range topics {
+		copyTo(n.partitionDir(topic, 0), filepath.Join(early, topic.Name))
+	}
+
+	values := []string{"in the segment", "in the journal"}
+	for _, next := range []string{"after the restore", "after a kill", "after another"} {
+		c.start(n)
+		for _, topic := range topics {
+			c.await(topic, ledBy(1))
+			n.awaitServed(topic, values...)
+			n.write(topic, acksAll, next)
+		}
+		values = append(values, next)
+		n.kill()
+	}
+}
+
 // A filesystem's snapshot keeps the inventory's inode, so the node takes itself for merely killed, and is elected.
 func TestADataFolderThatWasRolledBackInPlaceErasesNothing(t *testing.T) {
 	t.Parallel()

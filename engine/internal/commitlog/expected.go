@@ -31,6 +31,9 @@ type Expected struct {
 	Layout  uint32
 	// StartIsCurrent says that no deletion beyond Start was acknowledged. After a power cut, one may have been.
 	StartIsCurrent bool
+	// LiveCopy says that the folder was copied from under a running broker. The inventory and the journal
+	// may then have been copied later than the segments, so the log may end anywhere.
+	LiveCopy bool
 }
 
 // OpenExpecting is Open for a folder that must hold certain records. If it does not, the error is Lost, and no record is erased.
@@ -41,6 +44,9 @@ func OpenExpecting(options Options, expected Expected) (*Detached, error) {
 		if errors.Is(err, os.ErrNotExist) && SegmentBytes(options.Dir) == 0 {
 			return nil, fmt.Errorf("%w: %s is gone or empty", ErrLost, options.Dir)
 		}
+	}
+	if expected.LiveCopy {
+		expected.End, expected.Secured = metadata.LogEnd{Epoch: epochs.None}, 0
 	}
 	d, err := openKeeping(options, expected)
 	if err != nil {

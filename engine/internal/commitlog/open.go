@@ -71,7 +71,11 @@ func openClaimed(options Options, expected Expected) (*Detached, error) {
 	if len(l.files) == 0 && l.end > 0 {
 		return nil, fmt.Errorf("%w: %s has no segment, though it was synced up to offset %d", ErrLost, options.Dir, l.end)
 	}
-	for _, step := range []func() error{r.replay, r.replayJournal, r.restoreStart, r.confineCleaning, r.secure, r.takeOverEntries} {
+	steps := []func() error{r.replay, r.replayJournal, r.restoreStart, r.confineCleaning, r.secure, r.takeOverEntries}
+	if expected.LiveCopy {
+		steps = []func() error{r.replay, r.replayJournalUpToHole, r.restoreStart, r.confineCleaning, r.secure, r.voidJournal}
+	}
+	for _, step := range steps {
 		if err := step(); err != nil {
 			opened.Discard()
 			return nil, err
