@@ -106,14 +106,24 @@ func (f *file) write(blocks []byte, position int) error {
 }
 
 // empty is for a file that is not needed. It borrows a block of aligned memory.
-func (f *file) empty(block []byte) error { return f.writeHeader(block, noLap) }
+func (f *file) empty(block []byte, maxBytes int) error {
+	if err := f.writeHeader(block, noLap); err != nil {
+		return err
+	}
+	return f.shrink(maxBytes)
+}
 
-// begin is empty for a file that is to take rounds, up to maxBytes.
+// begin is empty for a file that is to take rounds.
 func (f *file) begin(block []byte, maxBytes int) error {
 	if err := f.writeHeader(block, lap(rand.Uint64()|1)); err != nil {
 		return err
 	}
 	f.position = blockBytes
+	return f.shrink(maxBytes)
+}
+
+// shrink follows writeHeader, for a file that was written under a larger log.journal.bytes.
+func (f *file) shrink(maxBytes int) error {
 	if f.length <= maxBytes {
 		return nil
 	}

@@ -254,6 +254,26 @@ func TestCloseKeepsOnlyWhatALogStillNeeds(t *testing.T) {
 	}
 }
 
+func TestALowerLimitShrinksFilesThatTakeNoMoreRounds(t *testing.T) {
+	r := newRig(t)
+	r.close()
+	var err error
+	r.journal, err = Open(Options{DataDir: r.dir, Bytes: 8 * leastBytes, Logger: slog.New(slog.DiscardHandler)}, r.sources)
+	r.must(err)
+	l := r.newLog(0)
+	r.mustSecure(l.grow(leastBytes / 2))
+	l.sync()
+	r.close()
+
+	r.open()
+	r.journal.Tidy()
+	r.close()
+	info, err := os.Stat(filePath(r.dir, 0))
+	if r.must(err); info.Size() > leastBytes/fileCount {
+		t.Errorf("the file still has %d bytes", info.Size())
+	}
+}
+
 func TestOnlyABadRoundBeforeASoundOneIsDamage(t *testing.T) {
 	flip := func(position int) func([]byte) []byte {
 		return func(content []byte) []byte {

@@ -206,7 +206,7 @@ func (w *writer) noteFailure(err error) {
 func (w *writer) emptyUnneeded() error {
 	defer w.publishUse()
 	for _, f := range w.files {
-		isEmpty := f.lap == noLap && f.recovered == nil
+		isEmpty := f.lap == noLap && f.recovered == nil && f.length <= w.journal.fileBytes
 		if f == w.current || isEmpty || f.needed() {
 			continue
 		}
@@ -214,7 +214,7 @@ func (w *writer) emptyUnneeded() error {
 		if err != nil {
 			return err
 		}
-		if err := f.empty(block); err != nil {
+		if err := f.empty(block, w.journal.fileBytes); err != nil {
 			return err
 		}
 	}
