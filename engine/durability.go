@@ -92,6 +92,9 @@ func (p *ownedPartition) withdrawDurability() {
 			p.suspectDisk()
 		} else if p.spec.Config.WriteCaching {
 			p.durable = false
+			if p.unavailable() == errcode.None {
+				p.logGrew() // flush.ms now applies to this turn's records.
+			}
 		}
 		p.markChanged()
 	})

@@ -143,6 +143,27 @@ func TestTheInventoryPromisesDurabilityOnlyWhileItHolds(t *testing.T) {
 	receive(t, startWrite(t, p, forEver))
 }
 
+func TestFlushMsCoversRecordsThatCameAsWriteCachingBegan(t *testing.T) {
+	e := startEngine(t, t.TempDir(), time.Hour)
+	p := e.lead(specs("t", 1, func(c *config.Topic) { c.WriteCaching, c.FlushMs = false, 5 }))[0]
+	receive(t, startWrite(t, p, forEver)) // so the next needs no room made
+	release := holdLane(e, commitlog.LaneSync)
+	setWriteCaching(p, true)
+	// One turn takes the record, and then the end of the inventory's sync.
+	p.await(func(owned *ownedPartition, done func()) {
+		defer done()
+		owned.thread.Append(newAppend(p, kafkatest.Values("v").Bytes(), make(chan AppendPart, 1)))
+		if task, queued := p.handler.requests.Pop(); queued {
+			task.deliver()
+		}
+		release()
+		for !p.handler.requests.Ready() {
+			time.Sleep(time.Millisecond)
+		}
+	})
+	kafkatest.Eventually(t, "the record is synced", func() bool { return inspect(p, p.owned.log.Securer.Secured) == 2 })
+}
+
 func TestOnlyDurableReplicasAreWholeAfterAPowerCut(t *testing.T) {
 	dir := t.TempDir()
 	durable := specs("durable", 1, durably)
