@@ -1,6 +1,10 @@
 package quorum
 
 import (
+	"fmt"
+	"strings"
+	"syscall"
+
 	"github.com/hashicorp/raft"
 	raftboltdb "github.com/hashicorp/raft-boltdb/v2"
 
@@ -30,4 +34,15 @@ func (l drawingLog) Set(key, value []byte) error {
 
 func (l drawingLog) SetUint64(key []byte, value uint64) error {
 	return l.reserve.Draw(func() error { return l.BoltStore.SetUint64(key, value) })
+}
+
+// withLackOfRoom gives an error of Raft's snapshot store its cause back if that is a full disk, since the store keeps
+// only the text. Opening the store creates a file, and on a full XFS even an empty one finds no room.
+func withLackOfRoom(err error) error {
+	for _, cause := range []error{syscall.ENOSPC, syscall.EDQUOT} {
+		if text, found := strings.CutSuffix(err.Error(), cause.Error()); found {
+			return fmt.Errorf("%s%w", text, cause)
+		}
+	}
+	return err
 }

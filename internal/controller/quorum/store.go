@@ -60,7 +60,7 @@ func (s *store) load(folder string) (owner peer.Identity, err error) {
 	s.path = filepath.Join(folder, logFile)
 	s.snapshots, err = raft.NewFileSnapshotStoreWithLogger(folder, retainedSnapshots, s.config.Logger)
 	if err != nil {
-		return owner, err
+		return owner, withLackOfRoom(err)
 	}
 	switch info, err := os.Stat(s.path); {
 	case errors.Is(err, fs.ErrNotExist):
