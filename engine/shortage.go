@@ -54,7 +54,9 @@ func (p storage) failToOpen(err error, again reopening) {
 		logger.Error("partition is offline: it cannot be opened")
 		return
 	}
-	if p.reopening.open == nil && !reserve.NoRoom(err) {
+	// The reserve reports a full disk. But a disk need not count as full to lack room for all that the journal holds.
+	reportedElsewhere := reserve.NoRoom(err) && !errors.Is(err, commitlog.ErrNoRoomToRestore)
+	if p.reopening.open == nil && !reportedElsewhere {
 		logger.Warn("cannot open a partition now; trying again")
 	}
 	p.reopening = again

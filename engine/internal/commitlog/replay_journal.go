@@ -7,11 +7,15 @@ import (
 	"millrace/internal/kafka/batch"
 	"millrace/internal/storage/journal"
 	"millrace/internal/storage/logformat"
+	"millrace/internal/storage/reserve"
 	"millrace/internal/sys/mapped"
 	"millrace/segment"
 )
 
 // This file has the part of a recovery that takes from the journal what the log's own files have lost.
+
+// ErrNoRoomToRestore marks an error of Open that passes once the disk has room. The journal keeps the records meanwhile.
+var ErrNoRoomToRestore = errors.New("cannot restore records from the journal")
 
 // findJournalEntries looks under the folder's key. A folder has two keys only if a copy of it was laid over it,
 // and then the one with the latest entry is the right one.
@@ -83,7 +87,11 @@ func (r *recoverer) restore(b batch.Batch, wantedBytes int) error {
 		}
 	}
 	if f.segment.Size()+len(b) > f.segment.Reserved() {
-		if err := f.segment.Reserve(f.segment.Size() + wantedBytes); err != nil {
+		// The journal may hold more than the ballast, whose last part is needed to delete and to restart.
+		err := l.Folder.reserve.DrawIfEnough(int64(wantedBytes), func() error { return f.segment.Reserve(f.segment.Size() + wantedBytes) })
+		if reserve.NoRoom(err) {
+			return fmt.Errorf("%w (%d bytes): %w", ErrNoRoomToRestore, wantedBytes, err)
+		} else if err != nil {
 			return err
 		}
 	}

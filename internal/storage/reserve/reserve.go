@@ -127,11 +127,28 @@ func (r *Reserve) Draw(write func() error) error { return r.draw(write, false) }
 // DrawSparingly is Draw for writes that there may be no end of. It leaves enough to delete and to restart.
 func (r *Reserve) DrawSparingly(write func() error) error { return r.draw(write, true) }
 
+// DrawIfEnough is DrawSparingly for an allocation that may be larger than the ballast. It gives up nothing for one
+// that cannot fit in any case. For want of room it returns ErrFull, for which a Draw around it gives up nothing either.
+func (r *Reserve) DrawIfEnough(bytes int64, allocate func() error) error {
+	if r == nil {
+		return allocate()
+	}
+	_, free, known := r.space()
+	if drawable := max(r.Bytes()-r.size/lastShare, 0); known && free+drawable < bytes {
+		return ErrFull
+	}
+	err := r.DrawSparingly(allocate)
+	if NoRoom(err) && !durable.SyncFailed(err) {
+		return ErrFull
+	}
+	return err
+}
+
 func (r *Reserve) draw(write func() error, sparingly bool) error {
 	for {
 		held := r.Bytes()
 		err := write()
-		if r == nil || !NoRoom(err) {
+		if r == nil || !NoRoom(err) || errors.Is(err, ErrFull) {
 			return err
 		}
 		madeRoom := r.giveUpPiece(held, sparingly)
