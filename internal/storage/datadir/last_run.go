@@ -28,7 +28,8 @@ func (d *Dir) judgeLastRun(record *runRecord) {
 	d.lastRun.Inventoried = kept != "" && found != ""
 	// Nothing else tells a copy that was taken under a running broker from the folder of one that was killed.
 	d.lastRun.Outdated = d.lastRun.Inventoried && kept != found && !record.CleanStop
-	d.lastRun.Whole = record.CleanStop || record.inThisBoot() && !d.lastRun.Outdated
+	cacheLivedOn := record.inThisBoot() && !d.mountedAgainSince(record)
+	d.lastRun.Whole = record.CleanStop || cacheLivedOn && !d.lastRun.Outdated
 }
 
 // inventoryIdentity names the file in a way that no copy shares, or is "" if there is none.

@@ -34,6 +34,8 @@ type runRecord struct {
 	Folders []peer.DirectoryID `json:"folders"`
 	// Inventories identifies each folder's inventory file, by the folder's id. The release of data format 1 drops it.
 	Inventories map[string]string `json:"inventories,omitempty"`
+	// Mounts identifies the mount that each folder was on, by the folder's id. That release drops it too.
+	Mounts map[string]string `json:"mounts,omitempty"`
 	// Outdated says that the cluster has seen a later run, and has yet to hear which replicas that puts in doubt.
 	Outdated bool `json:"outdated,omitempty"`
 }
@@ -77,9 +79,10 @@ func (s *Set) Registration(self metadata.Broker, known *metadata.Broker) (metada
 	r.Incarnation++
 	self.DirectoryID, self.Incarnation = r.ID, r.Incarnation
 	stop := metadata.StopUnknown
+	anyMountedAgain := slices.ContainsFunc(s.Usable, func(d *Dir) bool { return d.mountedAgainSince(r) })
 	if r.CleanStop {
 		stop = metadata.StopClean
-	} else if r.inThisBoot() {
+	} else if r.inThisBoot() && !anyMountedAgain {
 		stop = metadata.StopKilled
 	}
 	return metadata.RegisterBroker{Broker: self, PreviousEpoch: r.Epoch, Stop: stop}, errors.Join(s.save()...)
@@ -122,6 +125,7 @@ func (s *Set) Opening(epoch int64) error {
 		folders = append(folders, s.absentFolders()...)
 	}
 	r.Epoch, r.BootID, r.CleanStop, r.Folders = epoch, bootID(), false, folders
+	r.Mounts = s.mountIdentities()
 	return errors.Join(s.save()...)
 }
 
