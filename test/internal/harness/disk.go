@@ -95,6 +95,7 @@ func (d *Disk) Fill() {
 		d.t.Fatal(err)
 	}
 	defer file.Close() //nolint:errcheck // its content is of no use
+	d.preallocateMost(file)
 	for _, size := range []int{1 << 20, 4 << 10} {
 		chunk := make([]byte, size)
 		for err = nil; err == nil; {
@@ -104,6 +105,20 @@ func (d *Disk) Fill() {
 			d.t.Fatal(err)
 		}
 		_ = file.Sync() // ext4 then gives back what it set aside for delayed writes
+	}
+}
+
+// preallocateMost extends a file by all but the last of the free room, which is quicker than writing it.
+func (d *Disk) preallocateMost(file *os.File) {
+	d.t.Helper()
+	const leftBytes = 1 << 20
+	var stats unix.Statfs_t
+	info, err := file.Stat()
+	if err = errors.Join(err, unix.Statfs(d.Path, &stats)); err != nil {
+		d.t.Fatal(err)
+	}
+	if bytes := int64(stats.Bavail)*stats.Frsize - leftBytes; bytes > 0 {
+		_ = unix.Fallocate(int(file.Fd()), 0, info.Size(), bytes) // Writes take what this leaves.
 	}
 }
 
