@@ -3,26 +3,29 @@
 #
 #   test/interop.sh install only installs, so that go test -tags interop can run single tests
 #   test/interop.sh quick   the interop tests but for the slowest; five to ten minutes
-#   test/interop.sh [full]  all of them, the long fault tests, franz-go's own tests, 10,000 simulations, and each fuzz target on FUZZ_INPUTS inputs (default 100000)
+#   test/interop.sh power   only 100 power cuts, on ext4 and XFS; it takes root
+#   test/interop.sh [full]  all of them, the power cuts, the long fault tests, franz-go's own tests, 10,000 simulations, and each fuzz target on FUZZ_INPUTS inputs (default 100000)
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 mode=${1:-full}
-if [[ $# -gt 1 || ($mode != install && $mode != quick && $mode != full) ]]; then
-	echo "usage: $0 [install|quick|full]" >&2
+if [[ $# -gt 1 || ($mode != install && $mode != quick && $mode != power && $mode != full) ]]; then
+	echo "usage: $0 [install|quick|power|full]" >&2
 	exit 2
 fi
 
 install_missing_tools() {
 	local packages=() as_root=()
-	command -v kcat >/dev/null || packages+=(kcat)
-	command -v chromium >/dev/null || packages+=(chromium)
-	command -v javac >/dev/null || packages+=(default-jdk-headless)
-	command -v mvn >/dev/null || packages+=(maven)
 	PATH=$PATH:/usr/sbin command -v mkfs.ext4 >/dev/null || packages+=(e2fsprogs)
 	PATH=$PATH:/usr/sbin command -v mkfs.xfs >/dev/null || packages+=(xfsprogs)
-	command -v npm >/dev/null || packages+=(npm)
-	python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
+	if [[ $mode != power ]]; then
+		command -v kcat >/dev/null || packages+=(kcat)
+		command -v chromium >/dev/null || packages+=(chromium)
+		command -v javac >/dev/null || packages+=(default-jdk-headless)
+		command -v mvn >/dev/null || packages+=(maven)
+		command -v npm >/dev/null || packages+=(npm)
+		python3 -c 'import ensurepip' 2>/dev/null || packages+=(python3-venv)
+	fi
 	[[ ${#packages[@]} -gt 0 ]] || return 0
 	if ! command -v apt-get >/dev/null; then
 		echo "$0: there is no apt-get here; install the equivalents of: ${packages[*]}" >&2
@@ -89,7 +92,15 @@ run_interop_tests() {
 	go test -tags interop,invariants -count 1 -p 1 -timeout 30m -skip "^($plain)\$" "${packages[@]}"
 }
 
+cut_power() {
+	go test -tags invariants -count 1 -timeout 1h -v ./test/cluster -run PowerCuts -cuts 100
+}
+
 install_missing_tools
+if [[ $mode == power ]]; then
+	CI=true cut_power # Without loop devices it fails, since skipping would leave nothing.
+	exit
+fi
 install_clients
 [[ $mode != install ]] || exit 0
 run_interop_tests
@@ -97,6 +108,7 @@ if [[ $mode == full ]]; then
 	go test -race -tags invariants -timeout 30m ./test/... ./perf/...
 	go test -tags invariants -count 1 -timeout 30m ./test -run 'Kill9|Siege' -long
 	go test -count 1 -timeout 2h -tags interop,invariants ./test/cluster -run 'Faults|GroupsOutlive' -long
+	cut_power
 	go test -tags invariants -count 1 -timeout 2h ./test/simulation -sim.seeds 10000 -sim.mutants
 	go test -tags interop,invariants -count 1 -timeout 40m ./test -run FranzGoSuite -long -v
 	fuzz_every_target

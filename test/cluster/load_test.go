@@ -18,13 +18,27 @@ import (
 	"millrace/internal/kafkatest"
 )
 
-// producerCodecs has one entry for each producer.
-var producerCodecs = []kgo.CompressionCodec{kgo.NoCompression(), kgo.NoCompression(), kgo.SnappyCompression()}
+// A producerKind says what a producer sends to each partition.
+type producerKind struct {
+	codec       kgo.CompressionCodec
+	batchBytes  int32
+	recordBytes int           // the most
+	pace        time.Duration // leaves the brokers some CPU
+	window      int           // how many records may be unanswered
+}
+
+var (
+	// Small batches keep several requests in flight, so that a fault falls between append and reply.
+	smallBatches      = producerKind{kgo.NoCompression(), 4 << 10, 1000, 5 * time.Millisecond, 50}
+	compressedBatches = producerKind{kgo.SnappyCompression(), 4 << 10, 1000, 5 * time.Millisecond, 50}
+	largeBatches      = producerKind{kgo.NoCompression(), 1_000_000, 600_000, 150 * time.Millisecond, 2}
+)
 
 // A load is idempotent acks=all producers that retry for ever, and one consumer, on every partition of a topic.
 type load struct {
 	cluster     *cluster
 	topic       kafkatest.Topic
+	kinds       []producerKind // by producer
 	stopSending context.CancelFunc
 	stopReading context.CancelFunc
 	workers     sync.WaitGroup
@@ -50,20 +64,24 @@ func (t traffic) written() (records int) {
 
 func (c *cluster) startLoad(topic kafkatest.Topic) *load {
 	c.t.Helper()
+	return c.startLoadOf(topic, smallBatches, smallBatches, compressedBatches)
+}
+
+func (c *cluster) startLoadOf(topic kafkatest.Topic, kinds ...producerKind) *load {
+	c.t.Helper()
 	sending, stopSending := context.WithCancel(c.t.Context())
 	reading, stopReading := context.WithCancel(c.t.Context())
-	l := &load{cluster: c, topic: topic, stopSending: stopSending, stopReading: stopReading}
+	l := &load{cluster: c, topic: topic, kinds: kinds, stopSending: stopSending, stopReading: stopReading}
 	starts := map[int32]kgo.Offset{}
 	for _, partition := range c.witnesses()[0].describe(topic.Name).Partitions {
-		l.partitions = append(l.partitions, traffic{acknowledged: make([][]acknowledgement, len(producerCodecs))})
+		l.partitions = append(l.partitions, traffic{acknowledged: make([][]acknowledgement, len(kinds))})
 		starts[partition.Partition] = kgo.NewOffset().At(0)
 	}
-	for id, codec := range producerCodecs {
+	for id, kind := range kinds {
 		producer := c.newClient(
 			kgo.RecordPartitioner(kgo.ManualPartitioner()),
-			kgo.ProducerBatchCompression(codec),
-			// Small batches keep several requests in flight, so that a fault falls between append and reply.
-			kgo.ProducerBatchMaxBytes(4<<10),
+			kgo.ProducerBatchCompression(kind.codec),
+			kgo.ProducerBatchMaxBytes(kind.batchBytes),
 			kgo.ProducerLinger(0),
 			kgo.ProduceRequestTimeout(time.Second),
 			kgo.UnknownTopicRetries(-1),
@@ -120,12 +138,12 @@ func dialUnlessPaused(nodes []*node) func(ctx context.Context, network, addr str
 	}
 }
 
-// produce keeps a pace that leaves the brokers some CPU. Each partition has its own window, so that one without a
-// leader does not hold up the others.
+// produce gives each partition its own window, so that one without a leader does not hold up the others.
 func (l *load) produce(sending context.Context, client *kgo.Client, producer, partition int) {
-	padding := kafkatest.Noise(1000)
-	window := make(chan struct{}, 50)
-	pace := time.NewTicker(5 * time.Millisecond)
+	kind := l.kinds[producer]
+	padding := kafkatest.Noise(kind.recordBytes)
+	window := make(chan struct{}, kind.window)
+	pace := time.NewTicker(kind.pace)
 	defer pace.Stop()
 	for sequence := 0; ; sequence++ {
 		<-pace.C
@@ -210,13 +228,13 @@ func (l *load) await(check func(partition int, seen traffic) error) {
 // awaitProgress waits until each producer has written more to each partition, and the consumer has read more of it.
 func (l *load) awaitProgress() {
 	l.cluster.t.Helper()
-	const records = 60 // more than a window, so some were sent after this call
 	l.mu.Lock()
 	before := collect(l.partitions, func(t traffic) traffic { return traffic{slices.Clone(t.acknowledged), t.consumed} })
 	l.mu.Unlock()
 	l.await(func(partition int, seen traffic) error {
 		for producer, stream := range seen.acknowledged {
-			if len(stream) < len(before[partition].acknowledged[producer])+records {
+			// Of more than a window, some were sent after this call.
+			if len(stream) <= len(before[partition].acknowledged[producer])+l.kinds[producer].window {
 				return fmt.Errorf("producer %d is stuck after %d records", producer, len(stream))
 			}
 		}

@@ -87,8 +87,9 @@ func (l *transactionLoad) incarnate(sending context.Context, producer int, optio
 	if err != nil {
 		panic(err)
 	}
-	defer client.Close()
-	ctx := client.Context()
+	ctx, closeClient := client.Context(), sync.OnceFunc(client.Close)
+	defer closeClient()
+	context.AfterFunc(ctx, closeClient) // Nothing else makes it give up a record that it has sent.
 	for {
 		time.Sleep(10 * time.Millisecond) // leaves the brokers some CPU
 		if err := client.BeginTransaction(); err != nil {
@@ -146,6 +147,12 @@ func (l *transactionLoad) note(producer int, txn transaction, setback error) {
 
 // awaitProgress waits until each producer has committed more, and the consumer has read more of each partition.
 func (l *transactionLoad) awaitProgress() {
+	l.cluster.t.Helper()
+	l.awaitCommits(5)
+}
+
+// awaitCommits is awaitProgress with the number of commits that each producer has to make.
+func (l *transactionLoad) awaitCommits(more int) {
 	t := l.cluster.t
 	t.Helper()
 	l.mu.Lock()
@@ -156,7 +163,7 @@ func (l *transactionLoad) awaitProgress() {
 		defer l.mu.Unlock()
 		must(t, l.failure)
 		for producer, commits := range l.commits {
-			if commits < before[producer]+5 {
+			if commits < before[producer]+more {
 				return fmt.Errorf("producer %d is stuck after %d commits; its last error was %w", producer, commits, l.setbacks[producer])
 			}
 		}

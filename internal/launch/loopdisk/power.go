@@ -21,8 +21,8 @@ const (
 // CutPower drops all that the kernel has not sent to the disk: dirty pages, and changes to the filesystem that it has
 // not logged. Every later write and sync fails. Writes that the disk has been sent stay, as if it had no cache.
 //
-// Send SIGSTOP to the programs on the disk just before, and kill them afterwards. They then cannot tell anybody of the
-// errors that follow, while a sync that they had begun is still cut off midway.
+// Send SIGKILL to the programs on the disk just before, and wait for them only afterwards. A killed program runs no more
+// of its code, so it cannot answer anybody after the cut, while a sync that it had begun is still cut off midway.
 func (d *Disk) CutPower() error {
 	top, err := d.openOwn(d.Path)
 	if err != nil {
@@ -61,17 +61,13 @@ func (d *Disk) PowerOn() error {
 }
 
 // WriteBackSome sends a random part of the dirty pages to the disk, as the kernel may at any time, and has the filesystem
-// log its changes. A cut then leaves files with holes and torn ends. The programs on the disk must be stopped.
+// log its changes. A cut then leaves files with holes and torn ends. The processes that used the disk must have ended.
 func (d *Disk) WriteBackSome(random *rand.Rand) error {
 	err := filepath.WalkDir(d.Path+"/", func(path string, entry fs.DirEntry, err error) error {
-		if err == nil && entry.Type().IsRegular() {
-			err = d.writeBackSomeOf(path, random)
+		if err != nil || !entry.Type().IsRegular() {
+			return err
 		}
-		// A stopped program still finishes the rename or removal that it had begun.
-		if errors.Is(err, fs.ErrNotExist) {
-			return nil
-		}
-		return err
+		return d.writeBackSomeOf(path, random)
 	})
 	if err != nil {
 		return err
