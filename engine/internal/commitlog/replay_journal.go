@@ -66,7 +66,7 @@ func (r *recoverer) replayJournal() (err error) {
 		}
 	}
 	if l.end > from {
-		l.Folder.logger.Debug("restored records from the journal", "from", from, "to", l.end)
+		l.Folder.logger.Info("restored records from the journal", "from", from, "to", l.end)
 	}
 	return nil
 }
