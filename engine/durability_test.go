@@ -1,6 +1,8 @@
 package engine
 
 import (
+	"os"
+	"path/filepath"
 	"slices"
 	"testing"
 	"time"
@@ -168,13 +170,29 @@ func TestOnlyDurableReplicasAreWholeAfterAPowerCut(t *testing.T) {
 	dir := t.TempDir()
 	durable := specs("durable", 1, durably)
 	t.Run("first life", func(t *testing.T) {
-		for _, p := range startEngine(t, dir, time.Hour).lead(append(specs("cached", 1, nil), durable...)) {
+		e := startEngine(t, dir, time.Hour)
+		e.UseJournals()
+		for _, p := range e.lead(append(specs("cached", 1, nil), durable...)) {
 			receive(t, startWrite(t, p, forEver))
 		}
 	})
 	e := startEngine(t, dir, time.Hour, func(o *Options) { o.LastRuns = map[string]datadir.LastRun{dir: {Inventoried: true}} })
 	if synced := e.SyncedReplicas(); !slices.Equal(synced, []metadata.PartitionID{{Topic: durable[0].TopicID}}) {
 		t.Errorf("got %v", synced)
+	}
+}
+
+func TestNoReplicaIsWholeAfterAPowerCutIfAJournalFileIsGone(t *testing.T) {
+	for _, removed := range []string{"", "0.journal", "7.journal"} {
+		dir := t.TempDir()
+		t.Run("first life", func(t *testing.T) { startJournaling(t, dir, 1) })
+		if err := os.RemoveAll(filepath.Join(dir, journal.FolderName, removed)); err != nil {
+			t.Fatal(err)
+		}
+		e := startEngine(t, dir, time.Hour, func(o *Options) { o.LastRuns = map[string]datadir.LastRun{dir: {Inventoried: true}} })
+		if synced := e.SyncedReplicas(); len(synced) > 0 {
+			t.Errorf("without journal/%s, got %v", removed, synced)
+		}
 	}
 }
 

@@ -40,7 +40,15 @@ func (e *Engine) closeJournals() (errs error) {
 }
 
 // UseJournals lets the logs write to the journals, which a data folder has from format 2 on. Until then each syncs its own files.
-func (e *Engine) UseJournals() { e.journalsInUse.Store(true) }
+// It must follow the broker's registration, since it replaces the files whose absence SyncedReplicas notices.
+func (e *Engine) UseJournals() {
+	if wereInUse := e.journalsInUse.Swap(true); wereInUse {
+		return
+	}
+	for _, d := range e.disks {
+		d.journal.CreateFiles()
+	}
+}
 
 func (h *Handler) newOutboxes() (outboxes []*commitlog.Outbox) {
 	for _, d := range h.engine.disks {
@@ -108,6 +116,11 @@ func (e *Engine) SyncedReplicas() (synced []metadata.PartitionID) {
 	whole := make(map[metadata.PartitionID]bool)
 	for _, d := range e.disks {
 		for id, entry := range d.inventory.Entries() {
+			if entry.Durable && d.journal.LacksFile() && !e.options.LastRuns[d.path].Whole {
+				e.options.Logger.Error("files of the journal are gone; the latest records may be lost, and other brokers' replicas are preferred as leaders",
+					"folder", filepath.Join(d.path, journal.FolderName))
+				return nil // The inventory may be too old to show the loss.
+			}
 			wholeElsewhere, listedElsewhere := whole[id]
 			whole[id] = entry.Durable && !e.options.LastRuns[d.path].Outdated && (wholeElsewhere || !listedElsewhere)
 		}

@@ -20,6 +20,7 @@ const pathCheckInterval = time.Second
 // file is one of a journal's. It belongs to the writer.
 type file struct {
 	path    string
+	existed bool      // when the journal was opened
 	handle  *os.File  // nil until this run writes to it
 	checked time.Time // by checkPath
 	length  int       // its blocks have been written up to here, so that writing them again changes no metadata
@@ -34,7 +35,7 @@ type file struct {
 // load gives the file's entries to their sources.
 func (f *file) load(sources *Sources) (damage, err error) {
 	if info, err := os.Stat(f.path); err == nil {
-		f.length = int(info.Size()) &^ (blockBytes - 1)
+		f.existed, f.length = true, int(info.Size())&^(blockBytes-1)
 	}
 	sources.mu.Lock()
 	defer sources.mu.Unlock()
@@ -72,20 +73,41 @@ func (f *file) needed() bool {
 	return false
 }
 
+func makeFolder(dir string) error {
+	if err := os.Mkdir(dir, 0o755); !errors.Is(err, fs.ErrExist) {
+		return err
+	}
+	return nil
+}
+
+// syncFolder puts its own name on disk too.
+func syncFolder(dir string) error {
+	return errors.Join(durable.Sync(dir), durable.Sync(filepath.Dir(dir)))
+}
+
+// create leaves a file that exists as it is.
+func (f *file) create() error {
+	handle, err := os.OpenFile(f.path, os.O_WRONLY|os.O_CREATE, 0o644)
+	if err != nil {
+		return err
+	}
+	return handle.Close()
+}
+
 // open creates the file if it is missing. Its writes bypass the page cache where the filesystem allows that, and are on disk when they return.
 func (f *file) open() error {
 	if f.handle != nil {
 		return nil
 	}
 	dir := filepath.Dir(f.path)
-	if err := os.Mkdir(dir, 0o755); err != nil && !errors.Is(err, fs.ErrExist) {
+	if err := makeFolder(dir); err != nil {
 		return err
 	}
 	handle, err := os.OpenFile(f.path, os.O_WRONLY|os.O_CREATE|unix.O_DSYNC, 0o644)
 	if err != nil {
 		return err
 	}
-	if err := errors.Join(durable.Sync(dir), durable.Sync(filepath.Dir(dir))); err != nil {
+	if err := syncFolder(dir); err != nil {
 		return errors.Join(err, handle.Close())
 	}
 	_, _ = unix.FcntlInt(handle.Fd(), unix.F_SETFL, unix.O_DIRECT) // Without it, a write only costs more.

@@ -46,11 +46,13 @@ type Options struct {
 type Journal struct {
 	fileBytes int
 	damaged   bool
+	lacksFile bool
 	counters  counters
 
 	mu        sync.Mutex
 	submitted []*Submission
 	asleep    bool // the writer waits for the bell
+	createDue bool
 	tidyDue   bool
 	closing   bool
 
@@ -94,6 +96,7 @@ func Open(options Options, sources *Sources) (*Journal, error) {
 		if err != nil {
 			return nil, errors.Join(fmt.Errorf("cannot read the journal: %w", err), w.closeFiles())
 		}
+		j.lacksFile = j.lacksFile || !f.existed
 		if damage != nil {
 			j.damaged = true
 			w.logger.Error("the journal is damaged; replicas that needed the damaged part have lost records", "error", damage.Error())
@@ -118,6 +121,16 @@ func fileBytesFor(options Options) int {
 
 // Damaged reports whether Open found a round that was once whole and no longer is.
 func (j *Journal) Damaged() bool { return j.damaged }
+
+// LacksFile reports whether Open found a file missing. After a run that called CreateFiles, somebody has removed it.
+func (j *Journal) LacksFile() bool { return j.lacksFile }
+
+// CreateFiles has the missing files made, empty, so that the next Open can tell a file that was removed from one that was never needed.
+func (j *Journal) CreateFiles() {
+	j.mu.Lock()
+	j.createDue = j.lacksFile
+	j.unlockAndWake()
+}
 
 // MaxPartBytes is the size of the largest part that the journal takes.
 func (j *Journal) MaxPartBytes() int { return min(maxEntryBytes, j.fileBytes/2) }
@@ -155,22 +168,22 @@ func (j *Journal) unlockAndWake() {
 
 // work is what has gathered for the writer.
 type work struct {
-	submissions   []*Submission
-	tidy, closing bool
+	submissions           []*Submission
+	create, tidy, closing bool
 }
 
 // awaitWork is the writer's. It gives back the list that it has finished with.
 func (j *Journal) awaitWork(finished []*Submission) work {
 	j.mu.Lock()
 	defer j.mu.Unlock()
-	for len(j.submitted) == 0 && !j.tidyDue && !j.closing {
+	for len(j.submitted) == 0 && !j.createDue && !j.tidyDue && !j.closing {
 		j.asleep = true
 		j.mu.Unlock()
 		j.bell.Wait()
 		j.mu.Lock()
 	}
-	gathered := work{submissions: j.submitted, tidy: j.tidyDue, closing: j.closing}
-	j.submitted, j.tidyDue = finished[:0], false
+	gathered := work{submissions: j.submitted, create: j.createDue, tidy: j.tidyDue, closing: j.closing}
+	j.submitted, j.createDue, j.tidyDue = finished[:0], false, false
 	return gathered
 }
 

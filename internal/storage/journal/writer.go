@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"log/slog"
+	"path/filepath"
 	"runtime/pprof"
 	"time"
 
@@ -44,6 +45,9 @@ func (w *writer) run() error {
 	var next work
 	for !next.closing {
 		next = w.journal.awaitWork(next.submissions)
+		if next.create {
+			w.noteFailure(w.createFiles())
+		}
 		for _, s := range next.submissions {
 			for i := range s.Parts {
 				w.add(&s.Parts[i])
@@ -60,6 +64,20 @@ func (w *writer) run() error {
 	}
 	w.current = nil
 	return errors.Join(w.emptyUnneeded(), w.closeFiles(), mapped.Unmap(w.buffer))
+}
+
+// createFiles takes no blocks but the folder's.
+func (w *writer) createFiles() error {
+	dir := filepath.Dir(w.files[0].path)
+	if err := makeFolder(dir); err != nil {
+		return err
+	}
+	for _, f := range w.files {
+		if err := f.create(); err != nil {
+			return err
+		}
+	}
+	return syncFolder(dir)
 }
 
 // add copies a part into the round, or refuses it.
