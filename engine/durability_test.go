@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"millrace/engine/internal/commitlog"
 	"millrace/internal/config"
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/kafkatest"
@@ -93,7 +92,7 @@ func TestTheWatermarkWaitsForTheSyncsOfLeaderAndFollower(t *testing.T) {
 	e := startEngine(t, t.TempDir(), time.Hour)
 	p := e.Open(specs("t", 1, durably))[0]
 	assign(p, self, 0, self, peer)
-	release := holdLane(e, commitlog.LaneSync)
+	release := holdSyncs(e)
 	first := startWrite(t, p, forEver)
 	if sent := fetchAsPeer(t, p, replica.Position{LastFetchedEpoch: -1}); sent == 0 {
 		t.Error("replication waits for the leader's sync")
@@ -126,14 +125,14 @@ func TestTheInventoryPromisesDurabilityOnlyWhileItHolds(t *testing.T) {
 	promised := func() bool { return inspect(p, func() bool { return p.owned.slot.Entry().Durable }) }
 	receive(t, startWrite(t, p, forEver))
 
-	release := holdLane(e, commitlog.LaneSync)
+	release := holdSyncs(e)
 	if setWriteCaching(p, false); promised() {
 		t.Error("it promises before the records that it answered for are synced")
 	}
 	release()
 	kafkatest.Eventually(t, "it promises", promised)
 
-	release = holdLane(e, commitlog.LaneSync)
+	release = holdSyncs(e)
 	setWriteCaching(p, true)
 	write := startWrite(t, p, forEver)
 	if promised() || watermarkOf(p) != 1 {
@@ -141,7 +140,7 @@ func TestTheInventoryPromisesDurabilityOnlyWhileItHolds(t *testing.T) {
 	}
 	release()
 	receive(t, write)
-	defer holdLane(e, commitlog.LaneSync)()
+	defer holdSyncs(e)()
 	receive(t, startWrite(t, p, forEver))
 }
 
@@ -149,7 +148,7 @@ func TestFlushMsCoversRecordsThatCameAsWriteCachingBegan(t *testing.T) {
 	e := startEngine(t, t.TempDir(), time.Hour)
 	p := e.lead(specs("t", 1, func(c *config.Topic) { c.WriteCaching, c.FlushMs = false, 5 }))[0]
 	receive(t, startWrite(t, p, forEver)) // so the next needs no room made
-	release := holdLane(e, commitlog.LaneSync)
+	release := holdSyncs(e)
 	setWriteCaching(p, true)
 	// One turn takes the record, and then the end of the inventory's sync.
 	p.await(func(owned *ownedPartition, done func()) {

@@ -17,8 +17,9 @@ import (
 	"millrace/internal/storage/logformat"
 )
 
-// holdLane keeps a kind of job from running until the returned function is called.
-func holdLane(e *Engine, lane commitlog.Lane) (release func()) {
+// holdSyncs keeps the logs from syncing their own files until the returned function is called.
+func holdSyncs(e *Engine) (release func()) {
+	const lane = commitlog.LaneSync
 	for range laneThreads[lane] {
 		e.lanes[lane] <- struct{}{}
 	}
@@ -32,7 +33,7 @@ func holdLane(e *Engine, lane commitlog.Lane) (release func()) {
 func TestFlushMessagesHidesAndHoldsRecordsUntilTheyAreSynced(t *testing.T) {
 	e := startEngine(t, t.TempDir(), time.Hour)
 	p := e.lead(specs("t", 1, func(c *config.Topic) { c.FlushMessages = 1 }))[0]
-	release := holdLane(e, commitlog.LaneSync)
+	release := holdSyncs(e)
 	const requests = 10
 	results, stored := make(chan AppendPart, requests), make(chan struct{}, requests)
 	for i := range requests {
@@ -99,7 +100,7 @@ func TestAFailedSyncOrWriteIsNeverAcknowledged(t *testing.T) {
 			e := startEngine(t, t.TempDir(), time.Hour)
 			p := e.lead(specs("t", 1, func(c *config.Topic) { c.FlushMessages = 1 }))[0]
 			appendBatch(t, p, kafkatest.Values("synced"))
-			release := holdLane(e, commitlog.LaneSync)
+			release := holdSyncs(e)
 			if failing == "write" {
 				breakSyncs(t, p)
 			}

@@ -7,7 +7,6 @@ import (
 	"testing"
 	"time"
 
-	"millrace/engine/internal/commitlog"
 	"millrace/internal/config"
 	"millrace/internal/kafka/batch"
 	"millrace/internal/kafka/errcode"
@@ -150,7 +149,7 @@ func TestAFollowerAsksForMoreOnlyOnceFlushMessagesIsMet(t *testing.T) {
 	e := startEngine(t, t.TempDir(), time.Hour)
 	p := e.Open(specs("t", 1, func(c *config.Topic) { c.FlushMessages = 1 }))[0]
 	assign(p, peer, 0, self, peer)
-	release := holdLane(e, commitlog.LaneSync)
+	release := holdSyncs(e)
 	copied := startCopy(t, p, leadersBatch(0, 0))
 	kafkatest.Eventually(t, "the batch is stored", func() bool { return inspect(p, p.owned.log.End) == 1 })
 	if ready := inspect(p, func() bool { _, ready := p.onThread().asFollower().NextFetch(); return ready }); ready || len(copied) > 0 {

@@ -7,6 +7,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"sync/atomic"
 	"testing"
@@ -362,7 +363,7 @@ func FuzzFile(f *testing.F) {
 	f.Add(sampleFile())
 	f.Add(sampleFile()[blockBytes+roundHeaderBytes:][:entryHeaderBytes+3])
 	f.Fuzz(func(t *testing.T, input []byte) {
-		sealed := append(sampleFile()[:blockBytes+roundHeaderBytes], input...)
+		sealed := slices.Concat(sampleFile()[:blockBytes+roundHeaderBytes], input)
 		sealRound(sealed[blockBytes:], 5)
 		for _, content := range [][]byte{input, sealed} {
 			visited := 0
