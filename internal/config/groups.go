@@ -56,7 +56,7 @@ var groupSettings = []setting{
 	},
 	{
 		name: offsetsReplicasSetting, kind: integer{min: 1, max: math.MaxInt16}, byDefault: "1", defaultDoc: replicasByDefault,
-		doc:   "The replica count with which `__consumer_offsets` is created.",
+		doc:   "The replica count with which `__consumer_offsets` is created." + boundedByDefaultReplicas,
 		store: func(b *Broker, v value) { b.Groups.Topic.ReplicationFactor = int16(v.givenNumber()) },
 	},
 	{

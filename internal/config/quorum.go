@@ -56,7 +56,8 @@ func (l *loader) resolveQuorum(advertised []endpoint) error {
 	case !b.IsBroker && b.ControllerListener == nil:
 		return roles.refuse("brokers could not reach this controller; add a listener to listeners and name it in controller.listener.names")
 	case b.IsController && b.ControllerListener == nil && b.DefaultReplicationFactor > 1:
-		l.notify(slog.LevelWarn, "%s: default.replication.factor is above the one broker that there is, so creating a topic with the default will fail",
+		l.notify(slog.LevelWarn, "%s: default.replication.factor is above the one broker that there is, "+
+			"so creating a topic with the default will fail, as will groups and transactions unless their topics exist or have replication factors of their own",
 			l.value("default.replication.factor").from.origin)
 	}
 	return nil

@@ -17,6 +17,14 @@ const (
 
 const replicasByDefault = "`3`, or [as many as there are brokers](cluster.md#replicas-by-default)"
 
+const boundedByDefaultReplicas = " If it is not set, `default.replication.factor` is a lower bound, of 3 at most."
+
+// FewestCoordinatorReplicas returns how many replicas a coordinator's topic needs if its own setting is not given.
+// Whoever asks for replicas of the records wants them for the offsets and transactions too.
+func (b *Broker) FewestCoordinatorReplicas() int16 {
+	return max(min(b.DefaultReplicationFactor, metadata.SafeReplicas), 1)
+}
+
 // givenNumber returns 0 for a default.
 func (v value) givenNumber() int64 {
 	if !v.isGiven() {
@@ -28,8 +36,9 @@ func (v value) givenNumber() int64 {
 // DescribeIn is Describe with the values that follow from the cluster. Its minimum ISR is that of a new topic.
 func (b *Broker) DescribeIn(image *metadata.Image) []Entry {
 	entries, replicas := b.Describe(), image.DefaultReplicas()
-	for _, name := range [...]string{replicasSetting, offsetsReplicasSetting, transactionsReplicasSetting} {
-		findEntry(entries, name).setDefault(replicas)
+	findEntry(entries, replicasSetting).setDefault(replicas)
+	for _, name := range [...]string{offsetsReplicasSetting, transactionsReplicasSetting} {
+		findEntry(entries, name).setDefault(max(replicas, int(b.FewestCoordinatorReplicas())))
 	}
 	if b.DefaultReplicationFactor > 0 {
 		replicas = int(b.DefaultReplicationFactor)

@@ -339,7 +339,7 @@ var brokerSettings = []setting{
 	{
 		name: "new.broker.wait.ms", kind: int32From(0, "ms"), byDefault: "10000",
 		doc: "How long after a new broker has joined the active controller [expects more](cluster.md#while-brokers-are-starting), " +
-			"before it lets a topic have fewer than three replicas by default. Not a Kafka setting.",
+			"before it lets a topic have fewer than three replicas by default. It waits as long at most for that broker to begin serving. Not a Kafka setting.",
 		store: func(b *Broker, v value) { b.NewBrokerWait = v.duration() },
 	},
 }

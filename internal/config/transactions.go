@@ -26,7 +26,7 @@ var transactionSettings = []setting{
 	},
 	{
 		name: transactionsReplicasSetting, kind: integer{min: 1, max: math.MaxInt16}, byDefault: "1", defaultDoc: replicasByDefault,
-		doc:   "The replica count with which `__transaction_state` is created.",
+		doc:   "The replica count with which `__transaction_state` is created." + boundedByDefaultReplicas,
 		store: func(b *Broker, v value) { b.Transactions.Topic.ReplicationFactor = int16(v.givenNumber()) },
 	},
 	{

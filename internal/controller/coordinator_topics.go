@@ -4,6 +4,7 @@ import (
 	"maps"
 
 	"millrace/internal/kafka/errcode"
+	"millrace/internal/state/metadata"
 )
 
 // The topics that hold the coordinators' state.
@@ -14,6 +15,21 @@ const (
 
 // IsCoordinatorTopic reports whether a topic holds the state of groups or of transactions.
 func IsCoordinatorTopic(name string) bool { return name == OffsetsTopic || name == TransactionsTopic }
+
+// warnOfThinCoordinatorTopic is for a new topic. Nobody sees the replica count of one that a client's first use has created.
+func (a *Admin) warnOfThinCoordinatorTopic(image *metadata.Image, topic *metadata.Topic) {
+	replicas := len(topic.Partitions[0].Replicas)
+	if !IsCoordinatorTopic(topic.Name) || replicas >= metadata.SafeReplicas {
+		return
+	}
+	isOnlyController := a.quorum.local != nil && a.quorum.local.member.Alone()
+	hasOtherBrokers := len(image.Brokers()) > 1
+	if isOnlyController && !hasOtherBrokers {
+		return
+	}
+	a.options.Logger.Warn("created a coordinator's topic with fewer than three replicas, and it gains none by itself; "+
+		"with three brokers or more, run millrace cluster replicate --replicas 3", "topic", topic.Name, "replicas", replicas)
+}
 
 func checkDeletable(topic string) error {
 	if IsCoordinatorTopic(topic) {

@@ -28,8 +28,9 @@ type TopicSpec struct {
 	ReplicationFactor int16 // -1 for the default, and with Assignments
 	Assignments       []Assignment
 	Config            map[string]string
-	// IgnoresDefault makes a ReplicationFactor of -1 go by the number of brokers, even if default.replication.factor is set.
-	IgnoresDefault bool
+	// FewestReplicas, unless it is 0, makes a ReplicationFactor of -1 go by the number of brokers even if
+	// default.replication.factor is set. The topic is refused if there are too few brokers for that many.
+	FewestReplicas int16
 }
 
 // Assignment places one partition by hand. The first active replica leads.
@@ -78,6 +79,9 @@ func (a *Admin) CreateTopics(ctx context.Context, specs []TopicSpec, validateOnl
 		if err == nil {
 			// Another request may have deleted the topic already.
 			results[i].Topic = cmp.Or(image.TopicByID(planned[i].ID), planned[i])
+			if !validateOnly {
+				a.warnOfThinCoordinatorTopic(image, planned[i])
+			}
 		}
 	}
 	return results
@@ -113,12 +117,12 @@ func (a *Admin) CreateTopicsPatiently(ctx context.Context, specs []TopicSpec, va
 // goesByBrokerCount reports whether neither the request nor the settings say how many replicas a topic gets.
 func (a *Admin) goesByBrokerCount(spec TopicSpec) bool {
 	leavesOpen := spec.ReplicationFactor == useDefault && len(spec.Assignments) == 0
-	return leavesOpen && (spec.IgnoresDefault || a.options.DefaultReplicationFactor == 0)
+	return leavesOpen && (spec.FewestReplicas > 0 || a.options.DefaultReplicationFactor == 0)
 }
 
 func (a *Admin) replicaCount(image *metadata.Image, spec TopicSpec) int {
 	if a.goesByBrokerCount(spec) {
-		return image.DefaultReplicas()
+		return max(image.DefaultReplicas(), int(spec.FewestReplicas))
 	}
 	return int(orDefault(spec.ReplicationFactor, a.options.DefaultReplicationFactor))
 }

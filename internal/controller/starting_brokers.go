@@ -3,6 +3,8 @@ package controller
 import (
 	"context"
 	"fmt"
+	"maps"
+	"slices"
 	"sync"
 	"time"
 
@@ -12,15 +14,18 @@ import (
 	"millrace/internal/transport/peer"
 )
 
-// ErrBrokersStarting refuses a topic that would get few replicas only because further brokers have yet to register.
+// ErrBrokersStarting refuses a topic that would get few replicas, or uneven leaders, only because brokers have yet to register or to serve.
 var ErrBrokersStarting = errcode.Errorf(errcode.RequestTimedOut,
 	"the cluster's brokers are still starting, so try again or give the topic a replica count")
 
 var awaitedBrokersCall = leaderCall[struct{}, string]{peer.AwaitedBrokers, 2 * time.Second, (*leader).answerAwaitedBrokers}
 
-// checkBrokersStarted returns an error that wraps ErrBrokersStarting while the default replica count may still rise.
+// checkBrokersStarted returns an error that wraps ErrBrokersStarting while the default replica count may still rise,
+// or a new broker is about to serve.
 func (q *QuorumClient) checkBrokersStarted(ctx context.Context) error {
-	if len(q.metadata.Image().Brokers()) >= metadata.SafeReplicas {
+	brokers := q.metadata.Image().Brokers()
+	anyFenced := slices.ContainsFunc(brokers, func(b metadata.Broker) bool { return b.Fenced })
+	if len(brokers) >= metadata.SafeReplicas && !anyFenced {
 		return nil
 	}
 	leader, err := q.leaderIdentity(ctx)
@@ -46,7 +51,14 @@ func (l *leader) answerAwaitedBrokers(context.Context, peer.Identity, struct{}) 
 	}
 	image := l.metadata.Image()
 	nodes := l.clusterNodes(image)
-	if len(nodes) == 1 || len(image.Brokers()) >= metadata.SafeReplicas {
+	if len(nodes) == 1 {
+		return "", nil
+	}
+	// Placement gives a fenced broker no leaders, and its replicas begin outside the ISR.
+	if id, found := active.arrivals.yetToServe(image, l.options.Settings.NewBrokerWait); found {
+		return fmt.Sprintf("broker %d has registered, but does not serve yet", id), nil
+	}
+	if len(image.Brokers()) >= metadata.SafeReplicas {
 		return "", nil
 	}
 	for _, node := range nodes {
@@ -73,17 +85,18 @@ func (n clusterNode) mayYetRegister(image *metadata.Image) bool {
 	return !hasDeclared
 }
 
-// brokerArrivals is the active controller's record of when the cluster last gained a broker. It is safe for concurrent use.
+// brokerArrivals is the active controller's record of when the cluster gained brokers. It is safe for concurrent use.
 type brokerArrivals struct {
-	mu      sync.Mutex
-	index   uint64 // of the latest image seen
-	brokers int    // in that image
-	when    time.Time
+	mu            sync.Mutex
+	seen          *metadata.Image     // the latest
+	when          time.Time           // of the last arrival
+	neverUnfenced map[int32]time.Time // when each such broker arrived
 }
 
 // newBrokerArrivals cannot know when the present brokers came. It takes them for new unless the cluster has topics.
+// It takes none of them for one that has yet to serve, since a dead broker is fenced just the same.
 func newBrokerArrivals(image *metadata.Image) *brokerArrivals {
-	arrivals := &brokerArrivals{index: image.Index(), brokers: len(image.Brokers())}
+	arrivals := &brokerArrivals{seen: image, neverUnfenced: map[int32]time.Time{}}
 	if image.PartitionCount() == 0 {
 		arrivals.when = time.Now()
 	}
@@ -93,13 +106,33 @@ func newBrokerArrivals(image *metadata.Image) *brokerArrivals {
 func (a *brokerArrivals) note(image *metadata.Image) {
 	a.mu.Lock()
 	defer a.mu.Unlock()
-	if image.Index() <= a.index {
+	if image.Index() <= a.seen.Index() {
 		return
 	}
-	if len(image.Brokers()) > a.brokers {
-		a.when = time.Now()
+	for _, b := range image.Brokers() {
+		if a.seen.Broker(b.ID) == nil {
+			a.when = time.Now()
+			a.neverUnfenced[b.ID] = a.when
+		}
 	}
-	a.index, a.brokers = image.Index(), len(image.Brokers())
+	maps.DeleteFunc(a.neverUnfenced, func(id int32, _ time.Time) bool {
+		b := image.Broker(id)
+		return b == nil || !b.Fenced
+	})
+	a.seen = image
+}
+
+// yetToServe returns a broker that arrived less than wait ago, and has been fenced ever since.
+func (a *brokerArrivals) yetToServe(image *metadata.Image, wait time.Duration) (id int32, found bool) {
+	a.note(image)
+	a.mu.Lock()
+	defer a.mu.Unlock()
+	for _, b := range image.UncordonedBrokers() {
+		if arrived, isNew := a.neverUnfenced[b.ID]; isNew && time.Since(arrived) < wait {
+			return b.ID, true
+		}
+	}
+	return 0, false
 }
 
 // latest returns the time of the last arrival up to an image.

@@ -80,3 +80,60 @@ func TestOnlyANewBrokerIsASignOfMore(t *testing.T) {
 	must(t, serve(t, c.nodes[1], metadata.Broker{}))
 	expectReplicaCount(t, c.nodes[1].Admin.CreateTopics(patient(t), []TopicSpec{spec("t")}, false)[0], 2)
 }
+
+// registerOnly leaves a broker fenced, as it is while it opens its partitions.
+func registerOnly(t *testing.T, c *Controller) {
+	t.Helper()
+	must(t, c.Session.Register(patient(t), metadata.RegisterBroker{Broker: metadata.Broker{ID: c.options.NodeID}, PreviousEpoch: -1}))
+}
+
+func TestATopicWaitsUntilANewBrokerServes(t *testing.T) {
+	c := startWithoutDefault(t, time.Hour)
+	last := c.nodes[3]
+	registerOnly(t, last)
+	wide := []TopicSpec{{Name: "wide", Partitions: 3, ReplicationFactor: -1}}
+	for _, node := range c.nodes {
+		expectHeldBack(t, node.Admin.CreateTopics(patient(t), wide, false)[0], "broker 3 has registered")
+	}
+
+	created := make(chan TopicResult)
+	go func() { created <- c.nodes[1].Admin.CreateTopicsPatiently(patient(t), wide, false)[0] }()
+	must(t, last.Session.Serve(patient(t), func() uint64 { return last.Metadata.Image().Index() }))
+	result := <-created
+	expectReplicaCount(t, result, 3)
+	leaders := map[int32]bool{}
+	for _, p := range result.Topic.Partitions {
+		leaders[p.Leader] = true
+		if len(p.ISR) != 3 {
+			t.Errorf("the ISR is %v, want all brokers", p.ISR)
+		}
+	}
+	if len(leaders) != 3 {
+		t.Errorf("the leaders are %v, want all brokers", leaders)
+	}
+}
+
+func TestTheWaitForANewBrokerToServeEnds(t *testing.T) {
+	c := startWithoutDefault(t, 300*time.Millisecond)
+	registerOnly(t, c.nodes[3])
+	expectReplicaCount(t, c.nodes[1].Admin.CreateTopicsPatiently(patient(t), []TopicSpec{spec("t")}, false)[0], 3)
+}
+
+func TestNoTopicWaitsForABrokerThatHasServedBefore(t *testing.T) {
+	c := startWithoutDefault(t, time.Hour)
+	must(t, serve(t, c.nodes[3], metadata.Broker{}))
+	fence := metadata.FenceBroker{ID: 3, Epoch: c.nodes[3].Session.Epoch()}
+	c.nodes[3].Session.stopBeating()
+	_, err := c.nodes[1].Quorum.propose(patient(t), fence)
+	must(t, err)
+	expectReplicaCount(t, c.nodes[1].Admin.CreateTopics(patient(t), []TopicSpec{spec("t")}, true)[0], 3)
+
+	c.kill(1, 2, 3) // The next active controller finds a fenced broker, and no topic.
+	for id, options := range c.options {
+		options.QuorumTimeout = 500 * time.Millisecond
+		c.options[id] = options
+	}
+	c.start(1, 2, 3)
+	must(t, serve(t, c.nodes[1], metadata.Broker{}))
+	expectReplicaCount(t, c.nodes[1].Admin.CreateTopics(patient(t), []TopicSpec{spec("t")}, false)[0], 3)
+}

@@ -221,8 +221,44 @@ func TestSmallerClustersUseAllTheirBrokers(t *testing.T) {
 			topic := c.node(1).defaultTopic("t", small.brokers)
 			c.awaitSetting(ofTopic, topic.Name, minISR, "1 from DEFAULT_CONFIG")
 			c.awaitInternalTopics(small.brokers)
+			for _, name := range []string{offsetsTopic, transactionsTopic} {
+				warning := fmt.Sprintf(`--replicas 3" topic=%s replicas=%d`, name, small.brokers)
+				if len(small.layout) > 1 {
+					await(t, func() error { return c.node(1).hasLogged(warning) })
+				} else if c.node(1).hasLogged(warning) == nil {
+					t.Errorf("a lone node warns of the replicas of %s", name)
+				}
+			}
 			shown := c.node(1).conn().Setting(ofBroker, "1", "default.replication.factor")
 			requireEqual(t, "the broker's replicas", shown, fmt.Sprint(small.brokers, " from DEFAULT_CONFIG"))
+		})
+	}
+}
+
+func TestTheCoordinatorsTopicsGetAtLeastTheDefaultReplicas(t *testing.T) {
+	t.Parallel()
+	for factor, want := range map[int]int{2: 2, 3: 3, 5: 3} {
+		t.Run(fmt.Sprint("default.replication.factor=", factor), func(t *testing.T) {
+			settings := []string{fmt.Sprint("default.replication.factor=", factor), "new.broker.wait.ms=0"}
+			c := newCluster(t, threeBrokers, slices.Concat(smallInternalTopics, settings)...)
+			first := c.node(1)
+			c.start(first, c.node(4))
+			for keyType, name := range []string{offsetsTopic, transactionsTopic} {
+				first.autoCreate(name)
+				requireCode(t, "create "+name, first.tryDefaultTopic(name, 5000).ErrorCode, kerr.InvalidReplicationFactor)
+				req := kafkatest.FindGroupCoordinatorRequest(3, "key")
+				req.CoordinatorType = int8(keyType)
+				found := first.conn().Do(req).(*kmsg.FindCoordinatorResponse)
+				requireCode(t, "FindCoordinator", found.ErrorCode, kerr.CoordinatorNotAvailable)
+			}
+			shown := first.conn().Setting(ofBroker, "1", "offsets.topic.replication.factor")
+			requireEqual(t, "the broker's setting", shown, fmt.Sprint(want, " from DEFAULT_CONFIG"))
+
+			c.start(c.node(2))
+			if want == 3 {
+				c.start(c.node(3))
+			}
+			c.awaitInternalTopics(want)
 		})
 	}
 }

@@ -67,11 +67,15 @@ func (c *call) ensureInternalTopic(name string) error {
 		return nil
 	}
 	spec, _ := coordinators.TopicSpec(c.Settings, name)
-	if brokers := len(view.UncordonedBrokers()); brokers < int(spec.ReplicationFactor) {
-		err := errcode.Errorf(errcode.CoordinatorNotAvailable, "%s is to have %d replicas, and the cluster has %d brokers that are not cordoned", name, spec.ReplicationFactor, brokers)
+	needed, settings := spec.ReplicationFactor, "offsets.topic.replication.factor and transaction.state.log.replication.factor"
+	if needed == -1 {
+		needed, settings = spec.FewestReplicas, "default.replication.factor"
+	}
+	if brokers := len(view.UncordonedBrokers()); brokers < int(needed) {
+		err := errcode.Errorf(errcode.CoordinatorNotAvailable, "%s is to have %d replicas, and the cluster has %d brokers that are not cordoned", name, needed, brokers)
 		warnedBefore := c.warnedOfFewBrokers.Swap(true)
 		if !warnedBefore {
-			c.Logger.Warn(err.Error() + "; add brokers, or lower offsets.topic.replication.factor and transaction.state.log.replication.factor")
+			c.Logger.Warn(err.Error() + "; add brokers, or lower " + settings)
 		}
 		return err
 	}

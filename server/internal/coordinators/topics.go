@@ -21,7 +21,8 @@ func TopicSpec(broker *config.Broker, name string) (controller.TopicSpec, bool) 
 		overrides["min.insync.replicas"] = strconv.Itoa(settings.MinInsyncReplicas)
 	}
 	spec := controller.TopicSpec{
-		Name: name, Partitions: settings.Partitions, ReplicationFactor: cmp.Or(settings.ReplicationFactor, -1), IgnoresDefault: true, Config: overrides,
+		Name: name, Partitions: settings.Partitions, ReplicationFactor: cmp.Or(settings.ReplicationFactor, -1),
+		FewestReplicas: broker.FewestCoordinatorReplicas(), Config: overrides,
 	}
 	return spec, controller.IsCoordinatorTopic(name)
 }
@@ -41,7 +42,7 @@ func WithTopicDefaults(broker *config.Broker, spec controller.TopicSpec) control
 		spec.Partitions = defaults.Partitions
 	}
 	if spec.ReplicationFactor == -1 {
-		spec.ReplicationFactor, spec.IgnoresDefault = defaults.ReplicationFactor, defaults.IgnoresDefault
+		spec.ReplicationFactor, spec.FewestReplicas = defaults.ReplicationFactor, defaults.FewestReplicas
 	}
 	return spec
 }
