@@ -119,7 +119,8 @@ var topicSettings = []setting{
 	{
 		name: "log.write.caching", topicName: "write.caching", kind: boolean, byDefault: "false",
 		doc: "Whether acks=all is answered, and records are shown, before they are [on disk](storage.md#durability). " +
-			"That is how Kafka works, and a power cut can then lose them. Not a Kafka setting.",
+			"That is how Kafka works, and a power cut can then lose them. If the topic has no value, each replica follows its own broker's default, " +
+			"and DescribeConfigs shows that of the broker that answers. Not a Kafka setting.",
 		storeTopic: func(t *Topic, v value) { t.WriteCaching = v.isTrue() },
 	},
 	{
