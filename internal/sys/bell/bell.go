@@ -1,26 +1,30 @@
-// Package bell lets a pinned thread wake a goroutine without Go's scheduler.
+// Package bell lets a pinned thread wake a goroutine at once.
 //
 // A goroutine that a channel wakes is queued behind its waker. If that is a pinned thread, which never yields, it waits
-// some 50 µs until another thread takes it over. One that waits in a system call is woken by the kernel at once.
+// some 50 µs until another thread takes it over. One that waits for a descriptor is woken by the kernel instead. It waits in
+// Go's poller, because a wait in a system call makes the scheduler poll for processors to take back, at a tenth of a core.
 package bell
 
 import (
-	"errors"
 	"os"
 
 	"golang.org/x/sys/unix"
 )
 
 // Bell has one waiter. A ring is remembered until the next Wait.
-type Bell struct{ fd int }
+type Bell struct {
+	fd    int
+	file  *os.File // of fd
+	rings [8]byte  // the waiter's
+}
 
 // New returns a bell that has not been rung.
 func New() (*Bell, error) {
-	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC)
+	fd, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	if err != nil {
 		return nil, os.NewSyscallError("eventfd", err)
 	}
-	return &Bell{fd}, nil
+	return &Bell{fd: fd, file: os.NewFile(uintptr(fd), "eventfd")}, nil
 }
 
 // Ring never waits, and any goroutine may call it.
@@ -29,15 +33,10 @@ func (b *Bell) Ring() {
 	_, _ = unix.Write(b.fd, count[:]) // It fails only if the count overflows, which takes many rings without a Wait.
 }
 
-// Wait holds its thread until the bell has been rung.
+// Wait returns once the bell has been rung.
 func (b *Bell) Wait() {
-	var count [8]byte
-	for {
-		if _, err := unix.Read(b.fd, count[:]); !errors.Is(err, unix.EINTR) {
-			return
-		}
-	}
+	_, _ = b.file.Read(b.rings[:]) // It fails only after Close.
 }
 
 // Close must not run beside another call.
-func (b *Bell) Close() error { return os.NewSyscallError("close", unix.Close(b.fd)) }
+func (b *Bell) Close() error { return b.file.Close() }
