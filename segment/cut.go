@@ -21,7 +21,9 @@ func (v *View) Replay(from, below int64, visit func(batch []byte) error) error {
 	if err != nil {
 		return err
 	}
-	for batches := v.segment.scan(position, len(v.log)); due < min(below, v.next); position = batches.position {
+	batches := v.segment.scan(position, len(v.log))
+	defer batches.release()
+	for ; due < min(below, v.next); position = batches.position {
 		b, err := batches.next()
 		if err != nil {
 			return err

@@ -173,6 +173,7 @@ func (s *Segment) keepIndexes(below int64) error {
 // file ended. It also returns the position of the offset RewriteFrom.
 func (s *Segment) replay(recovery Recovery, fileBytes int) (rewriteAt int, _ *DamageError, _ error) {
 	batches, rewriteAt := s.scan(s.size, fileBytes), s.size
+	defer batches.release()
 	for reserved := false; ; {
 		b, err := batches.next()
 		belongsHere := err == nil && s.continues(b, s.next) && b.LastOffset()-s.base <= math.MaxInt32
@@ -204,14 +205,15 @@ func (s *Segment) replay(recovery Recovery, fileBytes int) (rewriteAt int, _ *Da
 
 // onlyZerosFrom tells untouched reserved room from the remains of writes.
 func (s *Segment) onlyZerosFrom(position, fileBytes int) (bool, error) {
-	buffer := make([]byte, min(fileBytes-position, scanBufferBytes))
+	buffer, giveBack := borrowBuffer()
+	defer giveBack()
 	for position < fileBytes {
 		data, err := unix.Seek(s.fd, int64(position), unix.SEEK_DATA)
 		if errors.Is(err, unix.ENXIO) {
 			break
 		}
 		position = max(position, int(data))
-		chunk := buffer[:min(len(buffer), fileBytes-position)]
+		chunk := buffer[:min(scanBufferBytes, fileBytes-position)]
 		if _, err := s.file.ReadAt(chunk, int64(position)); err != nil {
 			return false, err
 		}

@@ -16,7 +16,8 @@ const folioBytes = 2 << 20
 // and leaves them marked as preallocated, which reads as zeros after a reboot.
 func (s *Segment) rewrite(from int) error {
 	from &^= os.Getpagesize() - 1
-	buffer := make([]byte, min(s.size-from, folioBytes))
+	buffer, giveBack := borrowBuffer()
+	defer giveBack()
 	for from < s.size {
 		folio := from &^ (folioBytes - 1)
 		chunk := buffer[:min(folio+folioBytes, s.size)-from]

@@ -5,11 +5,23 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 
 	"millrace/internal/kafka/batch"
 )
 
 const scanBufferBytes = 256 << 10
+
+// A start after a crash reads thousands of segments, and without these would spend a tenth of its time collecting their buffers.
+var (
+	readers = sync.Pool{New: func() any { return bufio.NewReaderSize(nil, scanBufferBytes) }}
+	buffers = sync.Pool{New: func() any { return new([folioBytes]byte) }}
+)
+
+func borrowBuffer() (buffer []byte, giveBack func()) {
+	array := buffers.Get().(*[folioBytes]byte)
+	return array[:], func() { buffers.Put(array) }
+}
 
 // DamageError says where a log file is not what was written.
 type DamageError struct {
@@ -36,7 +48,15 @@ type scanner struct {
 
 func (s *Segment) scan(from, to int) *scanner {
 	section := io.NewSectionReader(s.file, int64(from), int64(to-from))
-	return &scanner{segment: s, reader: bufio.NewReaderSize(section, min(to-from, scanBufferBytes)), position: from, end: to}
+	reader := readers.Get().(*bufio.Reader)
+	reader.Reset(section)
+	return &scanner{segment: s, reader: reader, position: from, end: to}
+}
+
+// release ends the scanner's use.
+func (r *scanner) release() {
+	r.reader.Reset(nil)
+	readers.Put(r.reader)
 }
 
 // next returns the next batch, valid until the call after it.

@@ -24,7 +24,9 @@ func (v *View) Search(timestamp, offset int64) (found Found, ok bool, err error)
 	if err != nil {
 		return Found{}, false, err
 	}
-	for batches := v.segment.scan(max(from, start), len(v.log)); batches.position < len(v.log); {
+	batches := v.segment.scan(max(from, start), len(v.log))
+	defer batches.release()
+	for batches.position < len(v.log) {
 		position := batches.position
 		b, err := batches.next()
 		if err != nil {
@@ -65,7 +67,9 @@ func (v *View) LargestTimestamp(from, limit int64) (largest int64, err error) {
 
 func (v *View) largestFrom(position int, from, limit int64) (int64, error) {
 	largest, reader := int64(batch.NoTimestamp), batch.Reader{MaxBytes: math.MaxInt32}
-	for batches := v.segment.scan(position, len(v.log)); position < len(v.log); position = batches.position {
+	batches := v.segment.scan(position, len(v.log))
+	defer batches.release()
+	for ; position < len(v.log); position = batches.position {
 		b, err := batches.next()
 		switch {
 		case err != nil:

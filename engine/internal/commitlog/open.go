@@ -42,9 +42,10 @@ func openClaimed(options Options, expected Expected) (*Detached, error) {
 		return nil, err
 	}
 	l := newLog(options)
-	l.Syncer.snapshots, l.Syncer.folderIsNew, l.Syncer.epochsChanged = found.snapshots, len(found.snapshots) == 0, true
+	l.Syncer.snapshots, l.Syncer.epochsChanged = found.snapshots, true
 	r, opened := recoverer{log: l}, &Detached{log: l}
 	r.findJournalEntries(found.journalKeys)
+	l.Syncer.folderIsNew = len(found.snapshots) == 0 && len(r.journaled) == 0 // Either comes only after a sync.
 	r.held, r.onDisk = journal.CoveredFrom(r.journaled, expected.End.Offset), journal.CoveredFrom(r.journaled, expected.Secured)
 	if len(found.segments) > 0 {
 		// If a killed process had removed a segment, a power cut must not bring it back among new records.

@@ -59,6 +59,7 @@ func (r *recoverer) replay() error {
 			return err
 		}
 		replay := func(b []byte) {
+			l.Syncer.checkpointedBytes -= int64(len(b))
 			l.record(f, b, r.heardAt(f, b, wholeLog))
 			l.epochs.Begin(batch.Batch(b).LeaderEpoch(), batch.Batch(b).BaseOffset())
 		}

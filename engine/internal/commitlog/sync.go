@@ -22,7 +22,7 @@ type Syncer struct {
 
 	synced, checkpointed int64
 	snapshots            []int64 // on disk now, in rising order
-	checkpointedBytes    int64   // of the log's appendedBytes
+	checkpointedBytes    int64   // of the log's appendedBytes; what a recovery has read makes it negative
 
 	folderIsNew   bool // the folder's own name and its topic id are not known to be on disk
 	namesChanged  bool
@@ -37,7 +37,7 @@ type Syncer struct {
 }
 
 // checkpointWorthBytes is how much of a log a recovery may as well read again, rather than have a checkpoint spare it that.
-const checkpointWorthBytes = 1 << 20
+const checkpointWorthBytes = 256 << 10
 
 // Synced returns the offset below which the records are on disk.
 func (s *Syncer) Synced() int64 { return s.synced }
