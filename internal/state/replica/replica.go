@@ -14,7 +14,7 @@
 //     otherwise append its batches and call Follow. Never cut the log for any other reason.
 //  4. Unless the topic caches its writes, answer only for what is synced: give Advance the synced end, and
 //     tell the rest in Fetch.Unsynced. A cut lowers the synced end before the next fetch. The leader learns
-//     of a finished sync only from a fetch, so none may wait there for records while it tells of unsynced ones.
+//     of a finished sync only from a fetch, so none may wait long there for records while it tells of unsynced ones.
 package replica
 
 import (

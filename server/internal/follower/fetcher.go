@@ -144,7 +144,7 @@ func (f *fetcher) ask() {
 	full := request.SessionEpoch == 0
 	waitMs, ready, throttled := settings.ReplicaFetchWaitMax.Milliseconds(), false, f.set.rate.Spent(nowMs)
 	request.Reset()
-	f.syncs = syncs{}
+	f.syncs.beginRequest(nowMs)
 	if full {
 		f.first++
 	}
@@ -177,9 +177,7 @@ func (f *fetcher) ask() {
 	for _, e := range f.entries {
 		e.inSession, e.included = e.included, false
 	}
-	if f.syncs.owed { // Only the next request can tell the leader that the sync has ended.
-		waitMs = 0
-	}
+	waitMs = min(waitMs, f.syncs.longestWaitMs(nowMs))
 	request.ReplicaID, request.ReplicaEpoch = f.set.self.ID, f.set.self.Epoch
 	request.MaxWaitMs, request.MinBytes, request.MaxBytes = int32(waitMs), settings.ReplicaFetchMinBytes, settings.ReplicaFetchResponseMaxBytes
 	f.correlationID++
