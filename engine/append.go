@@ -18,6 +18,9 @@ import (
 //
 // Refusals, timeouts and waits for room are in append_failures.go.
 
+// leastLoneTimeoutMs gives a sole replica time for its sync. In Kafka a write to one succeeds whatever its timeout is.
+const leastLoneTimeoutMs = 5000
+
 // Append is a request to store one batch in each of some partitions.
 // From Thread.Append until Done it is the engine's; after that it can be used again.
 type Append struct {
@@ -153,14 +156,19 @@ func (p leader) store(part *AppendPart) (mustWait bool) {
 	p.logGrew()
 
 	task := part.task
+	if !task.request.AcksAll {
+		p.earlyEnd = p.log.End()
+	}
 	awaitsISR := task.request.AcksAll && part.nextOffset > p.replica.HighWatermark()
 	awaitsSync := !task.request.AcksAll && part.nextOffset > p.storedEnd
 	switch {
 	case awaitsISR:
 		p.uncommitted.push(part)
-		if p.replicated() { // alone, it waits for its own disk only
-			p.startTimer(&task.timer, task.request.TimeoutMs)
+		timeoutMs := task.request.TimeoutMs
+		if !p.replicated() {
+			timeoutMs = max(timeoutMs, leastLoneTimeoutMs)
 		}
+		p.startTimer(&task.timer, timeoutMs)
 		task.count(1, 0)
 	case awaitsSync:
 		p.unsynced.push(part)
@@ -201,7 +209,7 @@ func (p leader) appendBatch(part *AppendPart) (commitlog.Appended, error) {
 // logGrew applies the settings on syncing to new records, and passes them on as far as they may go.
 func (p *ownedPartition) logGrew() {
 	end, settings := p.log.End(), &p.spec.Config
-	if end-max(p.syncOwed, p.syncAsked) >= settings.FlushMessages {
+	if end-max(p.syncOwed, p.syncAsked, p.log.Securer.Secured()) >= settings.FlushMessages {
 		p.syncOwed = end
 		p.markChanged()
 	}

@@ -27,22 +27,18 @@ type durability struct {
 	// withdrawing says that the inventory is being synced, so that the replica can stop being durable.
 	withdrawing bool
 
+	// earlyEnd ends the records whose producers did not ask to wait for the high watermark.
+	earlyEnd  int64
 	questions []question
 	// lastSecured is what syncEnded last told of.
 	lastSecured int64
 	syncEnded   func() // or nil
 }
 
-// question waits for the records that were acknowledged before it to become visible.
-type question struct {
-	offset int64
-	ask    func()
-}
-
 // resetDurability is for a log that has just been attached.
 func (p *ownedPartition) resetDurability() {
 	secured := p.log.Securer.Secured()
-	p.storedEnd, p.syncOwed, p.syncAsked, p.lastSecured = secured, secured, secured, secured
+	p.storedEnd, p.syncOwed, p.syncAsked, p.lastSecured, p.earlyEnd = secured, secured, secured, secured, secured
 	p.durable, p.cachedBelow = p.durable || p.slot.Entry().Durable, p.log.End()
 	p.followWriteCaching()
 }
@@ -137,29 +133,10 @@ func (p storage) flush() {
 	p.log.Securer.Secure()
 }
 
-// afterSync runs a question at once, unless it would miss records that a sole replica has acknowledged under acks=1.
-// In Kafka their producer finds them there. Where there are other replicas, it has to wait for them there too.
-func (p *ownedPartition) afterSync(ask func()) {
-	mustWait := p.unavailable() == errcode.None && !p.replicated() && p.answeredEnd() < p.storedEnd && !p.log.Syncer.Stalled()
-	if mustWait {
-		p.questions = append(p.questions, question{p.storedEnd, ask})
-		p.hurrySync()
-	} else {
-		ask()
-	}
-}
-
 // announceSyncs tells those who wait for the log to be secured. The high watermark has been advanced.
 func (p *ownedPartition) announceSyncs() {
 	available := p.unavailable() == errcode.None
-	for len(p.questions) > 0 {
-		first := p.questions[0]
-		if available && first.offset > p.answeredEnd() && !p.log.Syncer.Stalled() {
-			break
-		}
-		p.questions[0], p.questions = question{}, p.questions[1:]
-		first.ask()
-	}
+	p.releaseQuestions()
 	if p.syncEnded != nil && available && p.lastSecured != p.log.Securer.Secured() {
 		p.lastSecured = p.log.Securer.Secured()
 		if p.durable && !p.replica.Leads() {

@@ -47,6 +47,7 @@ func TestAcksAllAndConsumersWaitForTheJournalAndAcksOneDoesNot(t *testing.T) {
 	write := startWrite(t, p, forEver)
 	ends := make(chan int64, 1)
 	go func() {
+		AwaitAcknowledged(t.Context(), partitions)
 		found, _ := p.End(-1, false)
 		ends <- found.Offset
 	}()
@@ -60,6 +61,21 @@ func TestAcksAllAndConsumersWaitForTheJournalAndAcksOneDoesNot(t *testing.T) {
 	}
 	if synced := inspect(p, p.owned.log.Syncer.Synced); synced != 1 {
 		t.Errorf("the partition has synced its own files to offset %d", synced)
+	}
+}
+
+func TestASoleReplicaTimesOutOnAHungDiskAndAnswersQuestions(t *testing.T) {
+	t.Parallel()
+	e, partitions := startJournaling(t, t.TempDir(), 1)
+	defer holdJournal(t, e)()
+	write := startWrite(t, partitions[0], 0)
+	if AwaitAcknowledged(t.Context(), partitions); len(write) > 0 {
+		t.Error("the write timed out at once, or the question waited for a record that was not acknowledged")
+	}
+	appendBatch(t, partitions[0], kafkatest.Values("acks=1"))
+	AwaitAcknowledged(t.Context(), partitions)
+	if code := receive(t, write).Code; code != errcode.RequestTimedOut {
+		t.Errorf("the write got code %d", code)
 	}
 }
 

@@ -164,7 +164,7 @@ func (p *Partition) readView(view *segment.View, read func() error) errcode.Code
 
 // consult runs a question to the log on its handler, if the client is admitted.
 func (p *Partition) consult(leaderEpoch int32, ask func(owned *ownedPartition, done func(error))) (code errcode.Code) {
-	askIfAdmitted := func(owned *ownedPartition, done func()) {
+	p.await(func(owned *ownedPartition, done func()) {
 		code = owned.admit(leaderEpoch, true)
 		if code != errcode.None {
 			done()
@@ -176,7 +176,6 @@ func (p *Partition) consult(leaderEpoch int32, ask func(owned *ownedPartition, d
 			}
 			done()
 		})
-	}
-	p.await(func(owned *ownedPartition, done func()) { owned.afterSync(func() { askIfAdmitted(owned, done) }) })
+	})
 	return code
 }

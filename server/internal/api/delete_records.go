@@ -6,6 +6,7 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/engine"
 	"millrace/internal/kafka/errcode"
 	"millrace/server/internal/authz"
 )
@@ -29,6 +30,7 @@ func answerDeleteRecords(c *call, request *kmsg.DeleteRecordsRequest) kmsg.Respo
 			case t != nil && t.Internal:
 				code = errcode.InvalidTopic
 			case partition != nil:
+				engine.AwaitAcknowledged(c.ctx, []*engine.Partition{partition})
 				offset, code = partition.DeleteBefore(offset)
 			}
 			results[i] = kmsg.DeleteRecordsResponseTopicPartition{Partition: p.Partition, LowWatermark: -1, ErrorCode: int16(code)}

@@ -43,11 +43,18 @@ func answerListOffsets(c *call, request *kmsg.ListOffsetsRequest) kmsg.Response 
 		index int32
 	}
 	mentions := make(map[topicPartition]int)
+	var searched []*engine.Partition
 	for _, t := range request.Topics {
 		for _, p := range t.Partitions {
-			mentions[topicPartition{t.Topic, p.Partition}]++
+			key := topicPartition{t.Topic, p.Partition}
+			mentions[key]++
+			partition, _ := snapshot.ByName[t.Topic].Replica(p.Partition, false)
+			if partition != nil && mentions[key] == 1 && p.Timestamp != askEarliest {
+				searched = append(searched, partition)
+			}
 		}
 	}
+	engine.AwaitAcknowledged(c.ctx, searched)
 	response := request.ResponseKind().(*kmsg.ListOffsetsResponse)
 	for _, t := range request.Topics {
 		answered := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}
