@@ -125,17 +125,27 @@ func (v *victim) remains() []string {
 // Node 1 leads to the end, so under min.insync.replicas=1 the cluster counts on its copy alone.
 func TestADamagedLastLeaderErasesNothing(t *testing.T) {
 	t.Parallel()
-	for name, end := range map[string]func(*node){"stopped": (*node).stop, "killed": (*node).kill} {
+	for name, ending := range map[string]struct {
+		end            func(*node)
+		caching        string
+		journalMayMend bool // a lost tail, and then node 1 rightly leads
+	}{
+		"stopped":        {(*node).stop, "false", false},
+		"killed":         {(*node).kill, "false", true},
+		"killed-caching": {(*node).kill, "true", false},
+	} {
 		t.Run(name, func(t *testing.T) {
-			c := startCluster(t, threeBrokers, patient...)
+			c := startCluster(t, threeBrokers, append([]string{"log.write.caching=" + ending.caching}, patient...)...)
 			victims := append(c.everyInjury(c.node(1)), c.newVictim(c.node(1), removeFolder, []int32{1, 2, 3}, "min.insync.replicas=2"))
 			c.stopTogether(c.node(3), c.node(2))
-			end(c.node(1))
+			ending.end(c.node(1))
 			injure(t, victims...)
 
 			c.start(c.node(1))
 			for _, v := range victims {
-				c.await(v.topic, ledBy(noLeader))
+				if !ending.journalMayMend {
+					c.await(v.topic, ledBy(noLeader))
+				}
 			}
 			c.node(1).kill() // What it has found out must last.
 			c.start(c.node(1), c.node(2), c.node(3))
