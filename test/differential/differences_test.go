@@ -35,6 +35,10 @@ var intendedDifferences = []intendedDifference{
 		scenario: "DescribeQuorum/*|Connection/edges of DescribeQuorum", path: "*.Nodes[1].Listeners[CONTROLLER]", kafka: present, ours: absent,
 		consequences: "*.Nodes[1].Listeners",
 	},
+	{
+		reason:   "write.caching is a setting of our own.",
+		scenario: "CreateTopics/*|DescribeConfigs/*", path: "*.Configs[write.caching]", kafka: absent, ours: present,
+	},
 
 	// Groups.
 	{

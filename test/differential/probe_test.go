@@ -140,6 +140,8 @@ func (p *probe) pathFor(label string) string {
 // showLog writes down all that a partition holds.
 func (p *probe) showLog(topic kafkatest.Topic, partition int32) {
 	p.t.Helper()
+	// millrace shows a record that was written under acks=0 or acks=1 only once it is synced. ListOffsets waits for that.
+	p.connection().Do(kafkatest.ListOffsetsRequest(7, topic, partition, kafkatest.Latest))
 	p.ask(fmt.Sprintf("log %s-%d", p.shorten(topic.Name), partition), kafkatest.FetchRequest(12, topic, partition, 0))
 }
 
