@@ -67,7 +67,7 @@ func TestDefaults(t *testing.T) {
 		SocketRequestMaxBytes: 100 << 20, SocketSendBufferBytes: 100 << 10, SocketReceiveBufferBytes: 100 << 10, SocketListenBacklog: 50,
 		QueuedMaxRequestBytes: 256 << 20, ConnectionsMaxIdle: 10 * time.Minute, FetchMaxBytes: 55 << 20, FetchSessionSlots: 1000,
 		NumPartitions: 1, NewBrokerWait: 10 * time.Second, AutoCreateTopics: true, DeleteTopicEnable: true,
-		ProducerIDExpiration: 24 * time.Hour, CheckpointInterval: time.Minute, JournalBytes: 96 << 20,
+		ProducerIDExpiration: 24 * time.Hour, CheckpointInterval: time.Minute, JournalBytes: 256 << 20,
 		IsBroker: true, IsController: true, InterBrokerListener: "PLAINTEXT",
 		FeatureLevelLimit: math.MaxInt16, QuorumTimeout: 2 * time.Second, HeartbeatInterval: 250 * time.Millisecond, SessionTimeout: 2 * time.Second,
 		ControlledShutdown: true, AutoLeaderRebalance: true, LeaderRebalanceInterval: 5 * time.Minute,

@@ -223,7 +223,7 @@ var brokerSettings = []setting{
 		store: func(b *Broker, v value) { b.CheckpointInterval = v.duration() },
 	},
 	{
-		name: "log.journal.bytes", kind: int64From(1<<20, "bytes"), byDefault: "100663296",
+		name: "log.journal.bytes", kind: int64From(1<<20, "bytes"), byDefault: "268435456",
 		doc:   "How large each data folder's [journal](storage.md#the-journal) may grow. It bounds the work of a recovery. Not a Kafka setting.",
 		store: func(b *Broker, v value) { b.JournalBytes = v.number },
 	},

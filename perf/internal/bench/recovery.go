@@ -19,7 +19,7 @@ import (
 
 const (
 	// usualJournalBytes sizes the load for a build that has no journal.
-	usualJournalBytes = 96 << 20
+	usualJournalBytes = 256 << 20
 
 	slowestRecovery = "slowest, exec until all serve their last batch, s"
 	fullestJournal  = "batches in the journal at the fullest kill, MiB"
