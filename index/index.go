@@ -95,10 +95,18 @@ func (x *Index) Exact() bool { return x.fileBytes.Load() == int64(x.count*int(x.
 // Room returns how many more entries the index could ever take.
 func (x *Index) Room() int { return len(x.memory)/int(x.kind) - x.count }
 
-// Reserve makes the file long enough for count entries in all, or for as many as it may hold.
+// blockBytes is what a filesystem allocates at a time. Using all of a block spares a young index many changes of length.
+const blockBytes = 4096
+
+// Reserve makes the file long enough for at least count entries in all, or for as many as it may hold.
 // It may run beside the owner, but not beside another Reserve or Keep.
 func (x *Index) Reserve(count int) error {
-	from, to := x.fileBytes.Load(), int64(min(count, len(x.memory)/int(x.kind))*int(x.kind))
+	entryBytes, from := int(x.kind), x.fileBytes.Load()
+	if int64(count*entryBytes) <= from {
+		return nil
+	}
+	wholeBlocks := (count*entryBytes + blockBytes - 1) / blockBytes * blockBytes
+	to := int64(min(wholeBlocks, len(x.memory)) / entryBytes * entryBytes)
 	if to <= from {
 		return nil
 	}

@@ -62,3 +62,19 @@ func FuzzOpen(f *testing.F) {
 		}
 	})
 }
+
+func TestReserveUsesAllOfABlock(t *testing.T) {
+	for _, kind := range []Kind{Offsets, Times} {
+		path := filepath.Join(t.TempDir(), "index")
+		x, err := Open(path, kind, 6000)
+		must(t, err)
+		inBlock, inAll := blockBytes/int(kind), 6000/int(kind)
+		for _, step := range []struct{ reserve, want int }{{0, 0}, {1, inBlock}, {inBlock, inBlock}, {inBlock + 1, inAll}, {1, inAll}} {
+			must(t, x.Reserve(step.reserve))
+			if info, err := os.Stat(path); err != nil || info.Size() != int64(step.want*int(kind)) {
+				t.Errorf("after Reserve(%d) the file is %+v (%v), want %d entries of %d bytes", step.reserve, info, err, step.want, kind)
+			}
+		}
+		must(t, x.Close())
+	}
+}

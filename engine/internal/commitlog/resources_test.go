@@ -44,7 +44,8 @@ func TestFailedRollRefusesAppendsUntilItWorks(t *testing.T) {
 }
 
 func TestFailedGrowthRefusesAppendsUntilItWorks(t *testing.T) {
-	r := newRig(t, withLargeSegments)
+	withIndexesThatMustGrow := func(r *rig) { r.options.Config.IndexIntervalBytes = 100 }
+	r := newRig(t, withLargeSegments, withIndexesThatMustGrow)
 	r.fill(1)
 	name := fileName(0, ".index")
 	r.must(os.Rename(r.path(name), r.path("aside")))
