@@ -37,7 +37,7 @@ type Syncer struct {
 }
 
 // checkpointWorthBytes is how much of a log a recovery may as well read again, rather than have a checkpoint spare it that.
-const checkpointWorthBytes = 256 << 10
+const checkpointWorthBytes = 512 << 10
 
 // Synced returns the offset below which the records are on disk.
 func (s *Syncer) Synced() int64 { return s.synced }
