@@ -58,7 +58,7 @@ func (m *Member) watchLeader() {
 		return ok
 	}))
 	var announced raft.ServerAddress
-	for {
+	for start := time.Now(); ; {
 		all := m.seats()
 		m.finder.Learn(all)
 		leader, _ := m.raft.LeaderWithID()
@@ -75,7 +75,7 @@ func (m *Member) watchLeader() {
 			if m.shouldStand(all.voters()) {
 				m.stand()
 			}
-			tick = time.After(pollInterval)
+			tick = time.After(pollDelay(start))
 		}
 		select {
 		case <-tick:

@@ -20,6 +20,11 @@ const (
 	pollInterval  = 50 * time.Millisecond
 )
 
+// pollDelay is shorter than pollInterval at the beginning of a wait, so that nodes that start together find each other at once.
+func pollDelay(waitingSince time.Time) time.Duration {
+	return min(max(time.Since(waitingSince)/4, time.Millisecond), pollInterval)
+}
+
 // status is what a controller tells anyone who asks.
 type status struct {
 	peer.Identity
@@ -277,13 +282,13 @@ func (f *Finder) surveyListed(ctx context.Context) []answer {
 
 // AwaitCluster returns the id of the cluster that the listed controllers belong to, once they do.
 func (f *Finder) AwaitCluster(ctx context.Context) (string, error) {
-	for {
+	for start := time.Now(); ; {
 		cluster, err := clusterOf(f.surveyListed(ctx))
 		if cluster != "" {
 			return cluster, nil
 		}
 		_ = f.noteObstacle(err) // The caller's log shows it.
-		if !Sleep(ctx, pollInterval) {
+		if !Sleep(ctx, pollDelay(start)) {
 			return "", context.Cause(ctx)
 		}
 	}

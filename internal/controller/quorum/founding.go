@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"millrace/internal/config"
 	"millrace/internal/transport/peer"
@@ -46,7 +47,7 @@ func (m *Member) missingLog() error {
 // of them confirm that there is none. One that is silent may be the only one that knows better.
 func (m *Member) settle(ctx context.Context) error {
 	self := m.finder.Client.Self()
-	for {
+	for start := time.Now(); ; {
 		answers := m.finder.surveyListed(ctx)
 		cluster, err := clusterOf(answers)
 		var founders seats
@@ -69,7 +70,7 @@ func (m *Member) settle(ctx context.Context) error {
 		if fatal {
 			return err
 		}
-		if !Sleep(ctx, pollInterval) {
+		if !Sleep(ctx, pollDelay(start)) {
 			return context.Cause(ctx)
 		}
 	}
