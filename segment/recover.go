@@ -205,13 +205,15 @@ func (s *Segment) replay(recovery Recovery, fileBytes int) (rewriteAt int, _ *Da
 
 // onlyZerosFrom tells untouched reserved room from the remains of writes.
 func (s *Segment) onlyZerosFrom(position, fileBytes int) (bool, error) {
-	if position >= fileBytes {
-		return true, nil
-	}
 	buffer, giveBack := borrowBuffer()
 	defer giveBack()
-	for end := s.dataEnd(position, fileBytes); position < end; {
-		chunk := buffer[:min(scanBufferBytes, end-position)]
+	for position < fileBytes {
+		data, err := unix.Seek(s.fd, int64(position), unix.SEEK_DATA)
+		if errors.Is(err, unix.ENXIO) {
+			break
+		}
+		position = max(position, int(data))
+		chunk := buffer[:min(scanBufferBytes, fileBytes-position)]
 		if _, err := s.file.ReadAt(chunk, int64(position)); err != nil {
 			return false, err
 		}
@@ -221,24 +223,6 @@ func (s *Segment) onlyZerosFrom(position, fileBytes int) (bool, error) {
 		position += len(chunk)
 	}
 	return true, nil
-}
-
-// dataEnd returns a position from which on the file was never written. Reserved room counts as data while it is in the
-// page cache, where reading ahead puts it, so its clean pages are dropped first.
-func (s *Segment) dataEnd(position, fileBytes int) int {
-	_ = unix.Fadvise(s.fd, int64(position), 0, unix.FADV_DONTNEED) // Without it, more zeros are read.
-	for end := int64(position); ; {
-		data, err := unix.Seek(s.fd, end, unix.SEEK_DATA)
-		if errors.Is(err, unix.ENXIO) {
-			return min(int(end), fileBytes)
-		}
-		if err == nil {
-			end, err = unix.Seek(s.fd, data, unix.SEEK_HOLE)
-		}
-		if err != nil {
-			return fileBytes
-		}
-	}
 }
 
 // settle cuts the files to what was recovered. It leaves a sound, sealed segment untouched.
