@@ -1,4 +1,4 @@
-// Package loopdisk makes real filesystems whose power can be cut, and whose writes can be made to fail. It takes root.
+// Package loopdisk makes real filesystems whose power can be cut, and whose writes can be made to fail or to hang. It takes root.
 //
 // A disk is an image file behind a loop device. Its filesystem is attached to no mount point: only a descriptor of this
 // process holds it, and other processes reach it through /proc. So no mount and no loop device outlives the process,
@@ -50,6 +50,8 @@ type Disk struct {
 	device     *os.File // the kernel frees the loop device when this and the mount are closed
 	mount      *os.File // nil while the filesystem is not mounted
 	store      *os.File // the tmpfs that holds the image of a disk from NewFallible
+	below      *Disk    // holds the image of a disk from NewOnDisk
+	frozen     *freeze  // or nil
 }
 
 // New makes a disk and mounts it. Its sparse image and its Path lie in the given folder, which must be empty.
@@ -166,12 +168,19 @@ func (d *Disk) unmount() error {
 
 // Close unmounts the disk and frees its loop device. The processes that used it must have ended.
 func (d *Disk) Close() error {
-	err := d.unmount()
+	var err error
+	if d.below != nil {
+		err = d.below.Thaw()
+	}
+	err = errors.Join(err, d.Thaw(), d.unmount())
 	for _, file := range []*os.File{d.device, d.image, d.store} {
 		if file != nil {
 			err = errors.Join(err, file.Close())
 		}
 	}
 	d.device, d.image, d.store = nil, nil, nil
+	if d.below != nil {
+		err = errors.Join(err, d.below.Close())
+	}
 	return err
 }

@@ -2,11 +2,13 @@ package loopdisk
 
 import (
 	"bytes"
+	"errors"
 	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"strings"
 	"testing"
+	"time"
 
 	"golang.org/x/sys/unix"
 )
@@ -127,5 +129,29 @@ func TestAFakedRebootChangesOnlyTheBootID(t *testing.T) {
 		if got, _ := os.ReadFile(path); string(got) != want {
 			t.Errorf("got %s, want %s", got, want)
 		}
+	}
+}
+
+func TestASyncWaitsUntilTheThaw(t *testing.T) {
+	for name, frozenOf := range map[string]func(*Disk) *Disk{"filesystem": func(d *Disk) *Disk { return d }, "device": (*Disk).Below} {
+		t.Run(name, func(t *testing.T) {
+			onEachFilesystem(t, NewOnDisk, func(t *testing.T, d *Disk) {
+				file := preallocate(t, d, "file")
+				defer file.Close() //nolint:errcheck // the sync has reported
+				must(t, frozenOf(d).Freeze())
+				synced := make(chan error, 1)
+				go func() {
+					_, err := file.WriteAt([]byte("record"), 0)
+					synced <- errors.Join(err, file.Sync())
+				}()
+				select {
+				case err := <-synced:
+					t.Fatalf("the sync has ended, with the error %v", err)
+				case <-time.After(200 * time.Millisecond):
+				}
+				must(t, frozenOf(d).Thaw())
+				must(t, <-synced)
+			})
+		})
 	}
 }
