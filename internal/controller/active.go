@@ -32,6 +32,8 @@ type activeController struct {
 	committed chan struct{} // signalled after each command
 	arrivals  *brokerArrivals
 
+	retiring sync.Mutex // fences unfit brokers one at a time, so that the last one sees that it is the last
+
 	mu      sync.Mutex
 	tracker *liveness.Tracker
 }
@@ -161,10 +163,18 @@ func (a *activeController) rebalance(ctx context.Context) {
 }
 
 func (a *activeController) heartbeat(ctx context.Context, beat liveness.Heartbeat) (liveness.Verdict, error) {
+	if beat.Unfit != "" {
+		a.retiring.Lock()
+		defer a.retiring.Unlock()
+	}
 	a.mu.Lock()
 	verdict, command := a.tracker.Heartbeat(a.metadata.Image(), beat, a.nowMs())
 	a.mu.Unlock()
 	if command == nil {
+		return verdict, nil
+	}
+	if beat.Unfit != "" && !beat.Stopping {
+		a.fence(ctx, command, beat.Unfit) // The next heartbeat makes up for a failure.
 		return verdict, nil
 	}
 	_, entersService := command.(metadata.UnfenceBroker)

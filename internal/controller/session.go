@@ -29,7 +29,10 @@ type Session struct {
 	quorum   *QuorumClient
 	member   *quorum.Member // nil on a broker-only node
 
-	epoch atomic.Int64
+	epoch          atomic.Int64
+	unfit          atomic.Pointer[error] // what SetUnfit last said; nil before
+	fitnessChanged chan struct{}
+
 	// These are set by Serve.
 	applied     func() uint64
 	stopBeating context.CancelFunc
@@ -126,7 +129,7 @@ func (s *Session) Serve(ctx context.Context, applied func() uint64) error {
 		for {
 			// A stale registration shows in the image, and the next beat makes up for a failure.
 			_, _ = s.beat(beating, false)
-			if !s.pause(beating, s.options.HeartbeatInterval) {
+			if !s.awaitNextBeat(beating) {
 				return
 			}
 		}
@@ -139,9 +142,40 @@ func (s *Session) Serve(ctx context.Context, applied func() uint64) error {
 }
 
 func (s *Session) beat(ctx context.Context, stopping bool) (liveness.Verdict, error) {
-	return heartbeatCall.run(ctx, s.quorum, liveness.Heartbeat{
-		ID: s.options.NodeID, Epoch: s.Epoch(), Applied: s.applied(), Ready: !stopping, Stopping: stopping,
-	})
+	beat := liveness.Heartbeat{ID: s.options.NodeID, Epoch: s.Epoch(), Applied: s.applied(), Ready: !stopping, Stopping: stopping}
+	if reason := s.Unfit(); reason != nil {
+		beat.Ready, beat.Unfit = false, reason.Error()
+	}
+	return heartbeatCall.run(ctx, s.quorum, beat)
+}
+
+// awaitNextBeat reports false if ctx ended first.
+func (s *Session) awaitNextBeat(ctx context.Context) bool {
+	select {
+	case <-time.After(s.options.HeartbeatInterval):
+	case <-s.fitnessChanged:
+	case <-ctx.Done():
+		return false
+	}
+	return s.awaitCompany(ctx)
+}
+
+// SetUnfit says that the broker has no usable data disk, or with nil that it has one again. An unfit broker has itself
+// fenced at once, unless it is the last one in service. Any goroutine may call it, and it never waits.
+func (s *Session) SetUnfit(reason error) {
+	previous := s.unfit.Swap(&reason)
+	wasUnfit := previous != nil && *previous != nil
+	if wasUnfit != (reason != nil) {
+		signal(s.fitnessChanged)
+	}
+}
+
+// Unfit returns the reason that SetUnfit has given, or nil.
+func (s *Session) Unfit() error {
+	if reason := s.unfit.Load(); reason != nil {
+		return *reason
+	}
+	return nil
 }
 
 // HandOver ends the heartbeats that Serve began, and returns once this broker leads nothing that another could.
@@ -194,12 +228,13 @@ func (s *Session) OfferReplicas(ctx context.Context, offers []metadata.ReplicaOf
 	return nil
 }
 
-// pause waits for the interval, and then for as long as this node is the whole cluster: there is then
-// nobody to watch or to report to. It reports false if ctx ended first.
+// pause waits for the interval, and then for company. It reports false if ctx ended first.
 func (s *Session) pause(ctx context.Context, interval time.Duration) bool {
-	if !quorum.Sleep(ctx, interval) {
-		return false
-	}
+	return quorum.Sleep(ctx, interval) && s.awaitCompany(ctx)
+}
+
+// awaitCompany waits for as long as this node is the whole cluster: there is then nobody to watch or to report to.
+func (s *Session) awaitCompany(ctx context.Context) bool {
 	_, err := s.metadata.await(ctx, func(image *metadata.Image) bool { return !s.isWholeCluster(image) })
 	return err == nil
 }

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"encoding/binary"
+	"errors"
 	"slices"
 	"testing"
 
@@ -49,4 +50,26 @@ func TestAtLevel1ABrokerRegistersWithoutItsSyncedReplicas(t *testing.T) {
 	if p := registerAfterPowerCut(t, second, topic, []metadata.PartitionID{{Topic: topic.ID}}); !slices.Equal(p.LastKnownELR, []int32{1}) {
 		t.Errorf("the replica is not distrusted: %+v", p)
 	}
+}
+
+func TestAnUnfitBrokerIsFencedAtOnceUnlessItIsTheLast(t *testing.T) {
+	c := startCluster(t)
+	first, _, err := c.startBroker(4)
+	must(t, err)
+	last, _, err := c.startBroker(5)
+	must(t, err)
+	isFenced := func(id int32) bool { return last.Metadata.Image().Broker(id).Fenced }
+
+	first.Session.SetUnfit(errors.New("its disk hangs"))
+	eventually(t, "the unfit broker was fenced", func() bool { return isFenced(4) })
+	last.Session.SetUnfit(errors.New("its disk hangs too"))
+	_, err = last.Session.beat(patient(t), false)
+	must(t, err)
+	_, err = last.Quorum.CurrentImage(patient(t))
+	if must(t, err); isFenced(5) {
+		t.Error("the last broker in service was fenced")
+	}
+
+	first.Session.SetUnfit(nil)
+	eventually(t, "the sound broker took over from the unfit one", func() bool { return !isFenced(4) && isFenced(5) })
 }

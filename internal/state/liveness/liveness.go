@@ -6,6 +6,7 @@ package liveness
 
 import (
 	"maps"
+	"slices"
 
 	"millrace/internal/state/metadata"
 )
@@ -17,6 +18,7 @@ type Heartbeat struct {
 	Applied  uint64 // the index of the image that its partitions reflect
 	Ready    bool   // it wants to serve
 	Stopping bool   // it wants to hand over and stop
+	Unfit    string `json:",omitempty"` // why it cannot serve at present, or ""
 }
 
 // Verdict is the answer to a heartbeat.
@@ -75,10 +77,21 @@ func (t *Tracker) Heartbeat(image *metadata.Image, beat Heartbeat, nowMs int64) 
 	switch {
 	case beat.Stopping:
 		return s.stop(image, b, beat.Applied)
+	case beat.Unfit != "":
+		return Verdict{}, fenceUnlessLast(image, b)
 	case awaitsUnfencing && beat.Ready && hasAppliedRegistration:
 		return Verdict{}, metadata.UnfenceBroker{ID: b.ID, Epoch: b.Epoch}
 	}
 	return Verdict{}, nil
+}
+
+// fenceUnlessLast leaves a broker in service if there is no other: what little it can still do is better than nothing.
+func fenceUnlessLast(image *metadata.Image, b *metadata.Broker) metadata.Command {
+	isSuccessor := func(other metadata.Broker) bool { return other.ID != b.ID && !other.Fenced }
+	if b.Fenced || !slices.ContainsFunc(image.Brokers(), isSuccessor) {
+		return nil
+	}
+	return metadata.FenceBroker{ID: b.ID, Epoch: b.Epoch}
 }
 
 // stop holds a broker back until it has applied the handover, and so sends its clients on to the new leaders.

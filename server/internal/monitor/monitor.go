@@ -112,6 +112,11 @@ func (m *Monitor) whyNotReady() error {
 		return tasks.ErrStopping
 	case c == nil:
 		return errors.New("waiting for the metadata quorum")
+	}
+	if fault := c.Session.Unfit(); fault != nil {
+		return fault
+	}
+	switch {
 	case m.settings.IsBroker && c.Session.Epoch() == 0:
 		return errors.New("registering with the controller")
 	case !m.serving.Load():
