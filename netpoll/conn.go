@@ -143,6 +143,9 @@ func (c *Conn) sync() {
 		c.loop.driver.forget(c)
 		c.loop.conns[c.fd] = nil
 		_ = unix.Close(c.fd)
+		if !c.dialled() {
+			c.loop.accepted.Add(-1)
+		}
 		c.asReader().dropInput()
 		c.asWriter().dropOutput()
 		c.markReady()

@@ -10,10 +10,7 @@ import (
 	"millrace/netpoll/internal/socket"
 )
 
-const (
-	epollBatch     = 256
-	acceptsPerTurn = 64
-)
+const epollBatch = 256
 
 // epollDriver watches sockets level-triggered, so whatever a turn leaves unread comes up again.
 type epollDriver struct {
@@ -109,15 +106,12 @@ func (d *epollDriver) dispatch() (found bool) {
 // accept serves the listener with the given descriptor. It ignores the wake-up's.
 func (d *epollDriver) accept(fd int) {
 	for _, a := range d.loop.acceptors {
-		for taken := 0; a.fd == fd && taken < acceptsPerTurn; taken++ {
-			accepted, _, err := unix.Accept4(fd, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
-			if errno, failed := errors.AsType[unix.Errno](err); failed {
-				if a.failed(errno) {
-					_ = d.control(unix.EPOLL_CTL_DEL, fd, 0)
-				}
-				return
-			}
-			a.accepted(accepted)
+		if a.fd != fd {
+			continue
+		}
+		a.acceptSome()
+		if a.resting {
+			_ = d.control(unix.EPOLL_CTL_DEL, fd, 0)
 		}
 	}
 }

@@ -62,8 +62,9 @@ func newUringDriver(loop *Loop) (driver, error) {
 	return &uringDriver{loop: loop, ring: ring}, nil
 }
 
+// startAccepting only polls. A multishot accept would take descriptors for all who knock, before anybody could count them.
 func (d *uringDriver) startAccepting(a *acceptor) {
-	d.ring.Accept(uringTag(operationAccept, a.fd, 0), a.fd)
+	d.ring.AwaitReadable(uringTag(operationAccept, a.fd, 0), a.fd)
 }
 
 func (d *uringDriver) send(c *Conn, data []byte) {
@@ -125,7 +126,7 @@ func (d *uringDriver) dispatch() (found bool) {
 		case operation == operationWake && !completion.More():
 			d.ring.WatchReadable(completion.Tag, d.loop.wakeFD)
 		case operation == operationAccept:
-			d.accepted(fd, completion)
+			d.accept(fd)
 		case operation >= operationReceive:
 			if c := d.loop.conns[fd]; c != nil && c.generation == uint32(completion.Tag) {
 				d.completed(c, operation, completion)
@@ -136,17 +137,13 @@ func (d *uringDriver) dispatch() (found bool) {
 	return found
 }
 
-func (d *uringDriver) accepted(listener int, completion uring.Completion) {
+func (d *uringDriver) accept(listener int) {
 	for _, a := range d.loop.acceptors {
 		if a.fd != listener {
 			continue
 		}
-		if completion.Result >= 0 {
-			a.accepted(int(completion.Result))
-		} else if !completion.More() && a.failed(completion.Errno()) {
-			return
-		}
-		if !completion.More() {
+		a.acceptSome()
+		if !a.resting {
 			d.startAccepting(a)
 		}
 	}
@@ -193,8 +190,7 @@ func (d *uringDriver) polled(c *Conn, completion uring.Completion) {
 	}
 }
 
-// close runs the cancellations first: a ring lets go of its sockets only some time after it is
-// closed, and never of those that it has accepted.
+// close runs the cancellations first: a ring lets go of its sockets only some time after it is closed.
 func (d *uringDriver) close() {
 	for _, a := range d.loop.acceptors {
 		d.cancel(uringTag(operationAccept, a.fd, 0))
@@ -205,9 +201,6 @@ func (d *uringDriver) close() {
 		for completion, ok := d.ring.Next(); ok; completion, ok = d.ring.Next() {
 			operation := uringOperation(completion.Tag >> 56)
 			busy = busy || operation != operationWake
-			if operation == operationAccept && completion.Result >= 0 {
-				_ = unix.Close(int(completion.Result))
-			}
 		}
 	}
 	_ = d.ring.Close()

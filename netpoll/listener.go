@@ -1,6 +1,7 @@
 package netpoll
 
 import (
+	"cmp"
 	"errors"
 	"net"
 	"net/netip"
@@ -15,6 +16,8 @@ const (
 	// After kill -9, io_uring keeps the dead process's port for some milliseconds.
 	bindPatience = time.Second
 	bindInterval = 10 * time.Millisecond
+
+	acceptsPerTurn = 64
 )
 
 // ListenOptions configure a listening socket. Buffer sizes of zero or less leave the kernel's own.
@@ -69,7 +72,7 @@ func (g *Group) Serve(listener *Listener, open func(loop int, conn *Conn) Sessio
 	home := g.loops[0]
 	a := &acceptor{fd: listener.fd, group: g, home: home, open: open}
 	if listener.handshake != nil {
-		a.lobby = newLobby(listener.handshake, len(g.loops))
+		a.lobby = newLobby(listener.handshake, len(g.loops), cmp.Or(home.options.MaxHandshakes, defaultMaxHandshakes))
 	}
 	home.post(func() {
 		home.acceptors = append(home.acceptors, a)
@@ -88,6 +91,23 @@ type acceptor struct {
 	resting  bool // stopped until the next sweep, because accepting failed
 }
 
+// acceptSome leaves peers in the backlog while the group has all the sockets that it may. The next turn looks again.
+func (a *acceptor) acceptSome() {
+	limit := int64(a.home.options.MaxAccepted)
+	for range acceptsPerTurn {
+		if limit > 0 && a.home.accepted.Load() >= limit {
+			return
+		}
+		fd, _, err := unix.Accept4(a.fd, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
+		if errno, failed := errors.AsType[unix.Errno](err); failed {
+			a.failed(errno)
+			return
+		}
+		a.home.accepted.Add(1)
+		a.accepted(fd)
+	}
+}
+
 func (a *acceptor) accepted(fd int) {
 	number := a.nextLoop
 	a.nextLoop = (number + 1) % len(a.group.loops)
@@ -100,6 +120,8 @@ func (a *acceptor) accepted(fd int) {
 		fd, t, err := guest.secure(fd)
 		if err == nil {
 			a.handOver(number, fd, t)
+		} else {
+			a.home.accepted.Add(-1)
 		}
 	})
 }
@@ -109,15 +131,15 @@ func (a *acceptor) handOver(number, fd int, t *encryption) {
 	loop := a.group.loops[number]
 	if !loop.post(func() { loop.adopt(fd, t, &loop.budget, func(c *Conn) Session { return a.open(number, c) }) }) {
 		_ = unix.Close(fd)
+		loop.accepted.Add(-1)
 	}
 }
 
-// failed reports whether accepting must rest, as it would otherwise spin while descriptors are short.
-func (a *acceptor) failed(errno unix.Errno) (rest bool) {
+// failed has accepting rest, as it would otherwise spin while descriptors are short.
+func (a *acceptor) failed(errno unix.Errno) {
 	if errno == unix.EAGAIN || errno == unix.EINTR || errno == unix.ECONNABORTED {
-		return false
+		return
 	}
 	a.home.options.Logger.Warn("cannot accept connections; trying again in a second", "error", errno.Error())
 	a.resting = true
-	return true
 }

@@ -12,6 +12,7 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -38,6 +39,11 @@ type Options struct {
 	// OutputBytes bounds the replies that wait in memory, over all loops. Beyond it, the peers that have
 	// gone longest without reading are thrown out. Zero means no bound.
 	OutputBytes int64
+	// MaxAccepted bounds the sockets of all listeners. Zero means no bound. The loops spin while they are at it,
+	// so sessions must close the connections that go beyond some lower number.
+	MaxAccepted int
+	// MaxHandshakes bounds those of each TLS listener. Zero means 1,024.
+	MaxHandshakes int
 	// IdleTimeout closes a connection that has neither sent nor taken a byte. Zero means never.
 	IdleTimeout time.Duration
 	Logger      *slog.Logger
@@ -81,9 +87,9 @@ func NewGroup(options Options) (*Group, error) {
 }
 
 func newGroup(options Options) (*Group, error) {
-	group := &Group{backend: options.Backend}
+	group, accepted := &Group{backend: options.Backend}, new(atomic.Int64)
 	for range options.Loops {
-		loop, err := newLoop(options)
+		loop, err := newLoop(options, accepted)
 		if err != nil {
 			for _, made := range group.loops {
 				made.Close()

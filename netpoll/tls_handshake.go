@@ -15,9 +15,9 @@ import (
 )
 
 const (
-	maxHandshakes     = 1024 // on each listener
-	maxHandshakeBytes = 32 << 10
-	handshakeTimeout  = 10 * time.Second
+	defaultMaxHandshakes = 1024
+	maxHandshakeBytes    = 32 << 10
+	handshakeTimeout     = 10 * time.Second
 )
 
 var (
@@ -33,6 +33,7 @@ type Handshake func(conn net.Conn) (secured *tls.Conn, peerName string, err erro
 // lobby holds a listener's connections during their handshakes. Any goroutine may use it.
 type lobby struct {
 	handshake Handshake
+	maxGuests int
 	// computing has a place for each handshake that is not waiting for its peer. A flood of
 	// them would otherwise leave no CPU for the connections that are being served.
 	computing chan struct{}
@@ -42,8 +43,8 @@ type lobby struct {
 	byHost map[netip.Addr]int
 }
 
-func newLobby(handshake Handshake, loops int) *lobby {
-	return &lobby{handshake: handshake, computing: make(chan struct{}, (loops+1)/2), byHost: map[netip.Addr]int{}}
+func newLobby(handshake Handshake, loops, maxGuests int) *lobby {
+	return &lobby{handshake: handshake, maxGuests: maxGuests, computing: make(chan struct{}, (loops+1)/2), byHost: map[netip.Addr]int{}}
 }
 
 // guest is a connection in a lobby.
@@ -62,7 +63,7 @@ type guest struct {
 func (l *lobby) enter(ctx context.Context, host netip.Addr) *guest {
 	l.mu.Lock()
 	defer l.mu.Unlock()
-	if len(l.guests) == maxHandshakes {
+	if len(l.guests) == l.maxGuests {
 		loser, most := l.guests[0], 0
 		for _, g := range l.guests {
 			if count := l.byHost[g.host]; count > most {

@@ -28,7 +28,7 @@ type tlsHarness struct {
 func eachBackendWithTLS(t *testing.T, options Options, test func(*testing.T, *tlsHarness)) {
 	eachBackend(t, options, func(t *testing.T, plain *harness) {
 		authority := kafkatest.NewAuthority(t)
-		h := &tlsHarness{harness: plain, config: authority.Config(authority.Issue("both")), failures: make(chan error, 2*maxHandshakes)}
+		h := &tlsHarness{harness: plain, config: authority.Config(authority.Issue("both")), failures: make(chan error, 2*defaultMaxHandshakes)}
 		h.config.DynamicRecordSizingDisabled = true
 		server := h.config.Clone()
 		listener, err := Listen("127.0.0.1:0", ListenOptions{Backlog: 4096, SendBufferBytes: testSendBuffer, Handshake: func(socket net.Conn) (*tls.Conn, string, error) {
@@ -278,7 +278,7 @@ func TestIdleTLSConnectionsStaySmall(t *testing.T) {
 
 func TestStalledHandshakesMakeRoom(t *testing.T) {
 	eachBackendWithTLS(t, Options{}, func(t *testing.T, h *tlsHarness) {
-		for range maxHandshakes {
+		for range defaultMaxHandshakes {
 			must(t, sends(h.socket(), []byte{22, 3, 1})())
 			h.turn(0)
 		}
@@ -290,13 +290,13 @@ func TestStalledHandshakesMakeRoom(t *testing.T) {
 }
 
 func TestTheHostWithTheMostHandshakesLosesOne(t *testing.T) {
-	l := newLobby(nil, 1)
+	l := newLobby(nil, 1, defaultMaxHandshakes)
 	modest := l.enter(t.Context(), netip.MustParseAddr("192.0.2.1"))
 	first := l.enter(t.Context(), netip.MustParseAddr("192.0.2.2"))
-	for range 2 * maxHandshakes {
+	for range 2 * defaultMaxHandshakes {
 		l.enter(t.Context(), first.host)
 	}
-	equal(t, "guests", len(l.guests), maxHandshakes)
+	equal(t, "guests", len(l.guests), defaultMaxHandshakes)
 	equal(t, "the modest host's fate", context.Cause(modest.stay), nil)
 	equal(t, "the other's", context.Cause(first.stay), errCrowdedOut)
 }

@@ -34,6 +34,7 @@ func (r *brokerRole) assemble() (err error) {
 	r.network, err = netpoll.NewGroup(netpoll.Options{
 		Backend: netpoll.Backend(s.NetworkBackend), Loops: r.engine.HandlerCount(), MaxFrameBytes: s.SocketRequestMaxBytes,
 		BudgetBytes: s.QueuedMaxRequestBytes, OutputBytes: s.MemoryBytes / outputMemoryShare, IdleTimeout: s.ConnectionsMaxIdle, Logger: node.logger,
+		MaxAccepted: node.shares.Accepted, MaxHandshakes: node.shares.Handshakes,
 	})
 	if err != nil {
 		return errors.Join(fmt.Errorf("network.backend: %w; allow it, or set network.backend=auto", err), r.engine.Abandon())
@@ -49,9 +50,9 @@ func (r *brokerRole) assemble() (err error) {
 		Metadata: node.controller.Metadata, Session: node.controller.Session,
 	})
 	r.coordinators = coordinators.New(coordinators.Options{
-		Settings: s, Catalog: r.catalog, Engine: r.engine, Tasks: r.tasks, Dialer: node.security.toBrokers, Logger: node.logger,
+		Settings: s, Catalog: r.catalog, Engine: r.engine, Tasks: r.tasks, Dialer: node.security.toBrokers, MaxCalls: node.shares.Calls, Logger: node.logger,
 	})
-	r.connections = conn.NewServer(conn.Options{Settings: s, Catalog: r.catalog, Authorizer: node.authorizer, Tasks: r.tasks, Logger: node.logger})
+	r.connections = conn.NewServer(conn.Options{Settings: s, Shares: node.shares, Catalog: r.catalog, Authorizer: node.authorizer, Tasks: r.tasks, Logger: node.logger})
 	r.apis = api.NewService(api.Options{
 		Settings: s, ClusterID: node.controller.ClusterID(), Engine: r.engine, Catalog: r.catalog,
 		Metadata: node.controller.Metadata, Quorum: node.controller.Quorum, Admin: node.controller.Admin, ProducerIDs: node.controller.ProducerIDs,
@@ -90,7 +91,7 @@ func (r *brokerRole) folderLastRuns() map[string]datadir.LastRun {
 func (r *brokerRole) monitoredParts() monitor.Broker {
 	parts := monitor.Broker{
 		Engine: r.engine, Catalog: r.catalog, Groups: r.coordinators.Groups, Tasks: r.tasks,
-		Dialer: r.node.security.toBrokers, Connections: r.connections.Connections,
+		Dialer: r.node.security.toBrokers, MaxCalls: r.node.shares.Calls, Connections: r.connections.Connections,
 	}
 	for _, p := range r.processors {
 		parts.Threads = append(parts.Threads, monitor.Thread{Handler: p.handler, Pinned: p.pinned, Counters: &p.connections.Counters})

@@ -53,7 +53,10 @@ func (b *Broker) startAdmin() (err error) {
 	if s.AdminListener == "" {
 		return nil
 	}
-	b.admin, err = admin.Start(admin.Options{Address: s.AdminListener, Token: s.AdminToken, Node: b.monitor, KeepsSecrets: b.authorizer.KeepsSecrets, Logger: b.logger})
+	b.admin, err = admin.Start(admin.Options{
+		Address: s.AdminListener, Token: s.AdminToken, MaxConnections: b.shares.AdminConnections,
+		Node: b.monitor, KeepsSecrets: b.authorizer.KeepsSecrets, Logger: b.logger,
+	})
 	switch {
 	case err == nil:
 		b.stops.add(b.admin.Close)

@@ -45,10 +45,12 @@ func (b *Broker) prepareSecurity() error {
 	b.authorizer = authz.New(s, certificates, b.logger)
 	controllers := certificates[s.ToControllers.Name]
 	b.security = security{
-		certificates:   certificates,
-		toBrokers:      transport.Dialer{TLS: certificates[s.InterBrokerListener], Login: presenter(s.InterBroker().Logins)},
-		toControllers:  transport.Dialer{TLS: controllers, Login: presenter(s.ToControllers.Logins)},
-		controllerGate: transport.Gate{TLS: controllers, Authenticate: controllerLogins(s), Allow: b.authorizer.MayUseControllerPort},
+		certificates:  certificates,
+		toBrokers:     transport.Dialer{TLS: certificates[s.InterBrokerListener], Login: presenter(s.InterBroker().Logins)},
+		toControllers: transport.Dialer{TLS: controllers, Login: presenter(s.ToControllers.Logins)},
+		controllerGate: transport.Gate{
+			TLS: controllers, Authenticate: controllerLogins(s), Allow: b.authorizer.MayUseControllerPort, MaxStrangers: b.shares.Strangers,
+		},
 	}
 	return nil
 }

@@ -18,6 +18,7 @@ import (
 	"millrace/internal/config"
 	"millrace/internal/controller"
 	"millrace/internal/storage/datadir"
+	"millrace/internal/sys/capacity"
 	"millrace/internal/sys/memory"
 	"millrace/internal/transport/certs"
 	"millrace/server/internal/authz"
@@ -44,6 +45,7 @@ type Broker struct {
 	monitor  *monitor.Monitor
 
 	// The start fills these in, in this order.
+	shares         capacity.Shares
 	security       security
 	authorizer     *authz.Authorizer
 	folders        *datadir.Set
@@ -86,7 +88,7 @@ func (l *stopList) run() (err error) {
 //
 // The broker pins one thread to each CPU of engine.cpus, and raises GOMAXPROCS if it must to leave
 // room for other goroutines. Unless the process has a memory limit for the collector, it sets one.
-// Close, or a start that fails, puts both back.
+// Close, or a start that fails, puts both back. The broker counts on all the open files and mappings that the process may have.
 func Start(c Config) (*Broker, error) { return StartContext(context.Background(), c) }
 
 // StartContext is Start with a way to end the wait for the quorum, in which case its error wraps
@@ -111,7 +113,7 @@ func StartContext(ctx context.Context, c Config) (*Broker, error) {
 }
 
 func (b *Broker) start(ctx context.Context) error {
-	for _, step := range []func() error{b.prepareSecurity, b.openFolders, b.listen, b.startAdmin} {
+	for _, step := range []func() error{b.divideCapacity, b.prepareSecurity, b.openFolders, b.listen, b.startAdmin} {
 		if err := step(); err != nil {
 			return err
 		}
@@ -124,6 +126,11 @@ func (b *Broker) start(ctx context.Context) error {
 	}
 	b.role = &brokerRole{node: b}
 	return b.role.start(ctx)
+}
+
+func (b *Broker) divideCapacity() (err error) {
+	b.shares, err = capacity.Divide(capacity.Read(), b.settings.Needs())
+	return err
 }
 
 func (b *Broker) openFolders() (err error) {

@@ -2,6 +2,7 @@
 package admin
 
 import (
+	"cmp"
 	"errors"
 	"fmt"
 	"log/slog"
@@ -15,11 +16,11 @@ import (
 )
 
 const (
-	maxConnections = 256 // they come out of the descriptors that the logs need
-	maxHeaderBytes = 32 << 10
-	readTimeout    = 10 * time.Second
-	writeTimeout   = 30 * time.Second // a profile adds its own duration
-	idleTimeout    = 2 * time.Minute
+	defaultMaxConnections = 256
+	maxHeaderBytes        = 32 << 10
+	readTimeout           = 10 * time.Second
+	writeTimeout          = 30 * time.Second // a profile adds its own duration
+	idleTimeout           = 2 * time.Minute
 )
 
 // Node is what the listener reports on. Its methods are safe for concurrent use, and return within seconds.
@@ -35,7 +36,9 @@ type Options struct {
 	Address string // host:port
 	// Token may be empty only if the address is a loopback one.
 	Token config.Secret
-	Node  Node
+	// MaxConnections may be open, and others wait. Zero means 256.
+	MaxConnections int
+	Node           Node
 	// KeepsSecrets reports whether the node hides the names of topics and groups from strangers on its other listeners.
 	KeepsSecrets func() bool
 	Logger       *slog.Logger
@@ -61,7 +64,7 @@ func Start(options Options) (*Server, error) {
 	}}
 	go func() {
 		defer close(s.done)
-		if err := s.http.Serve(netutil.LimitListener(listener, maxConnections)); !errors.Is(err, http.ErrServerClosed) {
+		if err := s.http.Serve(netutil.LimitListener(listener, cmp.Or(options.MaxConnections, defaultMaxConnections))); !errors.Is(err, http.ErrServerClosed) {
 			options.Logger.Error("the admin listener has stopped", "error", err.Error())
 		}
 	}()

@@ -16,6 +16,8 @@ type Gate struct {
 	Authenticate func(net.Conn) (principal string, err error)
 	// Allow, if not nil, has the last word on each new connection, and again on each of its calls.
 	Allow func(principal string, host netip.Addr) bool
+	// MaxStrangers bounds the connections that have not passed the gate and shown our cluster's id. Zero means 128.
+	MaxStrangers int
 }
 
 // Admitted is a connection that has passed a Gate.

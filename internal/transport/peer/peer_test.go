@@ -124,7 +124,7 @@ func TestGarbageClosesItsConnectionAndIsLoggedOnce(t *testing.T) {
 
 func TestSilentStrangersDoNotCrowdOutPeers(t *testing.T) {
 	address, _ := serve(t, "127.0.0.1:0", io.Discard)
-	for range 2 * maxStrangers {
+	for range 2 * defaultMaxStrangers {
 		dial(t, address)
 	}
 	expectEcho(t, client(t, "ours"), address, Propose, "let in")

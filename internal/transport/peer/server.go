@@ -1,6 +1,7 @@
 package peer
 
 import (
+	"cmp"
 	"container/list"
 	"context"
 	"encoding/json"
@@ -22,9 +23,9 @@ const (
 	idleTimeout     = 2 * time.Minute
 	callTimeout     = 30 * time.Second
 	acceptBackoff   = 50 * time.Millisecond
-	// maxStrangers bounds the connections that have not passed the gate and shown our cluster's id. The oldest makes room.
-	maxStrangers   = 128
-	maxConnections = 4096
+
+	defaultMaxStrangers = 128
+	maxConnections      = 4096
 )
 
 type handler func(ctx context.Context, from Identity, body []byte) (any, error)
@@ -91,10 +92,11 @@ func (s *Server) Serve(ctx context.Context, listener net.Listener) {
 	}
 }
 
+// addStranger has the oldest make room.
 func (s *Server) addStranger(conn net.Conn) *list.Element {
 	s.mu.Lock()
 	defer s.mu.Unlock()
-	if s.strangers.Len() == maxStrangers {
+	if s.strangers.Len() == cmp.Or(s.gate.MaxStrangers, defaultMaxStrangers) {
 		_ = s.strangers.Remove(s.strangers.Front()).(net.Conn).Close() // Its goroutine sees that.
 	}
 	return s.strangers.PushBack(conn)

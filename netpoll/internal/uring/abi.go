@@ -22,16 +22,14 @@ const (
 	mapOffsetEntries = 0x10000000
 
 	opPollAdd = 6
-	opAccept  = 13
 	opCancel  = 14
 	opSend    = 26
 	opRecv    = 27
 
 	entrySelectBuffer = 1 << 5
 
-	pollMultishot   = 1 << 0
-	acceptMultishot = 1 << 0
-	recvMultishot   = 1 << 1
+	pollMultishot = 1 << 0
+	recvMultishot = 1 << 1
 
 	completionHasBuffer   = 1 << 0
 	completionMore        = 1 << 1

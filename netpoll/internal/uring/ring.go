@@ -194,11 +194,6 @@ func (r *Ring) Next() (Completion, bool) {
 	return completion, true
 }
 
-// Accept queues a multishot accept of non-blocking sockets.
-func (r *Ring) Accept(tag uint64, fd int) {
-	r.queue(submission{opcode: opAccept, tag: tag, fd: int32(fd), modifiers: acceptMultishot, opFlags: unix.SOCK_NONBLOCK | unix.SOCK_CLOEXEC})
-}
-
 // Receive queues a multishot receive into the ring's buffers.
 func (r *Ring) Receive(tag uint64, fd int) {
 	r.queue(submission{opcode: opRecv, tag: tag, fd: int32(fd), flags: entrySelectBuffer, modifiers: recvMultishot})

@@ -5,9 +5,8 @@ import (
 	"net/netip"
 	"sync"
 
-	"golang.org/x/sys/unix"
-
 	"millrace/internal/config"
+	"millrace/internal/sys/capacity"
 )
 
 var (
@@ -18,6 +17,7 @@ var (
 // admission counts the open connections. It is safe for concurrent use.
 type admission struct {
 	limits config.Connections
+	shares capacity.Shares
 	// reserved is the listener for other brokers, if clients have another. They cannot fill it.
 	reserved string
 
@@ -27,12 +27,8 @@ type admission struct {
 	byAddress  map[netip.Addr]int
 }
 
-func newAdmission(settings *config.Broker) *admission {
-	a := &admission{limits: settings.Connections, byListener: map[*Listener]int{}, byAddress: map[netip.Addr]int{}}
-	var files unix.Rlimit
-	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &files); err == nil { // the logs need descriptors too
-		a.limits.Max = int(min(uint64(a.limits.Max), files.Cur/4*3))
-	}
+func newAdmission(settings *config.Broker, shares capacity.Shares) *admission {
+	a := &admission{limits: settings.Connections, shares: shares, byListener: map[*Listener]int{}, byAddress: map[netip.Addr]int{}}
 	if len(settings.Listeners) > 1 {
 		a.reserved = settings.InterBrokerListener
 	}
@@ -52,7 +48,7 @@ func (a *admission) enter(l *Listener, address netip.Addr) error {
 	}
 	listenerIsFull := l.MaxConnections != nil && a.byListener[l] >= *l.MaxConnections
 	switch {
-	case counted >= a.limits.Max || listenerIsFull:
+	case counted >= a.limits.Max || listenerIsFull || !a.hasDescriptorFor(l):
 		return errTooManyConnections
 	case a.byAddress[address] >= perAddress:
 		return errTooManyFromAddress
@@ -61,6 +57,14 @@ func (a *admission) enter(l *Listener, address netip.Addr) error {
 	a.byListener[l]++
 	a.byAddress[address]++
 	return nil
+}
+
+// hasDescriptorFor is for a caller that holds mu.
+func (a *admission) hasDescriptorFor(l *Listener) bool {
+	if a.reserved == "" || l.Name == a.reserved {
+		return a.total < a.shares.Connections
+	}
+	return a.total < a.shares.Connections-a.shares.BrokerConnections
 }
 
 func (a *admission) leave(l *Listener, address netip.Addr) {

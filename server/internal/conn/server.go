@@ -7,6 +7,7 @@ import (
 	"millrace/internal/auth/quota"
 	"millrace/internal/auth/sasl"
 	"millrace/internal/config"
+	"millrace/internal/sys/capacity"
 	"millrace/server/internal/authz"
 	"millrace/server/internal/catalog"
 	"millrace/server/internal/tasks"
@@ -15,6 +16,7 @@ import (
 // Options are what connections work with.
 type Options struct {
 	Settings   *config.Broker
+	Shares     capacity.Shares
 	Catalog    *catalog.Catalog
 	Authorizer *authz.Authorizer
 	Tasks      *tasks.Group
@@ -38,7 +40,7 @@ type Listener struct {
 
 // NewServer returns a server without connections.
 func NewServer(options Options) *Server {
-	s := &Server{Options: options, admission: newAdmission(options.Settings), ledger: quota.NewLedger(options.Settings.QuotaWindow.Burst())}
+	s := &Server{Options: options, admission: newAdmission(options.Settings, options.Shares), ledger: quota.NewLedger(options.Settings.QuotaWindow.Burst())}
 	for _, settings := range s.Settings.Listeners {
 		stored := func() sasl.Store { return s.Authorizer.StoredCredentials(s.Catalog.Current(), settings) }
 		s.Listeners = append(s.Listeners, &Listener{Listener: settings, link: s.Authorizer.LinkOf(settings), logins: authz.SASLServer(settings.Logins, stored)})

@@ -30,6 +30,7 @@ type Options struct {
 	Engine   *engine.Engine
 	Tasks    *tasks.Group
 	Dialer   transport.Dialer // to other brokers
+	MaxCalls int              // under way to each of those, for each purpose
 	Logger   *slog.Logger
 }
 

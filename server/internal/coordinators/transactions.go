@@ -27,6 +27,7 @@ type Transactions struct {
 func newTransactions(options Options, groups Groups) *Transactions {
 	t := &Transactions{options: options, groups: groups}
 	t.markerPeers.Dialer, t.verifyingPeers.Dialer = options.Dialer, options.Dialer
+	t.markerPeers.MaxCalls, t.verifyingPeers.MaxCalls = options.MaxCalls, options.MaxCalls
 	settings := options.Settings.Transactions
 	machines := txn.Options{Transactions: settings, Budget: txn.NewBudget(settings.MaxIDs, options.Logger), Mark: t.startMarking}
 	t.Service = coordinator.New(coordinator.Options{CommitTimeout: TransactionTimeout, Logger: options.Logger.With("topic", controller.TransactionsTopic)},

@@ -39,6 +39,7 @@ type Broker struct {
 	Tasks       *tasks.Group
 	Threads     []Thread
 	Dialer      transport.Dialer      // to other brokers
+	MaxCalls    int                   // under way to each of those
 	Connections func() map[string]int // by listener
 }
 
@@ -72,7 +73,7 @@ func (m *Monitor) CaughtUp(c *controller.Controller) { m.controller.Store(c) }
 // Watch adds the figures of a broker that serves clients. The result closes the connections that this needs.
 func (m *Monitor) Watch(parts Broker) (stop func()) {
 	b := &broker{Broker: parts, samples: make([]sampler[threadSample], len(parts.Threads))}
-	b.peers.Dialer = parts.Dialer
+	b.peers.Dialer, b.peers.MaxCalls = parts.Dialer, parts.MaxCalls
 	m.broker.Store(b)
 	return b.peers.Close
 }

@@ -2,6 +2,7 @@
 package peers
 
 import (
+	"cmp"
 	"context"
 	"encoding/binary"
 	"errors"
@@ -17,8 +18,7 @@ import (
 )
 
 const (
-	// A broker answers one request of a connection at a time, so this bounds those under way to each.
-	maxConnections   = 64
+	defaultMaxCalls  = 64
 	maxResponseBytes = 16 << 20
 	idleTimeout      = time.Minute
 )
@@ -28,6 +28,8 @@ var formatter = kmsg.NewRequestFormatter(kmsg.FormatterClientID("millrace-broker
 // Pool keeps connections to each broker. The zero value is ready, and it is safe for concurrent use.
 type Pool struct {
 	Dialer transport.Dialer // set before the first request
+	// MaxCalls bounds the connections to each broker, which answers one request of a connection at a time. Zero means 64.
+	MaxCalls int
 
 	mu     sync.Mutex
 	byAddr map[string]*peer
@@ -83,7 +85,7 @@ func (p *Pool) peer(address string) *peer {
 		p.byAddr = make(map[string]*peer)
 	}
 	if p.byAddr[address] == nil {
-		p.byAddr[address] = &peer{turns: make(chan struct{}, maxConnections)}
+		p.byAddr[address] = &peer{turns: make(chan struct{}, cmp.Or(p.MaxCalls, defaultMaxCalls))}
 	}
 	return p.byAddr[address]
 }

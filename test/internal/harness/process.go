@@ -6,6 +6,7 @@ import (
 	"os"
 	"os/exec"
 	"slices"
+	"strconv"
 	"strings"
 	"sync"
 	"syscall"
@@ -26,6 +27,7 @@ type Launch struct {
 	Overrides   []string // key=value; a later one replaces an earlier one of the same key
 	Env         []string // on top of this process's environment, less its MILLRACE_ variables
 	DenyIOUring bool     // run under a seccomp filter that refuses io_uring
+	OpenFiles   int      // the soft and the hard limit, unless it is 0
 }
 
 // With returns the launch with more overrides.
@@ -116,6 +118,9 @@ func (l Launch) argv() ([]string, error) {
 	}
 	for _, override := range l.Overrides {
 		argv = append(argv, "--override", override)
+	}
+	if l.OpenFiles > 0 {
+		argv = append([]string{"/bin/sh", "-c", `ulimit -n "$0" && exec "$@"`, strconv.Itoa(l.OpenFiles)}, argv...)
 	}
 	if !l.DenyIOUring {
 		return argv, nil
