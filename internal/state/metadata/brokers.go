@@ -109,6 +109,7 @@ func (c RegisterBroker) apply(next *Image) Outcome {
 		}
 		if wiped {
 			p.LastKnownELR = without(p.LastKnownELR, broker.ID)
+			p.forgetHolder(broker.ID)
 		}
 	})
 	return Outcome{Errors: []error{nil}}
@@ -181,8 +182,9 @@ type UnregisterBroker struct{ ID int32 }
 func (c UnregisterBroker) apply(next *Image) Outcome {
 	if current := next.Broker(c.ID); current != nil {
 		next.brokers, next.unregistered = next.brokers.without(c.ID), next.unregistered.with(*current)
-		next.settleAll(func(p *Partition) { p.distrust(c.ID, false) })
 	}
+	next.stopAwaiting(c.ID) // It may be known only from another broker's report.
+	next.settleAll(func(p *Partition) { p.distrust(c.ID, false) })
 	return Outcome{}
 }
 

@@ -58,7 +58,7 @@ func (c CreateTopics) apply(next *Image) Outcome {
 		if exists || next.WasDeleted(planned.ID) {
 			continue // a repeat
 		}
-		errs[i] = cmp.Or(next.topics.checkNew(planned), next.checkRoomForTopic(planned))
+		errs[i] = cmp.Or(next.topics.checkNew(planned), next.checkRoomForTopic(planned), next.checkCensusIsOver())
 		if errs[i] != nil {
 			continue
 		}
@@ -115,7 +115,7 @@ func (g Growth) apply(next *Image) error {
 	case int(g.First) != len(topic.Partitions):
 		return errcode.Errorf(errcode.InvalidPartitions, "another request has meanwhile given the topic %d partitions", len(topic.Partitions))
 	}
-	if err := next.checkRoom(len(g.Partitions)); err != nil {
+	if err := cmp.Or(next.checkRoom(len(g.Partitions)), next.checkCensusIsOver()); err != nil {
 		return err
 	}
 	added, err := next.startPartitions(g.Partitions)

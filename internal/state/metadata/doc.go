@@ -30,6 +30,9 @@
 //
 // An unclean election does not wait: it goes on down the list, then to the fullest offer, and then to any active replica.
 //
+// After the quorum has been rebuilt (Image.Restore), none of the groups can be believed, and all are empty. The brokers say
+// which replicas they hold (ReportHoldings). Once all have, the holder whose offer has the latest log leads.
+//
 // # Stored format
 //
 // Commands, snapshots and forwarded outcomes share one envelope:
@@ -44,6 +47,7 @@
 //	kind 0    snapshot            index [broker] [unregistered broker] [node config] [group:string config]
 //	                              [topic] [deleted:id] credentials nextProducerID [acl] [quota]
 //	                              and in version 2: level capacity [node declaration] complete
+//	                              and last, if the quorum was rebuilt: generation [awaited:node] [heard:node] [adopted:id] finished
 //	kind 1    RegisterBroker      broker previousEpoch stop
 //	kind 2    CreateTopics        [topic]
 //	kind 3    DeleteTopics        [id]
@@ -69,6 +73,8 @@
 //	kind 46   SettleAccess        [departed:node] complete
 //	kind 47   ChangePassword      credential provedKey:string
 //	kind 55   RegisterBroker      broker previousEpoch stop [topic:id [step]], when it lists synced replicas
+//	kind 60   ReportHoldings      node epoch [peer:node] [name:string id [index] config]
+//	kind 61   FinishRestoration
 //	kind 255  outcome             [code message:string] firstProducerID
 //
 //	broker     node epoch rack:string [listener:string host:string port] directory:id incarnation
@@ -83,7 +89,8 @@
 //	config     [name:string value:string]
 //	partition  leader leaderEpoch partitionEpoch lastLeader, then a [node] for each of
 //	           Replicas, ISR, ELR, LastKnownELR, Cached, Failed, Adding and Removing
-//	           and in version 2: cleanSince, then 0, or 1 committed [offer] [node epoch]
+//	           and in version 2: cleanSince, then 0, or 1 recovery, or 2 copies [holder:node] recovery
+//	recovery   committed [offer] [node epoch]
 //	offer      node epoch damaged bytes end covers:end
 //	committed  certainty end
 //	end        leaderEpoch offset

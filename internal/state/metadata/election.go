@@ -63,6 +63,10 @@ func (r rules) dropInactive(p *Partition) {
 
 // revive starts a new ISR from the best replica outside it, in the order that the package comment gives.
 func (r rules) revive(p *Partition) {
+	if p.Census() != nil {
+		r.reviveAfterCensus(p)
+		return
+	}
 	last := p.latestLeader()
 	known := keep(p.LastKnownELR, r.image.registered)
 	for _, group := range [...][]int32{p.ELR, p.Cached, keep(known, func(id int32) bool { return id == last }), known} {

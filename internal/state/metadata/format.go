@@ -23,6 +23,7 @@ func EncodeSnapshot(im *Image) []byte {
 	encodeList(e, im.quotas.All(), e.quotaChange)
 	if im.Level() >= Level2 {
 		e.level2Fields(im)
+		e.restoration(im.restoration)
 	}
 	return e.finish()
 }
@@ -58,6 +59,7 @@ func DecodeSnapshot(data []byte) (*Image, error) {
 	im.acls, im.quotas = d.aclSet(), d.quotaTable()
 	if d.version >= Level2 {
 		d.level2Fields(im)
+		im.restoration = d.restoration()
 	}
 	if err := d.finish(); err != nil {
 		return nil, err

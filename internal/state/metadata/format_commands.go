@@ -39,6 +39,9 @@ const (
 	kindChangePassword byte = 47
 
 	kindRegisterSynced byte = 55
+
+	kindReportHoldings    byte = 60
+	kindFinishRestoration byte = 61
 )
 
 func levelOf(kind byte) Level {
@@ -118,6 +121,10 @@ func DecodeCommand(data []byte) (Command, error) {
 		command = SettleAccess{decodeList(d, d.int32), d.bool()}
 	case kindChangePassword:
 		command = ChangePassword{d.credential(), d.bytes()}
+	case kindReportHoldings:
+		command = d.reportHoldings()
+	case kindFinishRestoration:
+		command = FinishRestoration{}
 	case kindSnapshot, kindOutcome:
 		return nil, fmt.Errorf("%w: kind %d in place of a command", ErrDamaged, kind)
 	default:

@@ -74,6 +74,9 @@ var samples = []struct {
 	{SettleAccess{[]int32{2}, true}, "02 2e 0204 02"},
 	{ChangePassword{UserCredential{"m", "u", sasl.Credential{Salt: []byte("s"), StoredKey: []byte("k"), ServerKey: []byte("v"), Iterations: 1}}, []byte("o")},
 		"02 2f 026d 0275 0273 026b 0276 02 026f"},
+	{ReportHoldings{Member{1, 2}, []int32{3}, []Holding{{"t", idOf(7), []int32{4}, map[string]string{"a": "1"}}}},
+		"02 3c 02 04 0206 02 0274" + storedID + "0208 02 0261 0231"},
+	{FinishRestoration{}, "02 3d"},
 }
 
 const storedACL = "04 08 0274 06553a61 022a 06 04"

@@ -34,6 +34,7 @@ type Image struct {
 	acls           *acl.Set
 	declarations   *access.Declarations
 	quotas         *quota.Table
+	restoration    Restoration
 }
 
 // Index returns the log index of the last command applied.

@@ -22,6 +22,9 @@ func (c Reassign) apply(next *Image) Outcome {
 	errs, d := make([]error, len(c.Moves)), newDraft(next)
 	for i, move := range c.Moves {
 		errs[i] = d.change(move.PartitionID, func(p *Partition, r rules) error {
+			if err := p.checkHoldersAreKnown(); err != nil {
+				return err
+			}
 			if len(move.Replicas) == 0 {
 				return r.cancelReassignment(p)
 			}

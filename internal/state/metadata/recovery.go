@@ -53,10 +53,13 @@ type Recovery struct {
 	Offers    []Offer // at most one for each broker
 	// Missed are the last registrations of data folders that the cluster counted on, and that their brokers then started without.
 	Missed []Member
+	Census *Census // nil unless the partition has had no leader since a Restoration
 }
 
 // String keeps an address out of a partition that is printed.
-func (r *Recovery) String() string { return fmt.Sprintf("%+v", *r) }
+func (r *Recovery) String() string {
+	return fmt.Sprintf("%+v %+v %+v %+v", r.Committed, r.Offers, r.Missed, r.Census)
+}
 
 // NeedsRecovery reports whether a partition has no leader, and no replica that it could wait for.
 func (im *Image) NeedsRecovery(p *Partition) bool {
@@ -120,7 +123,7 @@ func (p *Partition) withdrawOffer(broker int32) {
 	}
 	offers := slices.DeleteFunc(slices.Clone(p.Recovery.Offers), func(o Offer) bool { return o.ID == broker })
 	if len(offers) < len(p.Recovery.Offers) {
-		p.Recovery = &Recovery{p.Recovery.Committed, offers, p.Recovery.Missed}
+		p.Recovery = &Recovery{p.Recovery.Committed, offers, p.Recovery.Missed, p.Recovery.Census}
 	}
 }
 
@@ -156,7 +159,8 @@ func (r rules) reviveFromOffers(p *Partition) bool {
 	committed := p.Recovery.Committed
 	offers, unheard := r.standingOffers(p)
 	offers = slices.DeleteFunc(offers, func(o Offer) bool {
-		return o.Damaged || committed.Certainty == Exactly && o.Covers != committed.End
+		isStandIn := p.Census() != nil && !slices.Contains(p.Census().Holders, o.ID)
+		return o.Damaged || isStandIn || committed.Certainty == Exactly && o.Covers != committed.End
 	})
 	if len(offers) == 0 || committed.Certainty == Unknown {
 		return false
@@ -230,21 +234,39 @@ func (d *decoder) replicaOffer() ReplicaOffer {
 	return ReplicaOffer{d.partitionID(), d.int32(), d.offer(), d.committed()}
 }
 
+// What a stored partition has. These numbers are stored.
+const (
+	noRecovery = iota
+	plainRecovery
+	recoveryWithCensus
+)
+
 func (e *encoder) recovery(r *Recovery) {
-	e.bool(r != nil)
-	if r != nil {
-		e.committed(r.Committed)
-		encodeList(e, r.Offers, e.offer)
-		encodeList(e, r.Missed, e.member)
+	switch {
+	case r == nil:
+		e.int64(noRecovery)
+		return
+	case r.Census == nil:
+		e.int64(plainRecovery)
+	default:
+		e.int64(recoveryWithCensus)
+		e.int32(r.Census.Copies)
+		encodeList(e, r.Census.Holders, e.int32)
 	}
+	e.committed(r.Committed)
+	encodeList(e, r.Offers, e.offer)
+	encodeList(e, r.Missed, e.member)
 }
 
 func (d *decoder) recovery() *Recovery {
-	present := d.bool()
-	if !present {
+	var census *Census
+	switch d.below(recoveryWithCensus + 1) {
+	case noRecovery:
 		return nil
+	case recoveryWithCensus:
+		census = &Census{d.int32(), decodeList(d, d.int32)}
 	}
-	return &Recovery{d.committed(), decodeList(d, d.offer), decodeList(d, d.member)}
+	return &Recovery{d.committed(), decodeList(d, d.offer), decodeList(d, d.member), census}
 }
 
 func (e *encoder) offer(o Offer) {

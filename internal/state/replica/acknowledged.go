@@ -90,6 +90,11 @@ func (a *Acknowledged) Offer(state *metadata.Partition, log Log, bytes int64) me
 	if a.completeIn(state) {
 		o.Committed = metadata.Committed{Certainty: a.Certainty, End: a.End}
 	}
+	// Restored metadata has forgotten the epochs in which this replica was known to be complete.
+	speaksForCensus := state.Census() != nil && a.Certainty != metadata.Unknown
+	if speaksForCensus {
+		o.Committed = metadata.Committed{Certainty: metadata.AtLeast, End: a.End}
+	}
 	if log == nil {
 		return o
 	}
@@ -98,6 +103,10 @@ func (a *Acknowledged) Offer(state *metadata.Partition, log Log, bytes int64) me
 		committed = state.Recovery.Committed
 	}
 	o.Offer.End = endAt(log, log.End())
+	if speaksForCensus && a.Certainty == metadata.Exactly {
+		// A leader may have committed older records without adding any, over the later ones of a replica that led before it.
+		o.Offer.End.Epoch = max(o.Offer.End.Epoch, a.CompleteIn-1)
+	}
 	if Reaches(log, committed.End) {
 		o.Offer.Covers = committed.End
 	}
