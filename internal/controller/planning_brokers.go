@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"slices"
 
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/metadata"
@@ -13,7 +14,7 @@ func (a *Admin) UnregisterBroker(ctx context.Context, id int32) error {
 	if err != nil {
 		return err
 	}
-	if image.Broker(id) == nil {
+	if !slices.Contains(image.KnownBrokers(), id) {
 		return errcode.Errorf(errcode.BrokerIDNotRegistered, "broker %d is not registered", id)
 	}
 	if _, err := a.quorum.propose(ctx, metadata.UnregisterBroker{ID: id}); err != nil {

@@ -5,6 +5,7 @@
 //	{"format_version": 2, "cluster_id": "…", "node_id": 1, "directory_id": "…"}
 //
 // Each of log.dirs also holds run.json, which says how the broker's last run ended and which folders it used.
+// A folder may hold lineage.json, which is for a recovery of the cluster's metadata.
 //
 // The lock is an flock on the folder itself, so a folder that is refused is left exactly as it was.
 package datadir
@@ -15,6 +16,8 @@ import (
 	"io/fs"
 	"os"
 	"path/filepath"
+	"sync"
+	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -37,6 +40,9 @@ type Dir struct {
 	identity
 	lock    *os.File
 	lastRun LastRun
+
+	lineage  atomic.Pointer[lineage]
+	amending sync.Mutex // one change of the lineage at a time
 }
 
 // Open locks the folder at path, creating it and its identity if need be.
@@ -56,6 +62,11 @@ func Open(path string, nodeID int32, clusterID string) (*Dir, error) {
 	err = lock(folder)
 	if err == nil {
 		d.identity, err = checkIdentity(path, nodeID, clusterID)
+	}
+	if err == nil {
+		var found lineage
+		found, err = readLineage(path)
+		d.lineage.Store(&found)
 	}
 	if err != nil {
 		_ = folder.Close() // Nothing was written through it.

@@ -18,6 +18,9 @@ type Client struct {
 	self   atomic.Pointer[Identity]
 	dialer transport.Dialer
 
+	current   context.Context
+	supersede context.CancelCauseFunc
+
 	mu   sync.Mutex
 	idle map[string][]net.Conn // nil once closed
 	late map[string]net.Conn   // not yet greeted: their callers had given up
@@ -27,6 +30,7 @@ type Client struct {
 func NewClient(self Identity, dialer transport.Dialer) *Client {
 	c := &Client{dialer: dialer, idle: map[string][]net.Conn{}, late: map[string]net.Conn{}}
 	c.self.Store(&self)
+	c.current, c.supersede = context.WithCancelCause(context.Background())
 	return c
 }
 
@@ -152,6 +156,7 @@ func (c *Client) greet(conn net.Conn) (sameCluster bool, err error) {
 	if err != nil {
 		return false, err
 	}
+	c.Meet(other)
 	return self.sharesCluster(other), self.check(other)
 }
 

@@ -90,6 +90,8 @@ type Identity struct {
 	Cluster   string // empty until the node has founded or found one
 	Node      int32
 	Directory DirectoryID
+	// Generation is that of the node's quorum: when it was rebuilt, in Unix milliseconds, or 0 if it never was.
+	Generation int64 `json:",omitempty"`
 	Abilities
 }
 
@@ -110,6 +112,9 @@ func (id Identity) check(other Identity) error {
 	bothAreKnown := id.Cluster != "" && other.Cluster != ""
 	if bothAreKnown && id.Cluster != other.Cluster {
 		return &ForeignError{other}
+	}
+	if bothAreKnown {
+		return id.checkGeneration(other)
 	}
 	return nil
 }

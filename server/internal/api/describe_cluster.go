@@ -13,7 +13,7 @@ import (
 // Version 1 says which kind of endpoint is wanted, and 2 can include fenced brokers.
 var describeClusterAPI = api{
 	key: kmsg.DescribeCluster, minVersion: 0, maxVersion: 2, start: control(answerDescribeCluster),
-	rule: anyone.noting("The authorized operations need Describe on the cluster."),
+	rule: anyone.noting("The authorized operations need Describe on the cluster, and a backup needs Alter and ClusterAction."),
 }
 
 const (
@@ -43,6 +43,7 @@ func answerDescribeCluster(c *call, request *kmsg.DescribeClusterRequest) kmsg.R
 	if hidden.IsAsked(request) && c.holds(authz.DescribeCluster, acl.ClusterName) {
 		hidden.Answer(response, c.hiddenPartitions(view))
 	}
+	response.ErrorCode, response.ErrorMessage = describe(c.answerRecoveryQuestions(request, response))
 	return response
 }
 

@@ -19,12 +19,16 @@ func features(image *metadata.Image, highest metadata.Level) map[string]feature 
 	if image.LevelHeld() {
 		hold.current = 1
 	}
-	return map[string]feature{
+	all := map[string]feature{
 		"group.version":       {1, 1, 1},
 		"transaction.version": {txn.BumpingVersion, txn.BumpingVersion, txn.BumpingVersion},
 		metadata.LevelFeature: {int16(metadata.Level1), int16(highest), int16(image.Level())},
 		metadata.HoldFeature:  hold,
 	}
+	if image.Restoration().Unfinished() {
+		all[metadata.RecoveryFeature] = feature{lowest: 0, highest: 1, current: 1}
+	}
+	return all
 }
 
 func (s *Service) announceFeatures(response *kmsg.ApiVersionsResponse) {

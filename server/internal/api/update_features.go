@@ -57,7 +57,10 @@ func (s *Service) updateFeatures(ctx context.Context, request *kmsg.UpdateFeatur
 	}
 	hold, changesHold := wanted[metadata.HoldFeature]
 	level := metadata.Level(wanted[metadata.LevelFeature])
+	recovery, changesRecovery := wanted[metadata.RecoveryFeature]
 	switch raises := level > image.Level(); {
+	case changesRecovery && recovery == 0: // A recovered cluster is at the highest level, so the other features cannot change.
+		return s.Admin.FinishRestoration(ctx, request.ValidateOnly)
 	case raises && hold == 1:
 		return errcode.Errorf(errcode.InvalidUpdateVersion, "one request cannot both raise the level and hold it")
 	case raises:
@@ -85,7 +88,7 @@ func checkFeatureUpdate(known map[string]feature, update kmsg.UpdateFeaturesRequ
 		return refuse("is not a feature of this cluster")
 	case level < f.lowest || level > f.highest:
 		return refuse("cannot be %d: this node supports %d to %d", level, f.lowest, f.highest)
-	case level < f.current && update.Feature != metadata.HoldFeature:
+	case level < f.current && update.Feature != metadata.HoldFeature && update.Feature != metadata.RecoveryFeature:
 		return refuse("is at %d, and never falls, since data of that level may have been written", f.current)
 	case level < f.current && !allowsDowngrade:
 		return refuse("is at %d, and only a downgrade lowers it", f.current)

@@ -3,6 +3,7 @@ package catalog
 import (
 	"log/slog"
 	"maps"
+	"math"
 	"slices"
 
 	"millrace/engine"
@@ -22,7 +23,8 @@ type plan struct {
 // addTopic puts a topic into the next snapshot, and notes which of its replicas come and go.
 func (p *plan) addTopic(described *metadata.Topic) {
 	t := p.previous.ByID[described.ID]
-	defaultsChanged := p.next.Settings != p.previous.Settings || p.next.Image.Level() != p.previous.Image.Level()
+	defaultsChanged := p.next.Settings != p.previous.Settings || p.next.Image.Level() != p.previous.Image.Level() ||
+		p.next.Image.Restoration().Unfinished() != p.previous.Image.Restoration().Unfinished()
 	if t == nil || t.Topic != described || defaultsChanged {
 		t = p.revise(t, described)
 		p.changed = append(p.changed, t)
@@ -40,6 +42,9 @@ func (p *plan) revise(before *Topic, described *metadata.Topic) *Topic {
 	}
 	if controller.IsCoordinatorTopic(described.Name) { // the first release stored any cleanup.policy
 		settings.Compacts, settings.Deletes = true, false
+	} else if p.next.Image.Restoration().Unfinished() { // the restored settings may keep less than those that were lost
+		settings.RetentionMs, settings.RetentionBytes = math.MaxInt64, math.MaxInt64
+		settings.MinCompactionLagMs, settings.MaxCompactionLagMs = math.MaxInt64, math.MaxInt64
 	}
 	if p.next.Image.Level() < metadata.Level2 { // the first release has no journal, and cannot tell what a follower has synced
 		settings.WriteCaching = true
