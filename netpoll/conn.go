@@ -142,9 +142,10 @@ func (c *Conn) sync() {
 		c.state = stateClosed
 		c.loop.driver.forget(c)
 		c.loop.conns[c.fd] = nil
-		_ = unix.Close(c.fd)
-		if !c.dialled() {
-			c.loop.accepted.Add(-1)
+		if c.dialled() {
+			_ = unix.Close(c.fd)
+		} else {
+			c.loop.sockets.close(c.fd)
 		}
 		c.asReader().dropInput()
 		c.asWriter().dropOutput()

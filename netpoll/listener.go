@@ -70,6 +70,7 @@ func (l *Listener) Close() error {
 // the thread of the loop whose number it is given. Any goroutine may call Serve.
 func (g *Group) Serve(listener *Listener, open func(loop int, conn *Conn) Session) {
 	home := g.loops[0]
+	g.sockets.addListener(listener.fd)
 	a := &acceptor{fd: listener.fd, group: g, home: home, open: open}
 	if listener.handshake != nil {
 		a.lobby = newLobby(listener.handshake, len(g.loops), cmp.Or(home.options.MaxHandshakes, defaultMaxHandshakes))
@@ -95,7 +96,7 @@ type acceptor struct {
 func (a *acceptor) acceptSome() {
 	limit := int64(a.home.options.MaxAccepted)
 	for range acceptsPerTurn {
-		if limit > 0 && a.home.accepted.Load() >= limit {
+		if limit > 0 && a.group.sockets.count.Load() >= limit {
 			return
 		}
 		fd, _, err := unix.Accept4(a.fd, unix.SOCK_NONBLOCK|unix.SOCK_CLOEXEC)
@@ -103,7 +104,7 @@ func (a *acceptor) acceptSome() {
 			a.failed(errno)
 			return
 		}
-		a.home.accepted.Add(1)
+		a.group.sockets.count.Add(1)
 		a.accepted(fd)
 	}
 }
@@ -121,7 +122,7 @@ func (a *acceptor) accepted(fd int) {
 		if err == nil {
 			a.handOver(number, fd, t)
 		} else {
-			a.home.accepted.Add(-1)
+			a.group.sockets.count.Add(-1)
 		}
 	})
 }
@@ -129,9 +130,9 @@ func (a *acceptor) accepted(fd int) {
 // handOver gives a connection to a loop. Any goroutine may call it.
 func (a *acceptor) handOver(number, fd int, t *encryption) {
 	loop := a.group.loops[number]
+	a.group.sockets.add(fd)
 	if !loop.post(func() { loop.adopt(fd, t, &loop.budget, func(c *Conn) Session { return a.open(number, c) }) }) {
-		_ = unix.Close(fd)
-		loop.accepted.Add(-1)
+		a.group.sockets.close(fd)
 	}
 }
 

@@ -61,9 +61,9 @@ type Loop struct {
 	conns      []*Conn // by descriptor
 	generation uint32  // tells a connection from earlier ones with its descriptor
 	acceptors  []*acceptor
-	accepted   *atomic.Int64 // the sockets that all the group's loops have accepted and not closed
-	changed    connList      // have output, or need something from the kernel: handled by Wait
-	ready      connList      // have work for their session: handled by Dispatch
+	sockets    *sockets // of the whole group
+	changed    connList // have output, or need something from the kernel: handled by Wait
+	ready      connList // have work for their session: handled by Dispatch
 
 	buffers    bufpool.Pool
 	plaintext  *[pieceBytes]byte   // on its way into or out of TLS
@@ -93,12 +93,12 @@ type mailbox struct {
 	closed  bool
 }
 
-func newLoop(options Options, accepted *atomic.Int64) (*Loop, error) {
+func newLoop(options Options, all *sockets) (*Loop, error) {
 	wakeFD, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	if err != nil {
 		return nil, os.NewSyscallError("eventfd", err)
 	}
-	l := &Loop{options: options, accepted: accepted, wakeFD: wakeFD, clock: time.Now, now: time.Now(), budget: newBudget(options.BudgetBytes / int64(options.Loops))}
+	l := &Loop{options: options, sockets: all, wakeFD: wakeFD, clock: time.Now, now: time.Now(), budget: newBudget(options.BudgetBytes / int64(options.Loops))}
 	l.nextSweep = l.now.Add(sweepInterval)
 	l.output.limit = cmp.Or(options.OutputBytes, math.MaxInt64) / int64(options.Loops)
 	l.buffers.Limit(l.output.limit)

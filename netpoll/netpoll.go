@@ -12,7 +12,6 @@ import (
 	"errors"
 	"fmt"
 	"log/slog"
-	"sync/atomic"
 	"time"
 
 	"golang.org/x/sys/unix"
@@ -65,6 +64,7 @@ type Session interface {
 type Group struct {
 	backend Backend
 	loops   []*Loop
+	sockets *sockets
 }
 
 // NewGroup sets up the loops. With Auto it falls back to epoll and logs why.
@@ -87,9 +87,9 @@ func NewGroup(options Options) (*Group, error) {
 }
 
 func newGroup(options Options) (*Group, error) {
-	group, accepted := &Group{backend: options.Backend}, new(atomic.Int64)
+	group := &Group{backend: options.Backend, sockets: new(sockets)}
 	for range options.Loops {
-		loop, err := newLoop(options, accepted)
+		loop, err := newLoop(options, group.sockets)
 		if err != nil {
 			for _, made := range group.loops {
 				made.Close()
