@@ -33,6 +33,7 @@ type follower struct {
 	leaderEndThen  int64 // the end that it must reach to have been caught up at fetchedMs
 	inISR, joining bool
 	eligible       bool
+	full           bool // its disk
 }
 
 func unheardFrom(id int32, nowMs int64) follower {
@@ -110,6 +111,8 @@ type Fetch struct {
 	// Unsynced is how many offsets below Offset the follower has stored, and will answer for only once they are synced.
 	// It counts whatever the leader takes the topic's settings to be, since the follower's word after a power cut rests on it.
 	Unsynced int64
+	// Full says that the follower's disk has no room for records.
+	Full bool
 	Position
 }
 
@@ -158,11 +161,12 @@ func (r *Replica) noteProgress(f *follower, fetch Fetch, logEnd, nowMs int64) {
 		}
 	}
 	f.moveTo(fetch, logEnd, nowMs)
+	r.makeWay(f, logEnd)
 	// It must hold every committed record, and an earlier leader may have committed up to epochStart.
 	hasAllCommitted := f.end >= r.highWatermark && f.end >= r.epochStart
 	// While the watermark stands still, one that left because its sync hangs would otherwise come straight back.
 	syncLags := fetch.Unsynced > 0 && nowMs-f.caughtUpMs > r.maxLagMs
-	if !f.inISR && f.eligible && hasAllCommitted && !syncLags {
+	if !f.inISR && f.eligible && hasAllCommitted && !syncLags && !r.doesWithout(f) {
 		r.proposeJoining(f)
 	}
 }
@@ -183,7 +187,7 @@ func (f *follower) moveTo(fetch Fetch, logEnd, nowMs int64) {
 	if !isSyncingThatEnd {
 		f.fetchedMs, f.leaderEndThen = nowMs, logEnd
 	}
-	f.end, f.start = end, fetch.LogStart
+	f.end, f.start, f.full = end, fetch.LogStart, fetch.Full
 }
 
 // Advance moves the watermark as far as the replicas allow, and reports whether it moved.
@@ -198,7 +202,7 @@ func (r *Replica) Advance(ownEnd, nowMs int64) bool {
 		// up is waited for, or under steady load it could never reach the watermark and join.
 		f := &r.followers[i]
 		keepsUp := f.eligible && nowMs-f.caughtUpMs <= r.maxLagMs
-		if f.inISR || f.joining || keepsUp {
+		if f.inISR || f.joining || keepsUp && !r.doesWithout(f) {
 			reached = min(reached, f.end)
 		}
 	}

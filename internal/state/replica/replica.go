@@ -49,6 +49,7 @@ type Replica struct {
 	highWatermark int64
 	// confirmed is as much of the watermark as is certain. One that was saved before a truncation may be too high.
 	confirmed int64
+	full      bool // see SetFull
 
 	leadership
 }

@@ -33,6 +33,7 @@ const (
 	purgeTag     = 10_000
 	forgottenTag = 10_001
 	unsyncedTag  = 10_002
+	fullTag      = 10_003
 )
 
 // FetchRequest is a Fetch request of version 0 to 18. Fields that a version lacks have their defaults.
@@ -57,6 +58,7 @@ type FetchPartition struct {
 	LogStartOffset                       int64 // a follower's own, or -1
 	MaxBytes                             int32
 	Unsynced                             int64 // how many offsets below Offset a follower has yet to sync
+	Full                                 bool  // a follower's disk has no room for records
 }
 
 // Decode reads what follows the client id.
@@ -120,11 +122,14 @@ func (r *reader) fetchPartition(version int16) FetchPartition {
 	}
 	p.MaxBytes = r.int32()
 	for range r.tagCount() {
-		if number, value := r.tag(); number == unsyncedTag {
+		switch number, value := r.tag(); number {
+		case unsyncedTag:
 			field := reader{data: value}
 			if p.Unsynced = field.int64(); field.err != nil {
 				r.fail(field.err)
 			}
+		case fullTag:
+			p.Full = true
 		}
 	}
 	return p

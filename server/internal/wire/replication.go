@@ -62,10 +62,13 @@ func (m *FetchRequest) EncodeAsFollower(buffer []byte, correlationID int32) []by
 		w.int32(p.LastFetchedEpoch)
 		w.int64(p.LogStartOffset)
 		w.int32(p.MaxBytes)
-		w.tags(p.Unsynced > 0)
+		w.tags(p.Unsynced > 0, p.Full)
 		if p.Unsynced > 0 {
 			w.tag(unsyncedTag, 8)
 			w.int64(p.Unsynced)
+		}
+		if p.Full {
+			w.tag(fullTag, 0)
 		}
 	})
 	w.topics(m.ForgottenTopics, func(i int) { w.int32(m.ForgottenPartitions[i]) })

@@ -1,0 +1,35 @@
+package replica
+
+import "millrace/internal/state/metadata"
+
+// A replica on a full disk can take no records. As leader it refuses them, and as a member of the ISR it keeps them from being
+// committed. So it makes way for replicas that have room. Where none has, everything stays as it is, and consumers go on reading.
+
+// SetFull says whether this replica's disk is full. A leader's driver calls it before ServeFollower.
+func (r *Replica) SetFull(full bool) { r.full = full }
+
+// makeWay follows a fetch. Only a follower that has just been heard from is trusted to take over.
+func (r *Replica) makeWay(f *follower, logEnd int64) {
+	hasRoom := func(f *follower) bool { return f.inISR && !f.full }
+	switch {
+	case r.proposal != nil || !f.inISR || r.brokers.Level() < metadata.Level2: // The first release does not say when it is full.
+	case r.full && !f.full && f.end >= r.highWatermark:
+		r.propose(false, hasRoom)
+	case f.end < logEnd && r.doesWithout(f):
+		r.propose(true, hasRoom)
+	}
+}
+
+// doesWithout reports whether a follower is full, and enough replicas have room to commit records without it.
+func (r *Replica) doesWithout(f *follower) bool {
+	if !f.full || r.full {
+		return false
+	}
+	withRoom := 1
+	for i := range r.followers {
+		if other := &r.followers[i]; other.inISR && !other.full {
+			withRoom++
+		}
+	}
+	return withRoom >= r.quorum
+}
