@@ -221,7 +221,6 @@ func (p *ownedPartition) logGrew() {
 	if !p.checkpointTimer.IsSet() && p.log.Syncer.NeedsCheckpoint() {
 		p.startCheckpointTimer()
 	}
-	p.wake(&p.followers)
 	p.advance()
 }
 
@@ -229,9 +228,17 @@ func (p *ownedPartition) logGrew() {
 
 // advance moves storedEnd and, on a leader, the high watermark.
 func (p *ownedPartition) advance() {
+	if p.disk.health.Hung() {
+		return
+	}
+	written := p.log.Written()
+	if written != p.writtenEnd {
+		p.writtenEnd = written
+		p.wake(&p.followers)
+	}
 	reached := p.log.Securer.Secured()
 	if reached >= p.syncOwed {
-		reached = p.log.End()
+		reached = written
 	}
 	p.storedEnd = max(p.storedEnd, reached)
 	moved := p.replica.Advance(p.answeredEnd(), p.thread.clock.SteadyMs)
@@ -270,18 +277,17 @@ func (p *ownedPartition) settle() {
 	}
 	p.asFollower().continueCopy()
 	code := p.unavailable()
-	switch code {
-	case errcode.None:
+	switch {
+	case code == errcode.None:
 		p.asStorage().secureOwed()
 		p.asStorage().purgeDeleted()
 		if p.log.Syncer.Stalled() {
 			p.startTimer(&p.stallTimer, stallRetryMs)
 		}
-	case errcode.KafkaStorageError:
+	case code == errcode.KafkaStorageError && p.isBroken():
 		p.suspectDisk()
 		p.replica.Resign()
 		p.asLeader().propose()
-	default:
 	}
 	p.asLeader().acknowledgeWaiting()
 	p.announceSyncs()

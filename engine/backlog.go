@@ -18,6 +18,10 @@ type Backlog struct {
 
 // Backlog is answered by the leader. It may wait for the disk.
 func (p *Partition) Backlog(offset int64) (Backlog, errcode.Code) {
+	return unlessHung(p, Backlog{Timestamp: batch.NoTimestamp}, func() (Backlog, errcode.Code) { return p.backlog(offset) })
+}
+
+func (p *Partition) backlog(offset int64) (Backlog, errcode.Code) {
 	backlog := Backlog{Timestamp: batch.NoTimestamp}
 	for {
 		var view *segment.View
@@ -35,10 +39,10 @@ func (p *Partition) Backlog(offset int64) (Backlog, errcode.Code) {
 		if view == nil {
 			return backlog, code
 		}
-		lane := p.handler.engine.lanes[commitlog.LaneRead]
-		lane <- struct{}{}
-		timestamp, found, err := view.TimestampFrom(offset, backlog.HighWatermark)
-		<-lane
+		var timestamp int64
+		var found bool
+		var err error
+		p.disk.run(commitlog.LaneRead, func() { timestamp, found, err = view.TimestampFrom(offset, backlog.HighWatermark) })
 		last := view.NextOffset() >= backlog.HighWatermark
 		offset = view.NextOffset()
 		view.Release()

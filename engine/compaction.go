@@ -7,6 +7,7 @@ import (
 	"runtime/pprof"
 	"slices"
 	"sync"
+	"sync/atomic"
 	"time"
 
 	"millrace/engine/internal/commitlog"
@@ -28,12 +29,29 @@ const (
 )
 
 // compaction is a partition's state with the cleaner, to whose goroutines it belongs.
-type compaction struct{ notBefore, noSearchBefore time.Time }
+type compaction struct {
+	busy                      atomic.Bool // guards the rest
+	notBefore, noSearchBefore time.Time
+}
 
 // cleaner compacts a partition, on one of the goroutines of log.cleaner.threads.
 type cleaner struct{ *Partition }
 
 func (p *Partition) asCleaner() cleaner { return cleaner{p} }
+
+// attend runs one of the cleaner's steps, and reports whether it has ended. It leaves one behind whose disk hangs.
+func (p cleaner) attend(step func()) (finished bool) {
+	if !p.disk.usable() {
+		return false
+	}
+	if wasBusy := p.compaction.busy.Swap(true); wasBusy {
+		return false
+	}
+	return p.handler.engine.try(p.disk, func() {
+		defer p.compaction.busy.Store(false)
+		step()
+	})
+}
 
 // cleaning is the work that is due on a log: a round if it has a Backlog, or else a search for tombstones.
 type cleaning struct {
@@ -73,7 +91,7 @@ func (e *Engine) compactAtTimes(ctx context.Context) {
 		for range min(settings.Threads, len(due)) {
 			workers.Go(func() {
 				for p := range queue {
-					p.asCleaner().compact(ctx)
+					p.asCleaner().attend(func() { p.asCleaner().compact(ctx) })
 				}
 			})
 		}
@@ -87,11 +105,16 @@ func (e *Engine) compactAtTimes(ctx context.Context) {
 func (e *Engine) dueForCompaction() (due []*Partition) {
 	urgency := make(map[*Partition]float64)
 	for _, p := range e.allPartitions() {
-		if !p.published().compacts.Load() || time.Now().Before(p.compaction.notBefore) {
+		if !p.published().compacts.Load() {
 			continue
 		}
-		work := p.asCleaner().planCleaning()
-		if work != nil {
+		var work *cleaning
+		finished := p.asCleaner().attend(func() {
+			if !time.Now().Before(p.compaction.notBefore) {
+				work = p.asCleaner().planCleaning()
+			}
+		})
+		if finished && work != nil {
 			due, urgency[p] = append(due, p), work.urgency()
 		}
 	}

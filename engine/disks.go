@@ -1,50 +1,118 @@
 package engine
 
 import (
-	"context"
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 	"sync/atomic"
-	"time"
 
-	"golang.org/x/sys/unix"
-
-	"millrace/internal/kafka/errcode"
+	"millrace/engine/internal/commitlog"
 	"millrace/internal/state/metadata"
-	"millrace/internal/storage/datadir"
+	"millrace/internal/storage/health"
 	"millrace/internal/storage/inventory"
 	"millrace/internal/storage/journal"
 	"millrace/internal/storage/reserve"
 )
 
-const diskCheckInterval = time.Second
+// laneThreads bounds the jobs of each kind that wait for one disk at once.
+var laneThreads = [commitlog.LaneCount]int{
+	commitlog.LaneRoom: 8, commitlog.LaneSync: 64, commitlog.LaneCheckpoint: 4, commitlog.LaneRead: 16,
+}
 
-// disk is one folder of log.dirs. Once it has failed, it stays so until the next start.
+// disk is one folder of log.dirs. Once it has failed, it stays so until the next start. One that hangs may return.
+// Whatever waits for it is its own, so that no other disk's work is held up.
 type disk struct {
-	path      string
-	found     os.FileInfo // the folder, as it was at the start
-	failed    atomic.Bool
-	suspected atomic.Bool
+	path   string
+	found  os.FileInfo // the folder, as it was at the start
+	failed atomic.Bool
+	health *health.Disk
+
+	lanes     [commitlog.LaneCount]chan struct{}
+	lastChore chan struct{} // closed when it has ended; see startChore
+	purging   sync.Mutex
 
 	reserve     *reserve.Reserve
 	hasUnopened atomic.Bool // some partition waits for another try
 
-	// replicas has the topic id in each partition's folder, or zero if that is unreadable. Engine.mu guards it.
-	replicas   map[string]metadata.TopicID
-	watermarks savedWatermarks
+	// Engine.mu guards these two, which go by the folder's name.
+	replicas map[string]metadata.TopicID // zero where the id is unreadable
+	leaving  map[string]*Partition       // deleted, though their folders still have their names
 
-	journal   *journal.Journal
-	inventory *inventory.Inventory
-	unwatched []*Partition // those that watchFiles has yet to look for in this round
+	watermarks savedWatermarks
+	journal    *journal.Journal
+	inventory  *inventory.Inventory
+	unwatched  []*Partition // those that watchFiles has yet to look for in this round
 }
 
-// diskMonitor looks after the disks, with a goroutine for each: it finds those that have failed, are full or have lost files.
-type diskMonitor struct {
-	engine          *Engine
-	failed          chan struct{} // closed when the first disk fails
-	announceFailure sync.Once
+func newDisk(path string, room *reserve.Reserve) *disk {
+	d := &disk{path: path, reserve: room, health: health.New(), replicas: make(map[string]metadata.TopicID), leaving: make(map[string]*Partition)}
+	for lane, threads := range laneThreads {
+		d.lanes[lane] = make(chan struct{}, threads)
+	}
+	return d
+}
+
+// hasFailed takes nil for a disk that could not be found.
+func (d *disk) hasFailed() bool { return d == nil || d.failed.Load() }
+
+func (d *disk) hangs() bool { return d != nil && d.health.Hung() }
+
+func (d *disk) usable() bool { return !d.hasFailed() && !d.hangs() }
+
+// OnFailedDisk reports whether the replica is offline until the next start, for want of a disk. Any thread may call it.
+func (p *Partition) OnFailedDisk() bool { return p.disk.hasFailed() }
+
+// OnHungDisk reports whether the replica is offline until its disk answers again. Any thread may call it.
+func (p *Partition) OnHungDisk() bool { return p.disk.hangs() }
+
+// run does some work on the caller's goroutine, once the lane has room.
+func (d *disk) run(lane commitlog.Lane, work func()) {
+	d.lanes[lane] <- struct{}{}
+	ticket := d.health.Jobs.Begin()
+	work()
+	ticket.End()
+	<-d.lanes[lane]
+}
+
+// try does some work on another goroutine, and waits for it unless the disk hangs. It reports false if the work may still be under way.
+func (e *Engine) try(d *disk, work func()) (finished bool) {
+	done := make(chan struct{})
+	e.tries.Go(func() {
+		defer close(done)
+		defer d.health.Jobs.Begin().End()
+		work()
+	})
+	return d.health.Await(done)
+}
+
+// startChore has the disk open or delete replicas, after its earlier chores. It is for the one goroutine at a time that applies metadata.
+func (e *Engine) startChore(d *disk, work func()) {
+	previous, done := d.lastChore, make(chan struct{})
+	d.lastChore = done
+	e.jobs.Go(func() {
+		defer close(done)
+		if previous != nil {
+			<-previous
+		}
+		defer d.health.Jobs.Begin().End()
+		work()
+	})
+}
+
+// awaitChores leaves those of a disk that hangs to end by themselves.
+func (e *Engine) awaitChores() {
+	for _, d := range e.disks {
+		if d.lastChore != nil {
+			d.health.Await(d.lastChore)
+		}
+	}
+}
+
+// partitionsOn returns those of one disk.
+func (e *Engine) partitionsOn(d *disk) []*Partition {
+	return slices.DeleteFunc(e.allPartitions(), func(p *Partition) bool { return p.disk != d })
 }
 
 // holder returns the disk that has a partition's folder, or nil. The caller holds e.mu.
@@ -58,7 +126,7 @@ func (e *Engine) holder(folderName string) *disk {
 }
 
 // place gives a partition its disk, and returns the path of its folder.
-// A new one goes to the disk that has the fewest, among those with room if there are any.
+// A new one goes to the disk that has the fewest, among those that answer and have room if there are any.
 func (e *Engine) place(p *Partition, spec *PartitionSpec) (string, error) {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -68,14 +136,7 @@ func (e *Engine) place(p *Partition, spec *PartitionSpec) (string, error) {
 		return "", errors.New("it may be in a folder of log.dirs that has failed")
 	}
 	if p.disk == nil {
-		for _, d := range e.disks {
-			if d.failed.Load() {
-				continue
-			}
-			if p.disk == nil || d.betterThan(p.disk) {
-				p.disk = d
-			}
-		}
+		p.disk = e.bestDisk(p)
 	}
 	if p.OnFailedDisk() {
 		return "", errors.New("no folder of log.dirs can take it")
@@ -84,87 +145,25 @@ func (e *Engine) place(p *Partition, spec *PartitionSpec) (string, error) {
 	return filepath.Join(p.disk.path, name), nil
 }
 
+// bestDisk returns nil if all have failed. The caller holds e.mu.
+func (e *Engine) bestDisk(p *Partition) (best *disk) {
+	for _, d := range e.disks {
+		if earlier := d.leaving[p.folder]; earlier != nil && earlier.id == p.id {
+			return d // or a crash would leave the replica on two disks
+		}
+		if !d.hasFailed() && (best == nil || d.betterThan(best)) {
+			best = d
+		}
+	}
+	return best
+}
+
 func (d *disk) betterThan(other *disk) bool {
+	if hangs := d.hangs(); hangs != other.hangs() {
+		return !hangs
+	}
 	if full := d.reserve.Full(); full != other.reserve.Full() {
 		return !full
 	}
 	return len(d.replicas) < len(other.replicas)
-}
-
-// OnFailedDisk reports whether the replica is offline for want of a disk. Any thread may call it.
-func (p *Partition) OnFailedDisk() bool { return p.disk.unusable() }
-
-// unusable takes nil for a disk that could not be found.
-func (d *disk) unusable() bool { return d == nil || d.failed.Load() }
-
-// DiskFailed is closed when the first disk fails.
-func (e *Engine) DiskFailed() <-chan struct{} { return e.monitor.failed }
-
-// suspectDisk is called on the partition's handler when its log is offline.
-func (p *ownedPartition) suspectDisk() {
-	if p.disk != nil {
-		p.disk.suspected.Store(true)
-	}
-}
-
-// watchDisk writes to a disk only if there is a reason, so that an idle one stays idle.
-func (m *diskMonitor) watchDisk(ctx context.Context, d *disk) {
-	ticker := time.NewTicker(diskCheckInterval)
-	defer ticker.Stop()
-	for !d.failed.Load() {
-		select {
-		case <-ticker.C:
-			m.checkDisk(d)
-			suspected := d.suspected.Swap(false)
-			if suspected {
-				m.failIfFaulty(d, datadir.Probe(d.path))
-			}
-			m.relieveShortage(ctx, d)
-			m.watchFiles(ctx, d)
-		case <-ctx.Done():
-			return
-		}
-	}
-}
-
-func (m *diskMonitor) checkDisks() {
-	for _, d := range m.engine.disks {
-		m.checkDisk(d)
-	}
-}
-
-// checkDisk notices a folder that is gone, read-only or no longer the same, as after an unmount.
-func (m *diskMonitor) checkDisk(d *disk) {
-	if d.failed.Load() {
-		return
-	}
-	now, err := os.Stat(d.path)
-	if err == nil && !os.SameFile(now, d.found) {
-		err = errors.New("another folder has taken its place")
-	} else if err == nil {
-		err = os.NewSyscallError("access", unix.Access(d.path, unix.W_OK))
-	}
-	m.failIfFaulty(d, err)
-}
-
-// failIfFaulty takes a disk and its partitions offline, if a check has found it at fault. It is not for a handler's thread.
-func (m *diskMonitor) failIfFaulty(d *disk, fault error) {
-	if fault == nil || reserve.Shortage(fault) {
-		return
-	}
-	failedBefore := d.failed.Swap(true)
-	if failedBefore {
-		return
-	}
-	m.engine.options.Logger.Error("a data folder has failed; its partitions are offline until the broker restarts", "folder", d.path, "error", fault.Error())
-	for _, p := range m.engine.allPartitions() {
-		if p.disk == d {
-			p.handler.Post(func() {
-				if owned := p.onThread(); owned.retired == errcode.None {
-					owned.markChanged()
-				}
-			})
-		}
-	}
-	m.announceFailure.Do(func() { close(m.failed) })
 }

@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"millrace/internal/kafkatest"
 	"millrace/internal/state/replica"
 	"millrace/internal/storage/logformat"
 )
@@ -17,7 +18,7 @@ func onDisks(dirs ...string) func(*Options) { return func(o *Options) { o.Dirs =
 
 func TestASuspectedDiskFailsOnlyIfItCannotBeWritten(t *testing.T) {
 	sound, broken := t.TempDir(), t.TempDir()
-	e := startEngine(t, "", time.Hour, onDisks(sound, broken))
+	e := startEngine(t, "", time.Hour, onDisks(sound, broken), func(o *Options) { o.DiskTimeout = 3 * time.Second })
 	partitions := e.lead(specs("t", 4, nil))
 	if err := os.Mkdir(filepath.Join(broken, "probe.tmp"), 0o755); err != nil { // permissions would not stop root
 		t.Fatal(err)
@@ -25,7 +26,7 @@ func TestASuspectedDiskFailsOnlyIfItCannotBeWritten(t *testing.T) {
 	for _, p := range partitions {
 		p.owned.suspectDisk()
 	}
-	receive(t, e.monitor.failed)
+	kafkatest.Eventually(t, "the disk has failed", e.disks[1].hasFailed)
 	e.monitor.failIfFaulty(e.disks[0], &os.PathError{Err: unix.ENOSPC})
 	for _, p := range partitions {
 		if online := e.Sizes([]*Partition{p})[0] >= 0; online != (p.Dir() == sound) {
@@ -39,10 +40,11 @@ func TestEachDiskKeepsTheWatermarksOfItsOwnPartitions(t *testing.T) {
 	partitions := e.Open(specs("t", 2, nil))
 	for _, p := range partitions {
 		assign(p, self, 0, self, peer)
-		startWrite(t, p, forEver)
+		write := startWrite(t, p, forEver)
 		fetchAsPeer(t, p, replica.Position{Offset: 1})
+		receive(t, write)
 	}
-	e.watermarks.save()
+	e.watermarks.saveAll()
 	for i, p := range partitions {
 		if content, err := os.ReadFile(filepath.Join(p.Dir(), logformat.WatermarksFile)); string(content) != fmt.Sprintf("0\n1\nt %d 1\n", i) {
 			t.Errorf("the file beside partition %d holds %q, %v", i, content, err)

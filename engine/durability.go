@@ -27,6 +27,9 @@ type durability struct {
 	// withdrawing says that the inventory is being synced, so that the replica can stop being durable.
 	withdrawing bool
 
+	// writtenEnd is the log's Written when the followers were last told.
+	writtenEnd int64
+
 	// earlyEnd ends the records whose producers did not ask to wait for the high watermark.
 	earlyEnd  int64
 	questions []question
@@ -79,7 +82,7 @@ func (p *ownedPartition) withdrawDurability() {
 	p.withdrawing = true
 	var err error
 	inventory := p.disk.inventory
-	p.thread.offload(commitlog.LaneSync, func() { err = inventory.Sync() }, func() {
+	p.offload(commitlog.LaneSync, func() { err = inventory.Sync() }, func() {
 		if p.retired != errcode.None {
 			return
 		}

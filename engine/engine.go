@@ -29,7 +29,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"millrace/engine/internal/commitlog"
 	"millrace/engine/internal/cpus"
 	"millrace/internal/config"
 	"millrace/internal/kafka/errcode"
@@ -48,11 +47,6 @@ const (
 	folderWorkers = 16
 )
 
-// laneThreads bounds the jobs of each kind that wait for the disk at once.
-var laneThreads = [commitlog.LaneCount]int{
-	commitlog.LaneRoom: 8, commitlog.LaneSync: 64, commitlog.LaneCheckpoint: 4, commitlog.LaneRead: 16,
-}
-
 // Options configure an Engine.
 type Options struct {
 	// Dirs hold the partitions' folders, each on a disk of its own.
@@ -63,6 +57,8 @@ type Options struct {
 	LastRuns map[string]datadir.LastRun
 	// CPUs each get a handler. Nil means all that the process may use.
 	CPUs []int
+	// DiskTimeout is how long a disk may complete no write before it counts as hung.
+	DiskTimeout time.Duration
 	// JournalBytes is the most that the journal of each of Dirs takes.
 	JournalBytes int64
 	// CheckpointInterval is the longest that a log's own files stay unsynced, and so bounds recovery.
@@ -103,14 +99,13 @@ type Engine struct {
 	options  Options
 	started  time.Time
 	handlers []*Handler
-	lanes    [commitlog.LaneCount]chan struct{}
 
-	jobs         sync.WaitGroup // offloaded work, and the removal of folders
+	jobs         sync.WaitGroup // offloaded work, chores, and the removal of folders
+	tries        sync.WaitGroup // work that nobody waits for while a disk hangs
 	looping      sync.WaitGroup // handlers that may still wake one another
 	threads      sync.WaitGroup
 	upkeep       sync.WaitGroup // retention and compaction, which end before the partitions do
 	stopUpkeep   context.CancelFunc
-	purging      sync.Mutex
 	releaseProcs func()
 
 	throttle   throttle.Rate // for followers that are catching up
@@ -139,7 +134,7 @@ func New(options Options) (*Engine, error) {
 	}
 	openSegments := int(min(descriptors.Cur/2, maxOpenSegments))
 	e := &Engine{options: options, started: time.Now(), partitions: make(map[*Partition]struct{})}
-	e.watermarks.engine, e.monitor.engine, e.monitor.failed = e, e, make(chan struct{})
+	e.watermarks.engine, e.monitor.engine, e.monitor.changed = e, e, make(chan struct{}, 1)
 	e.lossFound = make(chan struct{}, 1)
 	if err := e.scanDisks(); err != nil {
 		return nil, err
@@ -150,9 +145,6 @@ func New(options Options) (*Engine, error) {
 	if err := e.openJournals(); err != nil {
 		return nil, errors.Join(err, e.closeInventories())
 	}
-	for lane, threads := range laneThreads {
-		e.lanes[lane] = make(chan struct{}, threads)
-	}
 	for number, cpu := range plan {
 		e.handlers = append(e.handlers, newHandler(e, number, cpu, len(plan), max(openSegments/len(plan), 1)))
 	}
@@ -162,6 +154,10 @@ func New(options Options) (*Engine, error) {
 
 // Abandon takes the place of Close for an engine that was never started.
 func (e *Engine) Abandon() error { return errors.Join(e.closeJournals(), e.closeInventories()) }
+
+// stagesWrites reports whether the handlers leave all writing to other threads. That costs a hand-over and a copy, and
+// gains nothing where one disk has all the partitions.
+func (e *Engine) stagesWrites() bool { return len(e.disks) > 1 }
 
 // HandlerCount returns how many pinned threads there are.
 func (e *Engine) HandlerCount() int { return len(e.handlers) }
@@ -177,13 +173,14 @@ func (e *Engine) Start(newProcessor func(number int, thread *Thread) Processor) 
 	for _, h := range e.handlers {
 		e.threads.Go(h.thread.run)
 	}
-	e.jobs.Go(e.watermarks.saveAtTimes)
 	var ctx context.Context
 	ctx, e.stopUpkeep = context.WithCancel(context.Background())
-	e.upkeep.Go(func() { e.retainAtTimes(ctx) })
 	e.upkeep.Go(func() { e.compactAtTimes(ctx) })
 	for _, d := range e.disks {
-		e.upkeep.Go(func() { e.monitor.watchDisk(ctx, d) })
+		e.upkeep.Go(func() { e.retainAtTimes(ctx, d) })
+		e.upkeep.Go(func() { e.watermarks.saveAtTimes(ctx, d) })
+		e.upkeep.Go(func() { e.monitor.watchFolder(ctx, d) })
+		e.upkeep.Go(func() { e.monitor.watchHealth(ctx, d) })
 	}
 }
 
@@ -194,34 +191,6 @@ func (e *Engine) handlerFor(topic string, index int32) *Handler {
 	return e.handlers[(int(hash.Sum32())+int(index))%len(e.handlers)]
 }
 
-// Open creates or recovers partitions, and returns them in the order of their specs. One that cannot
-// be opened is logged, and answers every request with a storage error.
-func (e *Engine) Open(specs []PartitionSpec) []*Partition {
-	opened := make([]*Partition, len(specs))
-	if len(specs) > 0 {
-		e.monitor.checkDisks()
-	}
-	_ = inParallel(len(specs), func(i int) error {
-		opened[i] = e.openPartition(specs[i], e.watermarks.restored(specs[i].folderName()))
-		return nil
-	})
-	e.mu.Lock()
-	for _, p := range opened {
-		e.partitions[p] = struct{}{}
-		if p.owned.reopening.open != nil { // without a log, its handler has yet to hear of it
-			p.disk.hasUnopened.Store(true) // again, as a search may have come before it was listed
-		}
-	}
-	e.mu.Unlock()
-	if !e.watermarks.opened {
-		e.removeUnopenedEntries(opened)
-		e.releaseUnopened(opened)
-	}
-	e.syncInventories(specs, opened)
-	e.watermarks.forgetRestored()
-	return opened
-}
-
 func (e *Engine) allPartitions() []*Partition {
 	e.mu.Lock()
 	defer e.mu.Unlock()
@@ -229,22 +198,22 @@ func (e *Engine) allPartitions() []*Partition {
 }
 
 // Close syncs and trims every partition, then stops the handlers and closes their processors.
-// No call from outside the handlers' threads may be under way or follow.
+// No call from outside the handlers' threads may be under way or follow. It waits for a disk that hangs, as the process's end would.
 func (e *Engine) Close() error {
 	e.stopUpkeep()
 	e.upkeep.Wait()
 	e.monitor.checkDisks()
+	e.tries.Wait()
 	all := e.allPartitions()
 	retired := make([]*diskJob, len(all))
 	err := inParallel(len(all), func(i int) error {
-		retired[i] = all[i].retire(errcode.NotLeaderOrFollower)
+		retired[i] = all[i].retire(errcode.NotLeaderOrFollower).wait()
 		return retired[i].closeLog()
 	})
-	close(e.watermarks.stop)
 	e.jobs.Wait()
 	err = errors.Join(err, e.closeJournals(), e.closeInventories())
 	e.intact = err == nil && !slices.ContainsFunc(retired, (*diskJob).inDoubt)
-	e.watermarks.save()
+	e.watermarks.saveAll()
 	// Counted as looping, so that no processor closes while it is being woken from here.
 	e.looping.Add(1)
 	for _, h := range e.handlers {
@@ -259,7 +228,7 @@ func (e *Engine) Close() error {
 // inDoubt reports whether a closed replica may lack records without the next start's finding that out.
 func (p *diskJob) inDoubt() bool {
 	accountedFor := p.spec.Offline || p.reopening.unmade || p.loss.awaitsLeader()
-	offline := p.retiredLog == nil || p.retiredLog.Failure() != nil || p.disk.unusable()
+	offline := p.retiredLog == nil || p.retiredLog.Failure() != nil || p.disk.hasFailed()
 	return offline && !accountedFor
 }
 

@@ -49,7 +49,7 @@ func startEngine(t *testing.T, dir string, checkpointInterval time.Duration, edi
 	}
 	options := Options{
 		Dirs: []string{dir}, CPUs: wanted, CheckpointInterval: checkpointInterval, ProducerExpiration: time.Hour, Logger: slog.New(slog.NewTextHandler(t.Output(), nil)),
-		NodeID: self, MaxLag: time.Hour, WatermarkInterval: time.Hour, Propose: func(metadata.ISRChange) {},
+		NodeID: self, MaxLag: time.Hour, WatermarkInterval: time.Hour, DiskTimeout: time.Minute, Propose: func(metadata.ISRChange) {},
 	}
 	for _, edit := range edits {
 		edit(&options)
@@ -255,9 +255,7 @@ func TestDeletionAnswersAParkedFetchAndRemovesTheFolder(t *testing.T) {
 	partitions := e.lead(specs("t", 2, nil))
 	results := startFetch(partitions, 1, 1<<20, time.Hour.Milliseconds())
 	awaitParked(t, partitions...)
-	if err := e.Delete(partitions[1:], errcode.UnknownTopicOrPartition); err != nil {
-		t.Fatal(err)
-	}
+	e.Delete(partitions[1:], errcode.UnknownTopicOrPartition)
 	if parts := receive(t, results); parts[0].Code != errcode.None || parts[1].Code != errcode.UnknownTopicOrPartition {
 		t.Errorf("got codes %d and %d", parts[0].Code, parts[1].Code)
 	}

@@ -57,6 +57,8 @@ type FetchPart struct {
 	KnownWatermark, KnownStart, FollowerStart int64
 	// Unsynced is how many offsets below Offset a follower has yet to sync.
 	Unsynced int64
+	// FollowerIsFull says that its disk has no room for records.
+	FollowerIsFull bool
 	// NearbyReplica, unless it is -1, is where a consumer should read. The engine sets it to -1 if that
 	// broker is not ready to serve the offset, and otherwise returns no records.
 	NearbyReplica int32
@@ -102,6 +104,7 @@ type fetchTask struct {
 	stale   bool // a partition changed after this pass began
 	warmth  warmth
 	warmErr error
+	warmUps int // tells the end of this one from that of one which was given up
 	counted int // this task's share of request.available
 
 	pass readPass
@@ -175,7 +178,10 @@ func (task *fetchTask) deliver() {
 func (task *fetchTask) resume() {
 	switch task.warmth {
 	case warming:
-		return
+		gaveUp := task.giveUpWarming()
+		if !gaveUp {
+			return
+		}
 	case warmthUnknown:
 		task.pass, task.stale = readPass{}, false
 	case warmed:

@@ -23,10 +23,25 @@ func (task *fetchTask) readFailed(p *ownedPartition, part *FetchPart, read segme
 func (task *fetchTask) awaitWarmth() func(error) {
 	task.warmth = warming
 	task.park()
+	number := task.warmUps
 	return func(err error) {
-		task.warmth, task.warmErr = warmed, err
-		task.enqueue()
+		if task.warmUps == number {
+			task.warmth, task.warmErr = warmed, err
+			task.enqueue()
+		}
 	}
+}
+
+var errHung = errors.New("the disk hangs")
+
+// giveUpWarming lets the pass go on if it waits for a disk that hangs, and reports whether it did.
+func (task *fetchTask) giveUpWarming() bool {
+	if !task.parts[task.pass.next].Partition.OnHungDisk() {
+		return false
+	}
+	task.warmUps++
+	task.warmth, task.warmErr = warmed, errHung
+	return true
 }
 
 func (task *fetchTask) refuse(part *FetchPart, code errcode.Code) {

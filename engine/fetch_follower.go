@@ -15,9 +15,10 @@ func (p leader) followerFetched(follower *metadata.Member, part *FetchPart) {
 		return
 	}
 	fetch := replica.Fetch{
-		Follower: follower.ID, BrokerEpoch: follower.Epoch, LogStart: part.FollowerStart, Unsynced: part.Unsynced,
+		Follower: follower.ID, BrokerEpoch: follower.Epoch, LogStart: part.FollowerStart, Unsynced: part.Unsynced, Full: part.FollowerIsFull,
 		Position: replica.Position{LeaderEpoch: part.CurrentLeaderEpoch, Offset: part.Offset, LastFetchedEpoch: part.LastFetchedEpoch},
 	}
+	p.replica.SetFull(p.disk.reserve.Full())
 	_, code := p.replica.ServeFollower(p.logFor(fetch.Offset), fetch, p.thread.clock.SteadyMs)
 	if code == errcode.None {
 		p.advance()
@@ -55,7 +56,7 @@ func (p leader) limitForFollower(follower int32, part *FetchPart, pass *readPass
 	if throttled && e.throttle.Spent(p.thread.clock.SteadyMs) {
 		return noRecords, false
 	}
-	return p.log.End(), throttled
+	return p.log.Written(), throttled
 }
 
 // mustBeginAnew reports whether a follower's log is empty and begins above our start, where an earlier

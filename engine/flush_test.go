@@ -21,11 +21,11 @@ import (
 func holdSyncs(e *Engine) (release func()) {
 	const lane = commitlog.LaneSync
 	for range laneThreads[lane] {
-		e.lanes[lane] <- struct{}{}
+		e.disks[0].lanes[lane] <- struct{}{}
 	}
 	return func() {
 		for range laneThreads[lane] {
-			<-e.lanes[lane]
+			<-e.disks[0].lanes[lane]
 		}
 	}
 }

@@ -10,7 +10,6 @@ import (
 	"strings"
 
 	"millrace/internal/config"
-	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/metadata"
 	"millrace/internal/storage/logformat"
 	"millrace/internal/sys/durable"
@@ -19,7 +18,7 @@ import (
 // scanDisks lists the partitions' folders. It changes nothing.
 func (e *Engine) scanDisks() error {
 	for _, path := range e.options.Dirs {
-		d := &disk{path: path, reserve: e.options.Reserves[path], replicas: make(map[string]metadata.TopicID)}
+		d := newDisk(path, e.options.Reserves[path])
 		if err := d.scan(); err != nil {
 			return fmt.Errorf("cannot read data folder %s: %w", path, err)
 		}
@@ -80,40 +79,6 @@ func (e *Engine) Find(spec PartitionSpec) string {
 	return ""
 }
 
-// Delete ends partitions, whose waiting requests get the given answer. Their names are free when it
-// returns, and their files go in the background. Those on a failed disk are left for a later Tidy.
-func (e *Engine) Delete(partitions []*Partition, answer errcode.Code) error {
-	if len(partitions) == 0 {
-		return nil
-	}
-	e.mu.Lock()
-	deleted := make(map[metadata.PartitionID]bool, len(partitions))
-	for _, p := range partitions {
-		delete(e.partitions, p)
-		deleted[p.id] = true
-	}
-	e.mu.Unlock()
-	e.watermarks.save()
-	err := inParallel(len(partitions), func(i int) error {
-		p := partitions[i]
-		job := p.retire(answer)
-		if job.retiredLog != nil {
-			job.retiredLog.Discard()
-		}
-		if p.disk == nil {
-			return nil
-		}
-		_, err := e.setAside(p.disk, p.folder, logformat.DeletedFolderSuffix)
-		return err
-	})
-	forgetErr := e.removeEntries(func(_ *disk, id metadata.PartitionID) bool { return deleted[id] })
-	err = errors.Join(err, forgetErr, e.purge())
-	for id := range deleted {
-		e.sources.Release(id)
-	}
-	return err
-}
-
 // Tidy clears the data folders, before Open, of partitions that are not among the wanted.
 // It deletes those of topics that the metadata accounts for, as deleted or as living on other brokers.
 // Others it renames and reports, as they may be the only copy of something. For those the default settings stand in.
@@ -129,31 +94,39 @@ func (e *Engine) Tidy(wanted []PartitionSpec, accountedFor func(metadata.TopicID
 			switch {
 			case isWanted && d.mayHold(name, owner.TopicID):
 			case id != metadata.TopicID{} && accountedFor(id):
-				_, err = e.setAside(d, name, logformat.DeletedFolderSuffix)
-			case isWanted && e.Find(*owner) == "" && e.lastEntry(owner).End.Offset > 0:
+				_, err = e.evict(d, name, logformat.DeletedFolderSuffix)
+			case isWanted && e.Find(*owner) == "" && e.lastEntry(owner, "").End.Offset > 0:
 				// The replica is nowhere else, so this may be it with a damaged id. Open reports it as lost.
 			default:
 				if err := e.completeStray(d, name, id, defaults); err != nil {
 					return err
 				}
-				name, err = e.setAside(d, name, logformat.StrayFolderSuffix)
+				name, err = e.evict(d, name, logformat.StrayFolderSuffix)
 				e.options.Logger.Warn("set aside a folder that belongs to no known topic; remove it once you are sure", "folder", name)
 			}
 			if err != nil {
 				return err
 			}
 		}
+		if err := e.purge(d); err != nil {
+			return err
+		}
 	}
-	return e.purge()
+	return nil
 }
 
-// setAside gives a folder a name that no partition can have, and returns its path.
-func (e *Engine) setAside(d *disk, name, suffix string) (string, error) {
-	path := d.asidePath(name, suffix)
+// evict is setAside for a folder that the engine has found, and will not open.
+func (e *Engine) evict(d *disk, name, suffix string) (string, error) {
 	e.mu.Lock()
 	delete(d.replicas, name)
 	e.mu.Unlock()
-	if d.failed.Load() {
+	return d.setAside(name, suffix)
+}
+
+// setAside gives a folder a name that no partition can have, and returns its path.
+func (d *disk) setAside(name, suffix string) (string, error) {
+	path := d.asidePath(name, suffix)
+	if d.hasFailed() {
 		return path, nil
 	}
 	return path, d.rename(filepath.Join(d.path, name), path)
@@ -174,24 +147,21 @@ func (d *disk) rename(from, to string) error {
 
 // purge makes the renames durable, so that no deleted folder comes back under a name in use, and
 // then removes the deleted folders in the background.
-func (e *Engine) purge() (errs error) {
-	for _, d := range e.disks {
-		if d.failed.Load() {
-			continue
-		}
-		if err := durable.Sync(d.path); err != nil {
-			d.suspected.Store(true)
-			errs = errors.Join(errs, err)
-		} else {
-			e.jobs.Go(func() { e.removeDeleted(d) })
-		}
+func (e *Engine) purge(d *disk) error {
+	if d.hasFailed() {
+		return nil
 	}
-	return errs
+	if err := durable.Sync(d.path); err != nil {
+		d.health.Suspect()
+		return err
+	}
+	e.jobs.Go(func() { e.removeDeleted(d) })
+	return nil
 }
 
 func (e *Engine) removeDeleted(d *disk) {
-	e.purging.Lock()
-	defer e.purging.Unlock()
+	d.purging.Lock()
+	defer d.purging.Unlock()
 	entries, err := os.ReadDir(d.path)
 	for _, entry := range entries {
 		if logformat.IsDeletedFolder(entry.Name()) {

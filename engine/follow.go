@@ -47,6 +47,9 @@ func (p Follower) NextFetch() (replica.Position, bool) {
 // Unsynced returns how many offsets at the log's end the replica does not answer for yet. NextFetch must have reported true.
 func (p Follower) Unsynced() int64 { return p.log.End() - p.answeredEnd() }
 
+// Full reports whether the replica's disk has no room for records. NextFetch must have reported true.
+func (p Follower) Full() bool { return p.disk.reserve.Full() }
+
 // Durable reports whether the replica answers only for what it has synced.
 func (p Follower) Durable() bool { return p.durable }
 
@@ -148,7 +151,7 @@ func (p Follower) storeCopy(answer *Copy) (err error) {
 		}
 	}
 	p.log.Copier.ForgetAsLeader(answer.Forgotten, answer.Asked.LeaderEpoch)
-	moved := p.replica.Follow(answer.HighWatermark, p.log.End())
+	moved := p.replica.Follow(answer.HighWatermark, p.log.Written())
 	if moved {
 		p.watermarkMoved()
 		p.updateInventory()

@@ -1,6 +1,7 @@
 package engine
 
 import (
+	"runtime/pprof"
 	"sync/atomic"
 	"time"
 
@@ -33,14 +34,34 @@ type Handler struct {
 	sleeping            atomic.Bool
 	_                   [64]byte // other threads read the fields above; keep them off the busy lines below
 
-	thread Thread // reach it through onThread
+	turns  atomic.Uint64 // so that the disk monitor can tell when the thread is stuck
+	thread Thread        // reach it through onThread
 }
 
 func newHandler(e *Engine, number, cpu, handlerCount, openSegments int) *Handler {
 	h := &Handler{engine: e, number: number, requests: ring.New[message](ringCapacity), responses: ring.New[message](ringCapacity)}
 	h.thread = Thread{engine: e, handler: h, cpu: cpu, links: make([]link, handlerCount), segments: commitlog.NewCache(openSegments)}
 	h.thread.outboxes = h.newOutboxes()
+	if e.stagesWrites() {
+		for _, d := range e.disks {
+			h.thread.stages = append(h.thread.stages, h.newStage(d))
+		}
+	}
 	return h
+}
+
+func (h *Handler) newStage(d *disk) *commitlog.Stage {
+	var round func() // A stage has one under way at a time.
+	write := func() {
+		pprof.SetGoroutineLabels(diskLabels)
+		defer d.health.Appends.Begin().End()
+		round()
+	}
+	start := func(next func()) {
+		round = next
+		go write()
+	}
+	return commitlog.NewStage(start, h.Post)
 }
 
 // onThread is for code that runs on the handler's thread, such as a message that was sent to it.

@@ -5,7 +5,6 @@ import (
 	"fmt"
 
 	"millrace/engine/internal/commitlog"
-	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/metadata"
 	"millrace/internal/storage/datadir"
 	"millrace/internal/storage/inventory"
@@ -19,7 +18,7 @@ func (s *PartitionSpec) id() metadata.PartitionID {
 
 func (e *Engine) openInventories() (err error) {
 	for _, d := range e.disks {
-		d.inventory, err = inventory.Open(d.path, e.options.LastRuns[d.path], d.reserve)
+		d.inventory, err = inventory.Open(d.path, e.options.LastRuns[d.path], d.reserve, e.stagesWrites())
 		if err != nil {
 			return errors.Join(fmt.Errorf("cannot use data folder %s: %w", d.path, err), e.closeInventories())
 		}
@@ -41,8 +40,9 @@ func (e *Engine) closeInventories() (err error) {
 }
 
 // lastEntry returns what a replica held when this broker last ran. Its folder may since have been moved to another disk.
-func (e *Engine) lastEntry(spec *PartitionSpec) inventory.Entry {
-	held, existed, holder := inventory.Nothing(), false, e.Find(*spec)
+// holder is the data folder that has it now, or "".
+func (e *Engine) lastEntry(spec *PartitionSpec, holder string) inventory.Entry {
+	held, existed := inventory.Nothing(), false
 	for _, d := range e.disks {
 		slot := d.inventory.Find(spec.id())
 		preferred := !existed || d.path == holder
@@ -50,7 +50,7 @@ func (e *Engine) lastEntry(spec *PartitionSpec) inventory.Entry {
 			held, existed = slot.Entry(), true
 		}
 	}
-	if existed || !spec.CountedOn || e.watermarks.opened {
+	if existed || !spec.CountedOn || e.watermarks.opened.Load() {
 		return held
 	}
 	// A release without inventories has left only the watermarks, and none for a sole replica. But it made each folder at once.
@@ -83,7 +83,7 @@ func (p *diskJob) openLog(held inventory.Entry) (*commitlog.Detached, error) {
 	}
 	p.slot = slot
 	lastRun := p.thread.engine.options.LastRuns[p.disk.path]
-	expected := commitlog.Expected{End: held.End, Start: held.Start, Layout: held.Layout, StartIsCurrent: lastRun.Whole}
+	expected := commitlog.Expected{End: held.End, Start: held.Start, Layout: held.Layout, StartIsCurrent: lastRun.Whole && !held.Lags}
 	journalWasLeftOut := held.Durable && p.disk.journal.LacksFile() // The time that copying takes does not explain that.
 	expected.LiveCopy = lastRun.Outdated && !lastRun.Whole && !journalWasLeftOut
 	if held.Durable {
@@ -111,7 +111,7 @@ func (p *diskJob) closeLog() error {
 	if p.retiredLog == nil {
 		return nil
 	}
-	if p.disk.unusable() {
+	if p.disk.hasFailed() {
 		p.retiredLog.Discard()
 		return nil
 	}
@@ -120,7 +120,7 @@ func (p *diskJob) closeLog() error {
 		return err
 	}
 	entry := p.slot.Entry()
-	entry.Synced = entry.End.Offset
+	entry.Synced, entry.Lags = entry.End.Offset, false
 	return p.slot.Store(entry)
 }
 
@@ -135,11 +135,15 @@ func (p *ownedPartition) updateInventorySoon() {
 
 // updateInventory must run after each change of what the replica answers for, before a producer or the leader hears of it.
 func (p *ownedPartition) updateInventory() {
-	if p.unavailable() != errcode.None {
+	if !p.hasLog() {
 		return
 	}
 	entry := p.slot.Entry()
 	p.replica.UpdateAcknowledged(&entry.Acknowledged, p.log)
+	if entry.End.Offset > p.log.Written() { // After kill -9 that would look like a loss. The end of the write calls again.
+		entry.Acknowledged = p.slot.Entry().Acknowledged
+	}
+	entry.Lags = p.logOptions.Stage != nil
 	entry.Synced, entry.Start = min(p.log.Securer.Secured(), entry.End.Offset), p.log.Start()
 	entry.Durable = p.isWholeAfterPowerCut()
 	entry.Bytes, entry.Layout = p.log.CachedSize(), p.log.Layout()
@@ -176,33 +180,16 @@ func (p *diskJob) truncateLog(detached *commitlog.Detached, planned truncation) 
 	return change(planned.offset)
 }
 
-// syncInventories puts on disk that replicas are durable, so that a power cut in their first seconds leaves them trusted too.
-func (e *Engine) syncInventories(specs []PartitionSpec, opened []*Partition) {
-	due := make(map[*disk]bool)
-	for i, p := range opened {
-		if !specs[i].Config.WriteCaching && !p.disk.unusable() {
-			due[p.disk] = true
-		}
-	}
-	for d := range due {
-		if err := d.inventory.Sync(); err != nil {
-			d.suspected.Store(true)
-		}
-	}
-}
-
 // removeEntries removes the entries of replicas that this broker no longer has, or has on another disk.
-func (e *Engine) removeEntries(gone func(*disk, metadata.PartitionID) bool) (errs error) {
-	for _, d := range e.disks {
-		if d.failed.Load() {
-			continue
-		}
-		if err := d.inventory.Remove(func(id metadata.PartitionID) bool { return gone(d, id) }); err != nil {
-			d.suspected.Store(true)
-			errs = errors.Join(errs, err)
-		}
+func (d *disk) removeEntries(gone func(metadata.PartitionID) bool) error {
+	if d.hasFailed() {
+		return nil
 	}
-	return errs
+	err := d.inventory.Remove(gone)
+	if err != nil {
+		d.health.Suspect()
+	}
+	return err
 }
 
 // removeUnopenedEntries is for the first Open. A replica that is offline keeps its entry wherever that is.
@@ -211,15 +198,17 @@ func (e *Engine) removeUnopenedEntries(opened []*Partition) {
 	for _, p := range opened {
 		byID[p.id] = p
 	}
-	err := e.removeEntries(func(d *disk, id metadata.PartitionID) bool {
-		p := byID[id]
-		if p == nil {
-			return true
+	for _, d := range e.disks {
+		err := d.removeEntries(func(id metadata.PartitionID) bool {
+			p := byID[id]
+			if p == nil {
+				return true
+			}
+			hasEntryElsewhere := p.disk != d && p.owned.slot != nil
+			return hasEntryElsewhere
+		})
+		if err != nil {
+			e.options.Logger.Warn("cannot update the inventory of replicas", "error", err.Error())
 		}
-		hasEntryElsewhere := p.disk != d && p.owned.slot != nil
-		return hasEntryElsewhere
-	})
-	if err != nil {
-		e.options.Logger.Warn("cannot update the inventory of replicas", "error", err.Error())
 	}
 }

@@ -8,7 +8,6 @@ import (
 
 	"millrace/engine/internal/commitlog"
 	"millrace/internal/config"
-	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/metadata"
 	"millrace/internal/storage/journal"
 	"millrace/internal/storage/logformat"
@@ -18,7 +17,8 @@ import (
 
 func (e *Engine) openJournals() (err error) {
 	for _, d := range e.disks {
-		d.journal, err = journal.Open(journal.Options{DataDir: d.path, Bytes: e.options.JournalBytes, Reserve: d.reserve, Logger: e.options.Logger}, &e.sources)
+		options := journal.Options{DataDir: d.path, Bytes: e.options.JournalBytes, Reserve: d.reserve, Rounds: &d.health.Appends, Logger: e.options.Logger}
+		d.journal, err = journal.Open(options, &e.sources)
 		if err != nil {
 			return errors.Join(fmt.Errorf("cannot use data folder %s: %w", d.path, err), e.closeJournals())
 		}
@@ -61,7 +61,7 @@ func (h *Handler) newOutboxes() (outboxes []*commitlog.Outbox) {
 func (p *Partition) journalOptions() commitlog.JournalOptions {
 	e := p.handler.engine
 	freeJournal := func() {
-		if owned := p.onThread(); owned.unavailable() == errcode.None {
+		if owned := p.onThread(); owned.hasLog() {
 			owned.log.Syncer.FreeJournal()
 		}
 	}

@@ -123,7 +123,7 @@ func (p *Partition) Offer() (offer metadata.ReplicaOffer, made bool) {
 func (p recovery) recoverFromLoss() {
 	reported, refilling := p.loss.state == lossReported, p.loss.state == lossRefilling
 	switch {
-	case p.retired != errcode.None || p.role.Partition == nil || p.disk.unusable():
+	case p.retired != errcode.None || p.role.Partition == nil || !p.disk.usable():
 	case reported && p.replica.Leads():
 		p.salvage()
 	case reported && p.replica.State().Leader != metadata.NoLeader:

@@ -68,6 +68,10 @@ func (p *Partition) EndOfEpoch(leaderEpoch, epoch int32) (segment.Found, errcode
 // FirstAtOrAfter finds the first readable record whose timestamp is not before the given one.
 // If there is none, the fields of the result are -1.
 func (p *Partition) FirstAtOrAfter(leaderEpoch int32, readCommitted bool, timestamp int64) (segment.Found, errcode.Code) {
+	return unlessHung(p, noRecord(), func() (segment.Found, errcode.Code) { return p.firstAtOrAfter(leaderEpoch, readCommitted, timestamp) })
+}
+
+func (p *Partition) firstAtOrAfter(leaderEpoch int32, readCommitted bool, timestamp int64) (segment.Found, errcode.Code) {
 	var from, limit int64
 	var unsure errcode.Code // the answer if no committed record matches
 	// A segment's largest timestamp may be that of a record which has been deleted.
@@ -105,6 +109,10 @@ func (p *Partition) FirstAtOrAfter(leaderEpoch int32, readCommitted bool, timest
 
 // MaxTimestamp finds the first readable record that has the largest timestamp, as FirstAtOrAfter does.
 func (p *Partition) MaxTimestamp(leaderEpoch int32, readCommitted bool) (segment.Found, errcode.Code) {
+	return unlessHung(p, noRecord(), func() (segment.Found, errcode.Code) { return p.maxTimestamp(leaderEpoch, readCommitted) })
+}
+
+func (p *Partition) maxTimestamp(leaderEpoch int32, readCommitted bool) (segment.Found, errcode.Code) {
 	end, code := p.End(leaderEpoch, readCommitted)
 	if code != errcode.None {
 		return noRecord(), code
@@ -117,7 +125,7 @@ func (p *Partition) MaxTimestamp(leaderEpoch int32, readCommitted bool) (segment
 			return noRecord(), code
 		}
 	}
-	return p.FirstAtOrAfter(leaderEpoch, readCommitted, largest)
+	return p.firstAtOrAfter(leaderEpoch, readCommitted, largest)
 }
 
 // raiseLargest looks for a larger timestamp below a limit, in the segment that holds an offset and in those after it.
@@ -148,13 +156,25 @@ func (p *Partition) raiseLargest(leaderEpoch int32, largest, from, limit int64) 
 	return largest, errcode.None
 }
 
+// unlessHung runs a search that may wait for the disk. If that hangs, it returns nothing and a storage error.
+func unlessHung[T any](p *Partition, nothing T, search func() (T, errcode.Code)) (T, errcode.Code) {
+	if p.OnFailedDisk() || p.OnHungDisk() {
+		return nothing, errcode.KafkaStorageError
+	}
+	var found T
+	var code errcode.Code
+	finished := p.handler.engine.try(p.disk, func() { found, code = search() })
+	if !finished {
+		return nothing, errcode.KafkaStorageError
+	}
+	return found, code
+}
+
 // readView runs a slow read of a view once the lane has room, and releases the view.
 func (p *Partition) readView(view *segment.View, read func() error) errcode.Code {
 	defer view.Release()
-	lane := p.handler.engine.lanes[commitlog.LaneRead]
-	lane <- struct{}{}
-	err := read()
-	<-lane
+	var err error
+	p.disk.run(commitlog.LaneRead, func() { err = read() })
 	if err != nil {
 		p.handler.engine.options.Logger.Error("cannot search a segment", "error", err.Error())
 		return readFailure(err)

@@ -81,7 +81,7 @@ func (p *ownedPartition) asDiskJob() *diskJob  { return (*diskJob)(p) }
 type logHost ownedPartition
 
 func (p *logHost) Offload(lane commitlog.Lane, work, done func()) {
-	p.thread.offload(lane, work, done)
+	(*ownedPartition)(p).offload(lane, work, done)
 }
 
 func (p *logHost) Progressed() { (*ownedPartition)(p).markChanged() }
@@ -104,10 +104,20 @@ func (p *ownedPartition) unavailable() errcode.Code {
 		return p.retired
 	case p.truncation.state != notTruncating:
 		return errcode.NotLeaderOrFollower
-	case p.log == nil || p.log.Failure() != nil || p.disk.failed.Load():
+	case p.isBroken() || p.disk.health.Hung():
 		return errcode.KafkaStorageError
 	}
 	return errcode.None
+}
+
+// isBroken reports whether the log is missing or has failed. One whose disk hangs is whole, and goes on where it was.
+func (p *ownedPartition) isBroken() bool {
+	return p.log == nil || p.log.Failure() != nil || p.disk.failed.Load()
+}
+
+// hasLog reports whether the partition is available, or would be if its disk did not hang.
+func (p *ownedPartition) hasLog() bool {
+	return p.retired == errcode.None && p.truncation.state == notTruncating && !p.isBroken()
 }
 
 // admit is unavailable for a reader that names the leader epoch it knows, or -1.

@@ -3,7 +3,6 @@ package engine
 import (
 	"sync/atomic"
 
-	"millrace/engine/internal/commitlog"
 	"millrace/internal/config"
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/metadata"
@@ -29,8 +28,8 @@ func (s *PartitionSpec) folderName() string { return logformat.FolderName(s.Topi
 
 // Partition is the handle by which any goroutine reaches this broker's replica of a partition.
 //
-// StartOffset, Handler, Dir, OnFailedDisk, Lost and Disproves return at once. The other methods wait for the partition's
-// thread, so no pinned thread may call them: those use Thread.Append, Thread.Fetch and Thread.Follower.
+// StartOffset, Handler, Dir, OnFailedDisk, OnHungDisk, Lost and Disproves return at once. The other methods wait for the
+// partition's thread, so no pinned thread may call them: those use Thread.Append, Thread.Fetch and Thread.Follower.
 type Partition struct {
 	handler *Handler
 	disk    *disk // nil if there is no place for it
@@ -77,61 +76,34 @@ func (p *Partition) StartOffset() int64 { return p.published().startOffset.Load(
 // Handler returns the partition's owner.
 func (p *Partition) Handler() *Handler { return p.handler }
 
-func (e *Engine) openPartition(spec PartitionSpec, savedWatermark int64) *Partition {
-	handle := &Partition{handler: e.handlerFor(spec.Topic, spec.Index), id: spec.id(), topic: spec.Topic, folder: spec.folderName()}
-	p := &handle.owned // ours until it is attached
-	p.thread, p.spec = &handle.handler.thread, spec
-	p.published.compacts.Store(spec.Config.Compacts)
-	p.published.lastFile.Store(noFile)
-	p.published.disprovedEpoch.Store(-1)
-	p.flushTimer.Expire, p.purgeTimer.Expire, p.isrTimer.Expire = p.asStorage().flush, p.asStorage().purgeDeleted, p.asLeader().checkISR
-	p.checkpointTimer.Expire, p.stallTimer.Expire = func() { p.log.Syncer.Checkpoint() }, func() { p.log.Syncer.Retry() }
-	p.secureTimer.Expire = func() { p.log.Securer.Secure() }
-	held := e.lastEntry(&spec)
-	again := reopening{watermark: savedWatermark, unmade: e.Find(spec) == "" && held.End.Offset == 0}
-	again.open = func() (*commitlog.Detached, error) { return p.asDiskJob().openLog(held) }
-	var log *commitlog.Detached
-	var watermarkIsCurrent bool
-	folder, err := e.place(handle, &spec)
-	p.disk = handle.disk
-	if err == nil {
-		p.logOptions = commitlog.Options{
-			Dir: folder, TopicID: spec.TopicID, Config: spec.Config, Reserve: p.disk.reserve, Essential: spec.Essential,
-			ProducerExpiration: e.options.ProducerExpiration, MaxProducers: e.options.MaxProducers, ProducerBudget: e.options.ProducerBudget,
-			Logger: e.options.Logger.With("partition", spec.folderName()), Journal: handle.journalOptions(),
-		}
-		again.watermark, watermarkIsCurrent = lastWatermark(savedWatermark, held, e.options.LastRuns[p.disk.path])
-		log, err = again.open()
-	}
-	watermark := int64(0)
-	if err == nil {
-		watermark = min(max(again.watermark, log.Start()), log.End())
-	}
-	p.replica = p.newReplica(watermark)
-	if watermarkIsCurrent {
-		p.replica.ConfirmWatermark()
-	}
-	p.published.watermarkToSave.Store(min(savedWatermark, watermark))
-	if err != nil {
-		p.asStorage().failToOpen(err, again)
-		return handle
-	}
-	// Waiting keeps the files that recovery left open from piling up outside the handler's cache.
-	handle.await(func(owned *ownedPartition, done func()) {
-		owned.attach(log)
-		done()
-	})
-	return handle
+// retiring is a partition whose handler is letting go of it.
+type retiring struct {
+	*Partition
+	detached chan struct{}
 }
 
-// retire returns when the handler has answered all that waited and let go of the log. The rest is then the caller's job.
-func (p *Partition) retire(answer errcode.Code) *diskJob {
+// retire has the handler answer all that waits on the partition, and let go of the log.
+func (p *Partition) retire(answer errcode.Code) retiring {
 	detached := make(chan struct{})
 	p.handler.Post(func() {
 		owned := p.onThread()
 		owned.retired, owned.detached = answer, detached
 		owned.markChanged()
 	})
-	<-detached
+	return retiring{p, detached}
+}
+
+// wait returns once the log's jobs have ended. The rest is then the caller's job.
+func (p retiring) wait() *diskJob {
+	<-p.detached
 	return p.owned.asDiskJob()
+}
+
+// Sound reports whether the replica has its log, with nothing lost, on a disk that works.
+func (p *Partition) Sound() (sound bool) {
+	p.await(func(owned *ownedPartition, done func()) {
+		sound = owned.unavailable() == errcode.None && owned.loss.state == lossNone
+		done()
+	})
+	return sound
 }

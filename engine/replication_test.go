@@ -188,9 +188,7 @@ func TestTheWatermarkSurvivesARestartButNotItsPartition(t *testing.T) {
 	if read := receive(t, startFetch(partitions, 0, 1<<20, 0))[0]; read.HighWatermark != 1 {
 		t.Errorf("the watermark is %d", read.HighWatermark)
 	}
-	if err := e.Delete(partitions, errcode.UnknownTopicOrPartition); err != nil {
-		t.Fatal(err)
-	}
+	e.Delete(partitions, errcode.UnknownTopicOrPartition)
 	if content, err := os.ReadFile(filepath.Join(dir, logformat.WatermarksFile)); err != nil || string(content) != "0\n0\n" {
 		t.Errorf("after the deletion the file holds %q, %v", content, err)
 	}
@@ -226,7 +224,7 @@ func TestACopyThatWaitsForRoomDoesNotSpinBesideAParkedFollower(t *testing.T) {
 	assign(p, peer, 0, self, peer)
 	// A fetch stays parked through a change of role while it waits for cold pages of another partition.
 	task := newFetchTask(&Fetch{}, p.handler)
-	task.warmth = warming
+	task.warmth, task.parts = warming, []*FetchPart{{Partition: p}}
 	inspect(p, func() bool { p.owned.followers.add(&FetchPart{task: task}); return true })
 	if err := receive(t, startCopy(t, p, leadersBatch(0, 0))); err != nil || inspect(p, p.owned.log.End) != 1 {
 		t.Errorf("the copy failed: %v", err)

@@ -11,9 +11,9 @@ import (
 // lowWatermarkPoll is how often a deletion of records looks whether the replicas have followed.
 const lowWatermarkPoll = 5 * time.Millisecond
 
-func (e *Engine) retainAtTimes(ctx context.Context) {
+func (e *Engine) retainAtTimes(ctx context.Context, d *disk) {
 	for pause(ctx, e.options.RetentionInterval) {
-		for _, p := range e.allPartitions() {
+		for _, p := range e.partitionsOn(d) {
 			if ctx.Err() != nil {
 				return
 			}

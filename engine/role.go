@@ -56,7 +56,7 @@ func (p *ownedPartition) takeRole() {
 	if p.truncation.state != notTruncating || p.retired != errcode.None {
 		return
 	}
-	usable, end := p.unavailable() == errcode.None, int64(0)
+	usable, end := p.hasLog(), int64(0)
 	if usable {
 		end = p.log.End()
 	}

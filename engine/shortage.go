@@ -11,11 +11,16 @@ import (
 	"millrace/internal/sys/durable"
 )
 
-// reopening is a log that could not be opened or cut for want of room or descriptors.
+// reopening is a try to open a log. It is kept for another if the log could not be opened or cut for want of room or descriptors.
 type reopening struct {
-	open      func() (*commitlog.Detached, error) // slow; nil unless another try is due
-	watermark int64
-	unmade    bool // it has never had a record
+	open               func() (*commitlog.Detached, error) // slow; nil unless another try is due
+	watermark          int64
+	watermarkIsCurrent bool // it is the very last of the run before
+	unmade             bool // it has never had a record
+}
+
+func (r *reopening) watermarkOf(log *commitlog.Detached) int64 {
+	return min(max(r.watermark, log.Start()), log.End())
 }
 
 // relieveShortage frees what room a full disk's partitions can, and tries again to open those that wait.
@@ -25,9 +30,9 @@ func (m *diskMonitor) relieveShortage(ctx context.Context, d *disk) {
 	if !waiting && !full {
 		return
 	}
-	for _, p := range m.engine.allPartitions() {
-		if p.disk != d || ctx.Err() != nil {
-			continue
+	for _, p := range m.engine.partitionsOn(d) {
+		if ctx.Err() != nil {
+			return
 		}
 		p.await(func(owned *ownedPartition, done func()) {
 			files := owned.asStorage()
@@ -72,21 +77,27 @@ func (p storage) reopen() {
 	p.truncation.state = truncationRunning
 	var log *commitlog.Detached
 	var err error
-	p.thread.offload(commitlog.LaneRoom, func() { log, err = again.open() }, func() {
-		p.truncation = truncation{}
-		if err != nil {
-			p.failToOpen(err, again)
-		} else {
-			// The replica has taken its role without knowing the log, and must take it again.
-			p.reopening = reopening{}
-			p.replica = p.newReplica(min(max(again.watermark, log.Start()), log.End()))
-			p.attach(log)
+	p.offload(commitlog.LaneRoom, func() { log, err = again.open() }, func() { p.logOpened(log, err, again) })
+}
+
+// logOpened takes the outcome of a try to open the log.
+func (p storage) logOpened(log *commitlog.Detached, err error, try reopening) {
+	p.truncation = truncation{}
+	if err != nil {
+		p.failToOpen(err, try)
+	} else {
+		// The replica may have taken its role without knowing the log, and must take it again.
+		p.reopening = reopening{}
+		p.replica = p.newReplica(try.watermarkOf(log))
+		if try.watermarkIsCurrent {
+			p.replica.ConfirmWatermark()
 		}
-		if p.role.Partition != nil {
-			p.takeRole()
-		}
-		p.markChanged()
-	})
+		p.attach(log)
+	}
+	if p.role.Partition != nil {
+		p.takeRole()
+	}
+	p.markChanged()
 }
 
 func (p *ownedPartition) newReplica(watermark int64) *replica.Replica {

@@ -29,6 +29,7 @@ type Thread struct {
 	timers       wheel.Wheel
 	segments     *commitlog.Cache
 	outboxes     []*commitlog.Outbox // for the journal of each of the engine's disks
+	stages       []*commitlog.Stage  // for each of those disks, if there are several
 	changed      []*ownedPartition   // to settle at the end of the turn
 	recheck      []*fetchTask        // parked fetches to read again at the end of the turn
 	inventoryDue []*ownedPartition   // whose entries are updated at the end of the turn
@@ -73,6 +74,7 @@ func (t *Thread) run() {
 	for !t.stopping {
 		pprof.SetGoroutineLabels(network)
 		t.sleep()
+		t.handler.turns.Add(1)
 		t.readClock()
 		t.retryOverflow()
 		t.handler.processor.Dispatch()
@@ -141,6 +143,9 @@ func (t *Thread) endTurn() {
 		t.changed[i], p.isChanged = nil, false // only now, so that no partition can queue itself for ever
 	}
 	t.changed = t.changed[:0]
+	for _, stage := range t.stages {
+		stage.Send()
+	}
 	for _, outbox := range t.outboxes {
 		outbox.Send()
 	}
@@ -157,14 +162,12 @@ func (t *Thread) endTurn() {
 	t.recheck = t.recheck[:0]
 }
 
-// offload runs work on another thread, and then done on this one.
-func (t *Thread) offload(lane commitlog.Lane, work, done func()) {
-	e := t.engine
-	e.jobs.Go(func() {
+// offload runs work on a thread of the partition's disk, and then done on the partition's own.
+func (p *ownedPartition) offload(lane commitlog.Lane, work, done func()) {
+	t, d := p.thread, p.disk
+	t.engine.jobs.Go(func() {
 		pprof.SetGoroutineLabels(diskLabels)
-		e.lanes[lane] <- struct{}{}
-		work()
-		<-e.lanes[lane]
+		d.run(lane, work)
 		t.handler.Post(done)
 	})
 }

@@ -56,7 +56,7 @@ func (p storage) startTruncation() {
 	p.log, p.truncation.state = nil, truncationRunning
 	var truncated *commitlog.Detached
 	var err error
-	p.thread.offload(commitlog.LaneRoom, func() { truncated, err = p.asDiskJob().truncateLog(detached, planned) }, func() {
+	p.offload(commitlog.LaneRoom, func() { truncated, err = p.asDiskJob().truncateLog(detached, planned) }, func() {
 		p.truncation = truncation{}
 		if err != nil {
 			p.failToOpen(fmt.Errorf("cutting its log: %w", err), reopening{open: detached.Reopen, watermark: min(p.replica.HighWatermark(), offset)})

@@ -16,10 +16,10 @@ func (p *Partition) Dir() string {
 	return p.disk.path
 }
 
-// Space returns the size of a folder's filesystem and how much of it is free, or false if the folder is not in use.
+// Space returns the size of a folder's filesystem and how much of it is free, or false if the folder has failed or hangs.
 func (e *Engine) Space(dir string) (totalBytes, usableBytes int64, online bool) {
 	var stats unix.Statfs_t
-	inUse := slices.ContainsFunc(e.disks, func(d *disk) bool { return d.path == dir && !d.failed.Load() })
+	inUse := slices.ContainsFunc(e.disks, func(d *disk) bool { return d.path == dir && d.usable() })
 	if inUse {
 		online = unix.Statfs(dir, &stats) == nil
 	}
@@ -32,6 +32,16 @@ func (e *Engine) Reserve(dir string) (bytes int64, full bool) {
 	for _, d := range e.disks {
 		if d.path == dir {
 			return d.reserve.Bytes(), d.reserve.Full()
+		}
+	}
+	return 0, false
+}
+
+// Hangs returns how often a folder has begun to hang, and whether it does now. Any thread may call it.
+func (e *Engine) Hangs(dir string) (count int64, now bool) {
+	for _, d := range e.disks {
+		if d.path == dir {
+			return d.health.Hangs(), d.hangs()
 		}
 	}
 	return 0, false

@@ -4,7 +4,6 @@ import (
 	"context"
 	"fmt"
 	"path/filepath"
-	"slices"
 
 	"millrace/engine/internal/commitlog"
 	"millrace/internal/kafka/errcode"
@@ -19,7 +18,7 @@ const (
 // watchFiles looks for the last segments of a disk's replicas, a few at each call. An open file takes appends even when it has been removed.
 func (m *diskMonitor) watchFiles(ctx context.Context, d *disk) {
 	if len(d.unwatched) == 0 {
-		d.unwatched = slices.DeleteFunc(m.engine.allPartitions(), func(p *Partition) bool { return p.disk != d })
+		d.unwatched = m.engine.partitionsOn(d)
 	}
 	count := min(len(d.unwatched), filesPerCheck)
 	for _, p := range d.unwatched[:count] {
@@ -69,7 +68,7 @@ func (p storage) dropVanishedLog() {
 	detached, dir := p.log.Detach(), p.logOptions.Dir
 	p.log, p.truncation.state = nil, truncationRunning
 	var remainingBytes int64
-	p.thread.offload(commitlog.LaneRoom, func() {
+	p.offload(commitlog.LaneRoom, func() {
 		detached.Discard()
 		remainingBytes = commitlog.SegmentBytes(dir)
 	}, func() {

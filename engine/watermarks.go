@@ -2,11 +2,12 @@ package engine
 
 import (
 	"bytes"
+	"context"
 	"errors"
 	"os"
 	"path/filepath"
 	"sync"
-	"time"
+	"sync/atomic"
 
 	"millrace/internal/storage/logformat"
 	"millrace/internal/storage/reserve"
@@ -19,20 +20,19 @@ const unsaved = -1
 // the others. The file may be stale or missing without harm: no log is ever cut by it.
 type watermarks struct {
 	engine *Engine
-	mu     sync.Mutex // also guards each disk's savedWatermarks
-	opened bool       // the first Open has ended, so the files may be replaced
-	stop   chan struct{}
+	opened atomic.Bool // the first Open has ended, so the files may be replaced
 }
 
 // savedWatermarks is one disk's file.
 type savedWatermarks struct {
 	restored map[string]int64 // by folder name; for the first Open only
-	content  []byte
-	failing  bool
+
+	mu      sync.Mutex
+	content []byte
+	failing bool
 }
 
 func (w *watermarks) restore() {
-	w.stop = make(chan struct{})
 	for _, d := range w.engine.disks {
 		saved := &d.watermarks
 		saved.content = logformat.FormatWatermarks(nil)
@@ -58,56 +58,52 @@ func (w *watermarks) restored(folderName string) int64 {
 }
 
 func (w *watermarks) forgetRestored() {
-	if w.opened {
-		return
-	}
-	w.mu.Lock()
-	w.opened = true
+	w.engine.mu.Lock()
 	for _, d := range w.engine.disks {
 		d.watermarks.restored = nil
 	}
-	w.mu.Unlock()
-	w.save()
+	w.engine.mu.Unlock()
+	w.opened.Store(true)
+	w.saveAll()
 }
 
-func (w *watermarks) saveAtTimes() {
-	ticker := time.NewTicker(w.engine.options.WatermarkInterval)
-	defer ticker.Stop()
-	for {
-		select {
-		case <-ticker.C:
-			w.save()
-		case <-w.stop:
-			return
-		}
+func (w *watermarks) saveAtTimes(ctx context.Context, d *disk) {
+	for pause(ctx, w.engine.options.WatermarkInterval) {
+		w.save(d)
 	}
 }
 
-// save also runs when partitions come and go, so that none inherits a namesake's entry.
-func (w *watermarks) save() {
-	w.mu.Lock()
-	defer w.mu.Unlock()
-	lines := make(map[*disk][]logformat.Watermark)
-	for _, p := range w.engine.allPartitions() {
-		if offset := p.published().watermarkToSave.Load(); offset > 0 {
-			lines[p.disk] = append(lines[p.disk], logformat.Watermark{Topic: p.topic, Partition: p.id.Partition, Offset: offset})
-		}
-	}
+func (w *watermarks) saveAll() {
 	for _, d := range w.engine.disks {
-		saved, content := &d.watermarks, logformat.FormatWatermarks(lines[d])
-		if !w.opened || d.failed.Load() || bytes.Equal(content, saved.content) {
-			continue
-		}
-		err := d.reserve.DrawSparingly(func() error { return durable.WriteFile(filepath.Join(d.path, logformat.WatermarksFile), content) })
-		if err == nil {
-			saved.content = content
-		} else {
-			d.suspected.Store(true)
-		}
-		beginsToFail := err != nil && !saved.failing
-		if beginsToFail && !reserve.NoRoom(err) {
-			w.engine.options.Logger.Warn("cannot save the high watermarks", "error", err.Error())
-		}
-		saved.failing = err != nil
+		w.save(d)
 	}
+}
+
+// save also runs when partitions go, so that none inherits a namesake's entry. It waits for the disk.
+func (w *watermarks) save(d *disk) {
+	saved := &d.watermarks
+	saved.mu.Lock()
+	defer saved.mu.Unlock()
+	var lines []logformat.Watermark
+	for _, p := range w.engine.partitionsOn(d) {
+		if offset := p.published().watermarkToSave.Load(); offset > 0 {
+			lines = append(lines, logformat.Watermark{Topic: p.topic, Partition: p.id.Partition, Offset: offset})
+		}
+	}
+	content := logformat.FormatWatermarks(lines)
+	if !w.opened.Load() || d.hasFailed() || bytes.Equal(content, saved.content) {
+		return
+	}
+	defer d.health.Jobs.Begin().End()
+	err := d.reserve.DrawSparingly(func() error { return durable.WriteFile(filepath.Join(d.path, logformat.WatermarksFile), content) })
+	if err == nil {
+		saved.content = content
+	} else {
+		d.health.Suspect()
+	}
+	beginsToFail := err != nil && !saved.failing
+	if beginsToFail && !reserve.NoRoom(err) {
+		w.engine.options.Logger.Warn("cannot save the high watermarks", "error", err.Error())
+	}
+	saved.failing = err != nil
 }

@@ -33,7 +33,8 @@ type Index struct {
 	path      string
 	kind      Kind
 	memory    []byte
-	count     int
+	count     int    // of the entries in the file
+	staged    []byte // the entries that follow those; see Stage
 	fileBytes atomic.Int64
 	window    mapped.Window
 }
@@ -93,7 +94,7 @@ func (x *Index) Entries() Entries { return Entries{x.memory[:x.count*int(x.kind)
 func (x *Index) Exact() bool { return x.fileBytes.Load() == int64(x.count*int(x.kind)) }
 
 // Room returns how many more entries the index could ever take.
-func (x *Index) Room() int { return len(x.memory)/int(x.kind) - x.count }
+func (x *Index) Room() int { return len(x.memory)/int(x.kind) - x.Len() }
 
 // blockBytes is what a filesystem allocates at a time. Using all of a block spares a young index many changes of length.
 const blockBytes = 4096
@@ -134,8 +135,8 @@ func (x *Index) Append(entry Entry, nowMs int64) (bool, error) {
 	return true, nil
 }
 
-// Keep cuts the file down to its first count entries. Keeping them all only gives back the reserved
-// room, and may run beside an owner that appends no more.
+// Keep cuts the file down to its first count entries. None may be staged. Keeping them all only gives
+// back the reserved room, and may run beside an owner that appends no more.
 func (x *Index) Keep(count int) error {
 	if count < x.count {
 		x.count = count

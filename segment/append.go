@@ -41,36 +41,43 @@ func (s *Segment) Append(b []byte, nowMs int64) (err error) {
 	defer mapped.Catch(mapped.Guard(), &err)
 	s.warmth.beforeAppend(s, nowMs)
 	reserved, end := s.memory[:s.allocated.Load()], s.size+len(b)
-	if len(b) > maxStoredBytes || s.options.Synced {
-		err = s.write(b)
-	} else {
-		err = s.window.Prepare(reserved, s.size, end, nowMs)
-		if err == nil {
-			copy(reserved[s.size:end], b)
+	if len(b) > maxStoredBytes || s.options.Synced || s.options.Staged {
+		if err := s.WriteAt(b, s.size); err != nil {
+			return err
 		}
-	}
-	if err != nil {
-		return &os.PathError{Op: "append", Path: s.file.Name(), Err: err}
+	} else {
+		if err := s.window.Prepare(reserved, s.size, end, nowMs); err != nil {
+			return s.appendError(err)
+		}
+		copy(reserved[s.size:end], b)
 	}
 	for start := s.size; s.size < end && err == nil; {
 		err = s.advance(b[s.size-start:], nowMs)
 	}
+	if err == nil && s.options.Staged {
+		return s.WriteEntries()
+	}
 	return err
+}
+
+func (s *Segment) appendError(err error) error {
+	return &os.PathError{Op: "append", Path: s.file.Name(), Err: err}
 }
 
 // beforeAppend notes now and then where the segment ends, so that a read can tell which batches are fresh.
 func (w *warmth) beforeAppend(s *Segment, nowMs int64) {
 	outdated := nowMs-w.newer.atMs > markIntervalMs || s.size-w.newer.position > freshBytes/2
 	if !w.newer.set || outdated {
-		w.older, w.newer = w.newer, mark{true, nowMs, s.next, s.size, s.offsets.Entries().Len()}
+		w.older, w.newer = w.newer, mark{true, nowMs, s.next, s.size, s.offsets.Len()}
 	}
 }
 
-func (s *Segment) write(b []byte) error {
-	for position := s.size; len(b) > 0; {
+// WriteAt puts batches into the file. It is slow, and any holder of a reference may call it.
+func (s *Segment) WriteAt(b []byte, position int) error {
+	for len(b) > 0 {
 		count, err := unix.Pwrite(s.fd, b, int64(position))
 		if err != nil && !errors.Is(err, unix.EINTR) {
-			return err
+			return s.appendError(err)
 		}
 		b, position = b[max(count, 0):], position+max(count, 0)
 	}
@@ -96,7 +103,7 @@ func (s *Segment) advance(b batch.Batch, nowMs int64) error {
 		return err
 	}
 	s.indexedAt = position
-	_, err = s.offsets.Append(index.Entry{Key: relativeLast, Value: int32(position)}, nowMs)
+	_, err = s.addEntry(s.offsets, index.Entry{Key: relativeLast, Value: int32(position)}, nowMs)
 	return err
 }
 
@@ -105,7 +112,7 @@ func (s *Segment) indexLatest(nowMs int64) (indexed bool, err error) {
 	if s.latest.Key <= s.latestIndexed || s.latest == (index.Entry{}) {
 		return true, nil
 	}
-	indexed, err = s.times.Append(s.latest, nowMs)
+	indexed, err = s.addEntry(s.times, s.latest, nowMs)
 	if indexed {
 		s.latestIndexed = s.latest.Key
 	}

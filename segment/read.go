@@ -76,7 +76,11 @@ func (s *Segment) Slice(read Read, nowMs int64) (_ Slice, err error) {
 
 // view is View without a reference, for the owner.
 func (s *Segment) view() View {
-	return View{segment: s, log: s.memory[:s.size], next: s.next, floorOffset: s.base, offsets: s.offsets.Entries(), times: s.times.Entries()}
+	size, next := s.size, s.next
+	if s.staging.bytes > 0 {
+		size, next = size-s.staging.bytes, s.staging.nextOffset
+	}
+	return View{segment: s, log: s.memory[:size], next: next, floorOffset: s.base, offsets: s.offsets.Entries(), times: s.times.Entries()}
 }
 
 // narrow reports whether an offset is fresh. If so, it confines the view to the fresh pages.
@@ -89,7 +93,7 @@ func (w *warmth) narrow(view *View, offset, nowMs int64) bool {
 	if !fresh {
 		return false
 	}
-	view.floor, view.floorOffset, view.offsets = m.position, m.offset, view.offsets.From(m.entries)
+	view.floor, view.floorOffset, view.offsets = m.position, m.offset, view.offsets.From(min(m.entries, view.offsets.Len()))
 	return true
 }
 

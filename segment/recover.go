@@ -75,6 +75,9 @@ func (s *Segment) recover(recovery Recovery) (repairs Repairs, err error) {
 	if err != nil {
 		return repairs, err
 	}
+	if err := s.WriteEntries(); err != nil {
+		return repairs, err
+	}
 	if s.next < recovery.Synced {
 		return repairs, damage
 	}

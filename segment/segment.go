@@ -29,6 +29,8 @@ type Options struct {
 	IndexIntervalBytes int
 	// Synced says that most appends are synced at once, which is dearer for stores than for writes.
 	Synced bool
+	// Staged forbids stores into the mappings, and allows Stage. A store that waits for a disk holds up the whole process.
+	Staged bool
 	// Gaps lets offsets be missing between batches, as they are after compaction.
 	Gaps bool
 	// Ledger is that of the segment's log, or nil.
@@ -56,8 +58,9 @@ type Segment struct {
 	latestIndexed  int64       // the timestamp of the time index's last entry
 	indexedAt      int         // the position of the offset index's last entry
 
-	window mapped.Window
-	warmth warmth
+	window  mapped.Window
+	warmth  warmth
+	staging staging
 
 	own, lent atomic.Int32 // the references by kind, in a build with invariants
 }
@@ -198,8 +201,10 @@ func (s *Segment) reserveIndexes(logBytes int) error {
 // Finish completes the time index. No append may follow.
 func (s *Segment) Finish(nowMs int64) (err error) {
 	defer mapped.Catch(mapped.Guard(), &err)
-	_, err = s.indexLatest(nowMs)
-	return err
+	if _, err := s.indexLatest(nowMs); err != nil {
+		return err
+	}
+	return s.WriteEntries()
 }
 
 // Trim gives back the room that a finished segment did not use. It is slow.

@@ -69,7 +69,7 @@ func (r *brokerRole) engineOptions() engine.Options {
 	}
 	return engine.Options{
 		Dirs: dirs, Reserves: folders.Reserves(), LastRuns: r.folderLastRuns(), JournalBytes: s.JournalBytes, CPUs: s.EngineCPUs, Logger: r.node.logger,
-		CheckpointInterval: s.CheckpointInterval, RetentionInterval: s.RetentionCheckInterval, Cleaner: s.Cleaner,
+		DiskTimeout: s.DiskTimeout, CheckpointInterval: s.CheckpointInterval, RetentionInterval: s.RetentionCheckInterval, Cleaner: s.Cleaner,
 		ProducerExpiration: s.ProducerIDExpiration, MaxProducers: s.MaxProducersPerPartition, ProducerBudget: producers.NewBudget(s.MemoryBytes / producersMemoryShare),
 		NodeID: s.NodeID, MaxLag: s.ReplicaLagTimeMax, WatermarkInterval: s.WatermarkCheckpointInterval, FollowerReads: s.RackAwareFetch,
 		Propose: r.isrChanges.Propose,

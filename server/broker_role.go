@@ -2,7 +2,6 @@ package server
 
 import (
 	"context"
-	"slices"
 	"time"
 
 	"millrace/engine"
@@ -61,7 +60,7 @@ func (r *brokerRole) start(ctx context.Context) error {
 		return err
 	}
 	followMetadata := tasks.Whenever(controller.Metadata.Changed(), func(context.Context) { r.catalog.CatchUp() })
-	stops.addInfallible(tasks.Background(followMetadata, r.isrChanges.Sender(controller.Session), r.reporter.WatchDisks, r.reporter.WatchLosses))
+	stops.addInfallible(tasks.Background(followMetadata, r.isrChanges.Sender(controller.Session), r.watchDisks, r.reporter.WatchSickReplicas, r.reporter.WatchLosses))
 
 	if err := controller.Session.Serve(ctx, func() uint64 { return r.catalog.Current().Image.Index() }); err != nil {
 		return err
@@ -119,7 +118,6 @@ func (r *brokerRole) acceptClients() {
 // beforeSnapshot gets the broker ready for the requests that will see the catalog's next snapshot.
 func (r *brokerRole) beforeSnapshot(previous, next *catalog.Snapshot) {
 	r.followerRate.Set(next.Settings.FollowerThrottleRate)
-	r.reporter.RolesChanged()
 	self := metadata.Member{ID: next.Self, Epoch: r.node.controller.Session.Epoch()}
 	sources := follower.Sources(next, r.node.logger)
 	for _, p := range r.processors {
@@ -137,15 +135,13 @@ func (r *brokerRole) afterSnapshot(previous, next *catalog.Snapshot) {
 		}
 	}
 	r.coordinators.Update(next)
+	r.reporter.RolesChanged()
 }
 
 // handOver has other brokers lead this one's partitions. If that fails, they do once it is fenced.
 func (r *brokerRole) handOver() {
 	s, controller := r.node.settings, r.node.controller
-	hasSuccessor := slices.ContainsFunc(controller.Metadata.Image().Brokers(), func(other metadata.Broker) bool {
-		return other.ID != s.NodeID && !other.Fenced
-	})
-	if !s.ControlledShutdown || !hasSuccessor || controller.Err() != nil {
+	if !s.ControlledShutdown || !r.hasSuccessor() || controller.Err() != nil {
 		return
 	}
 	ctx, cancel := context.WithTimeout(context.Background(), handOverTimeout)

@@ -122,7 +122,9 @@ func (s scrape) topics(topics []Topic) {
 }
 
 func (s scrape) disks(disks []Disk) {
-	online := s.gauge("disk_online", "0 if a data folder has failed.", "dir")
+	online := s.gauge("disk_online", "0 if a data folder has failed or hangs.", "dir")
+	hung := s.gauge("disk_hung", "1 while a data folder's disk does not answer.", "dir")
+	hangs := s.counter("disk_hangs_total", "Times that it has stopped answering.", "dir")
 	full := s.gauge("disk_full", "1 while producers are refused for want of room.", "dir")
 	size := s.gauge("disk_size_bytes", "The size of a data folder's filesystem.", "dir")
 	free := s.gauge("disk_free_bytes", "What is free of it.", "dir")
@@ -130,6 +132,8 @@ func (s scrape) disks(disks []Disk) {
 	for _, d := range disks {
 		dir := printable(d.Dir)
 		online(oneIf(d.Online), dir)
+		hung(oneIf(d.Hung), dir)
+		hangs(float64(d.Hangs), dir)
 		if d.Online {
 			full(oneIf(d.Full), dir)
 			size(float64(d.TotalBytes), dir)

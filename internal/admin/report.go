@@ -94,6 +94,8 @@ type Topic struct {
 type Disk struct {
 	Dir          string `json:"dir"`
 	Online       bool   `json:"online"`
+	Hung         bool   `json:"hung"`
+	Hangs        int64  `json:"hangs"` // since the broker started
 	Full         bool   `json:"full"`
 	TotalBytes   int64  `json:"totalBytes"`
 	FreeBytes    int64  `json:"freeBytes"`

@@ -95,6 +95,7 @@ type Broker struct {
 	ProducerIDExpiration     time.Duration
 	CheckpointInterval       time.Duration // above 0
 	JournalBytes             int64
+	DiskTimeout              time.Duration
 	RetentionCheckInterval   time.Duration
 	MaxProducersPerPartition int
 

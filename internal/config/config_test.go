@@ -67,7 +67,7 @@ func TestDefaults(t *testing.T) {
 		SocketRequestMaxBytes: 100 << 20, SocketSendBufferBytes: 100 << 10, SocketReceiveBufferBytes: 100 << 10, SocketListenBacklog: 50,
 		QueuedMaxRequestBytes: 256 << 20, ConnectionsMaxIdle: 10 * time.Minute, FetchMaxBytes: 55 << 20, FetchSessionSlots: 1000,
 		NumPartitions: 1, NewBrokerWait: 10 * time.Second, AutoCreateTopics: true, DeleteTopicEnable: true,
-		ProducerIDExpiration: 24 * time.Hour, CheckpointInterval: time.Minute, JournalBytes: 256 << 20,
+		ProducerIDExpiration: 24 * time.Hour, CheckpointInterval: time.Minute, JournalBytes: 256 << 20, DiskTimeout: 3 * time.Second,
 		IsBroker: true, IsController: true, InterBrokerListener: "PLAINTEXT",
 		FeatureLevelLimit: math.MaxInt16, QuorumTimeout: 2 * time.Second, HeartbeatInterval: 250 * time.Millisecond, SessionTimeout: 2 * time.Second,
 		ControlledShutdown: true, AutoLeaderRebalance: true, LeaderRebalanceInterval: 5 * time.Minute,
@@ -130,6 +130,7 @@ log.cleaner.threads=38
 log.cleaner.dedupe.buffer.size=39
 log.cleaner.backoff.ms=40
 log.journal.bytes=44040192
+disk.timeout.ms=4400
 log.cleaner.io.max.bytes.per.second=41.5
 replica.selector.class=`+rackAwareSelector)
 	const ms = time.Millisecond
@@ -139,7 +140,7 @@ replica.selector.class=`+rackAwareSelector)
 		SocketRequestMaxBytes: 11, SocketSendBufferBytes: 12, SocketReceiveBufferBytes: -1, SocketListenBacklog: 14,
 		QueuedMaxRequestBytes: 15, FetchMaxBytes: 1600, FetchSessionSlots: 17,
 		NumPartitions: 18, DefaultReplicationFactor: 19, NewBrokerWait: 43 * ms, DeleteTopicEnable: true,
-		ProducerIDExpiration: 20 * time.Millisecond, CheckpointInterval: 21 * time.Millisecond, JournalBytes: 42 << 20,
+		ProducerIDExpiration: 20 * time.Millisecond, CheckpointInterval: 21 * time.Millisecond, JournalBytes: 42 << 20, DiskTimeout: 4400 * ms,
 		IsBroker: true, IsController: true, InterBrokerListener: "PLAINTEXT",
 		FeatureLevelLimit: 1, QuorumTimeout: 122 * ms, HeartbeatInterval: 23 * ms, SessionTimeout: 24 * ms,
 		AutoLeaderRebalance: true, LeaderRebalanceInterval: 25 * time.Second, MinInsyncReplicas: 26, UncleanElection: true,

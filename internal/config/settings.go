@@ -228,6 +228,11 @@ var brokerSettings = []setting{
 		store: func(b *Broker, v value) { b.JournalBytes = v.number },
 	},
 	{
+		name: "disk.timeout.ms", kind: int32From(1000, "ms"), byDefault: "3000",
+		doc:   "How long a data folder's disk may complete no write before it [counts as hung](disks.md#a-disk-that-hangs). Not a Kafka setting.",
+		store: func(b *Broker, v value) { b.DiskTimeout = v.duration() },
+	},
+	{
 		name: "producer.id.expiration.ms", kind: int32From(1, "ms"), byDefault: "86400000",
 		doc:   "How long a partition remembers an idempotent producer that has stopped writing.",
 		store: func(b *Broker, v value) { b.ProducerIDExpiration = v.duration() },

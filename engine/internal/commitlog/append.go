@@ -68,10 +68,13 @@ func (l *Log) ensureRoom(f *logFile, b batch.Batch, wantedBytes int) error {
 	open := f != nil && f.segment != nil
 	roll := f == nil || l.room.rolling || open && l.mustRoll(f, b)
 	hasRoom := open && !roll && f.segment.Size()+len(b) <= f.segment.Reserved()
-	if hasRoom {
-		return nil
+	switch {
+	case !hasRoom:
+		return l.room.makeRoom(f, b, wantedBytes, roll)
+	case l.stageIsFull():
+		return ErrNotYet
 	}
-	return l.room.makeRoom(f, b, wantedBytes, roll)
+	return nil
 }
 
 // mustRoll reports whether a batch needs another file than f, which is open.
@@ -108,7 +111,9 @@ func (l *Log) store(f *logFile, batches []byte) error {
 	if f.segment.Size() == 0 {
 		f.firstWriteMs = l.clock.WallMs
 	}
-	if err := f.segment.Append(batches, l.clock.SteadyMs); err != nil {
+	if l.options.Stage != nil {
+		l.stage(f, batches)
+	} else if err := f.segment.Append(batches, l.clock.SteadyMs); err != nil {
 		l.fail(err)
 		return err
 	}

@@ -9,7 +9,7 @@
 //   - A Detached is a log without a handler, which may wait for the disk. Open returns one, after a recoverer
 //     has read the folder. Only a Detached can be truncated or closed.
 //
-// A Produce passes through append.go, and a Fetch through read.go.
+// A Produce passes through append.go, on a broker with several disks also through stage.go, and a Fetch through read.go.
 package commitlog
 
 import (
@@ -60,6 +60,8 @@ type Options struct {
 	Reserve   *reserve.Reserve
 	Essential bool
 	Journal   JournalOptions
+	// Stage is that of the log's handler and disk. Without one, the handler writes to the files itself.
+	Stage *Stage
 }
 
 // Clock is the time of a handler's turn.
@@ -70,7 +72,7 @@ type Clock struct {
 
 // Log appends and reads the records of one partition. Only the thread of its handler may use it.
 //
-// Its offsets stand in this order: First <= checkpointed <= Synced <= Secured <= End, and First <= Start <= End.
+// Its offsets stand in this order: First <= checkpointed <= Synced <= Secured <= Written <= End, and First <= Start <= End.
 // A sealed file's last batch ends where the next file begins, even after compaction.
 type Log struct {
 	options Options
@@ -86,6 +88,9 @@ type Log struct {
 
 	appendedBytes int64                // since it was opened
 	journalKey    logformat.JournalKey // it may not be on disk yet
+
+	written      mark // while something is staged; see writtenMark
+	shareOfRound int  // its place in the Stage's next round, counting from 1, or 0
 
 	producersWarnings quiet.Limiter
 

@@ -35,7 +35,7 @@ func NewOutbox(j *journal.Journal, enabled *atomic.Bool, post func(func())) *Out
 }
 
 // add keeps the segment open, and the log Busy, until the journal has answered.
-func (o *Outbox) add(l *Log, s *segment.Segment, part journal.Part) {
+func (o *Outbox) add(l *Log, s *segment.Segment, part journal.Part, end mark) {
 	if o.filling == nil {
 		o.filling = o.emptyParcel()
 	}
@@ -43,7 +43,7 @@ func (o *Outbox) add(l *Log, s *segment.Segment, part journal.Part) {
 	l.jobs++
 	part.Segment = s
 	p := o.filling
-	p.Parts, p.senders = append(p.Parts, part), append(p.senders, sender{l, s, l.endMark()})
+	p.Parts, p.senders = append(p.Parts, part), append(p.senders, sender{l, s, end})
 }
 
 func (o *Outbox) emptyParcel() *parcel {

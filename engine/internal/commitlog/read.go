@@ -7,7 +7,7 @@ import (
 	"millrace/segment"
 )
 
-// Slice serves a read of an offset from First up to End, out of one segment.
+// Slice serves a read of an offset from First up to Written, out of one segment.
 // It also reports whether a later segment has more. After segment.ErrCold, call Warm.
 func (l *Log) Slice(read segment.Read) (slice segment.Slice, moreLater bool, err error) {
 	f := l.files.active()
@@ -56,6 +56,16 @@ func (l *Log) Warm(read segment.Read, done func(error)) {
 func (l *Log) ViewFrom(offset, timestamp int64, done func(*segment.View, error)) {
 	if offset >= l.end {
 		done(nil, nil)
+		return
+	}
+	if offset >= l.Written() {
+		l.afterWrites(func(error) {
+			if l.failure != nil {
+				done(nil, l.failure)
+			} else {
+				l.ViewFrom(offset, timestamp, done)
+			}
+		})
 		return
 	}
 	l.opener.findByTimestamp(offset, func(largest int64) bool { return largest >= timestamp }, func(f *logFile, err error) {

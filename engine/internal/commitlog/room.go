@@ -112,13 +112,26 @@ func (r *roomMaker) seal() {
 func (r *roomMaker) roll(previous *logFile, needed int, last source) {
 	l := r.log
 	if previous != nil && !r.rolling {
-		if err := previous.segment.Finish(l.clock.SteadyMs); err != nil {
+		if l.options.Stage != nil {
+			previous.segment.StageFinish()
+		} else if err := previous.segment.Finish(l.clock.SteadyMs); err != nil {
 			l.fail(err)
 			l.host.Progressed()
 			return
 		}
 	}
 	r.working, r.rolling = true, true
+	l.afterWrites(func(err error) {
+		if err != nil {
+			r.finished(err)
+		} else {
+			r.createSegment(previous, needed, last)
+		}
+	})
+}
+
+func (r *roomMaker) createSegment(previous *logFile, needed int, last source) {
+	l := r.log
 	var created *segment.Segment
 	var err error
 	base, options := l.end, l.Folder.segmentOptions(true)

@@ -42,24 +42,25 @@ func (s *Securer) Secure() {
 
 func (s *Securer) resume() {
 	l := s.log
-	if s.handed.offset >= s.wanted || l.Syncer.synced < s.awaitedSync || l.failure != nil {
+	written := l.writtenMark() // The rest follows when it is written.
+	if s.handed.offset >= min(s.wanted, written.offset) || l.Syncer.synced < s.awaitedSync || l.failure != nil {
 		return
 	}
-	s.syncsDirectly = !s.suitsJournal()
+	s.syncsDirectly = !s.suitsJournal(written)
 	if s.syncsDirectly {
 		s.syncDirectly()
 		return
 	}
-	active, bytes := l.files.active().segment, int(l.appendedBytes-s.handed.bytes)
-	part := journal.Part{Source: s.source, From: s.handed.offset, Next: l.end, Position: active.Size() - bytes, Bytes: bytes}
-	s.handed = l.endMark()
-	l.options.Journal.Outbox.add(l, active, part)
+	active, bytes := l.files.active().segment, int(written.bytes-s.handed.bytes)
+	part := journal.Part{Source: s.source, From: s.handed.offset, Next: written.offset, Position: active.Size() - active.Unwritten() - bytes, Bytes: bytes}
+	s.handed = written
+	l.options.Journal.Outbox.add(l, active, part, written)
 }
 
-func (s *Securer) suitsJournal() bool {
+func (s *Securer) suitsJournal(written mark) bool {
 	l := s.log
-	active, bytes := l.files.active().segment, l.appendedBytes-s.handed.bytes
-	inOneSegment := active != nil && bytes <= int64(active.Size())
+	active, bytes := l.files.active().segment, written.bytes-s.handed.bytes
+	inOneSegment := active != nil && bytes <= int64(active.Size()-active.Unwritten())
 	if s.source == nil || !l.options.Journal.inUse() || !inOneSegment || bytes > int64(l.options.Journal.Outbox.journal.MaxPartBytes()) {
 		return false
 	}

@@ -107,13 +107,16 @@ func (s *Syncer) resume() {
 	}
 	job := s.plan(checkpoint)
 	s.working, s.syncWanted, s.checkpointWanted = true, false, s.checkpointWanted && !checkpoint
-	l.offload(lane, job.run, func() {
-		s.working = false
-		s.apply(job)
-		l.opener.cache.shed(job.files)
-		s.resume()
-		l.Securer.resume()
-		l.Retention.resumeRemoval()
+	l.afterWrites(func(err error) {
+		job.fatal, job.passing = l.failure, err // Either keeps the job from claiming what the files lack.
+		l.offload(lane, job.run, func() {
+			s.working = false
+			s.apply(job)
+			l.opener.cache.shed(job.files)
+			s.resume()
+			l.Securer.resume()
+			l.Retention.resumeRemoval()
+		})
 	})
 }
 

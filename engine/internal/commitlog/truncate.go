@@ -150,6 +150,11 @@ func (t *truncation) restoreNearestSnapshot(ceiling int64) (int64, error) {
 // checkpoint writes a snapshot at the cut, so that the synced point falls no further than that. The
 // epochs beyond the cut stay in their file, where later snapshots need them and recovery ignores them.
 func (t *truncation) checkpoint() error {
+	if last := t.log.files.active().segment; last != nil {
+		if err := last.WriteEntries(); err != nil {
+			return err
+		}
+	}
 	job := t.log.Syncer.plan(true)
 	job.run()
 	return errors.Join(job.fatal, job.passing)

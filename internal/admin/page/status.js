@@ -48,7 +48,7 @@ const showBrokers = table(byId('brokers'), [
 
 const showDisks = table(byId('disks'), [
   {title: 'Folder', text: d => d.dir},
-  stateColumn(d => !d.online ? 'Failed' : d.full ? 'Full' : 'Online', d => d.online && !d.full),
+  stateColumn(d => d.hung ? 'Hangs' : !d.online ? 'Failed' : d.full ? 'Full' : 'Online', d => d.online && !d.full),
   number('Free', d => d.online ? `${bytes(d.freeBytes)} of ${bytes(d.totalBytes)}` : '–'),
   number('Reserve', d => d.online ? bytes(d.reserveBytes) : '–'),
 ]);
@@ -78,7 +78,7 @@ function alertsOf(report) {
     report.offline && `Partitions without a leader: ${count(report.offline)}.`,
     report.underMinISR && `Partitions here with too few replicas in sync for acks=all: ${count(report.underMinISR)}.`,
     ...report.handlers.map((handler, i) => handler.overdue && `Handler ${i} does not answer.`),
-    ...report.disks.map(disk => !disk.online ? `${disk.dir} has failed.` : disk.full && `${disk.dir} is full, so producers are refused.`),
+    ...report.disks.map(disk => disk.hung ? `${disk.dir} hangs.` : !disk.online ? `${disk.dir} has failed.` : disk.full && `${disk.dir} is full, so producers are refused.`),
   ].filter(Boolean);
 }
 

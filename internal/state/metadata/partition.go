@@ -24,7 +24,7 @@ type Partition struct {
 	ELR          []int32 // out of the ISR, but known to hold every committed record
 	LastKnownELR []int32 // would be in the ELR, but for an unclean stop or a failed log
 	Cached       []int32 // those of LastKnownELR whose page cache has survived
-	Failed       []int32 // have a failed log or disk, and have not restarted since
+	Failed       []int32 // have a failed log or disk and have not restarted since, or are suspended
 	Adding       []int32 // the replicas that a reassignment brings
 	Removing     []int32 // the replicas that go when it completes
 

@@ -29,6 +29,7 @@ const (
 	atCertainty  = 64
 	atVersion    = 65
 	atDurable    = 66
+	atLags       = 67
 	atWatermark  = 68
 	atChecksum   = 76
 )
@@ -46,6 +47,8 @@ type Entry struct {
 	// Durable says that the replica has answered for no record before that was synced, so that a power cut leaves it whole.
 	// It must be false on disk before the replica does otherwise.
 	Durable bool
+	// Lags says that the replica may have answered for more by the time that this is in the file.
+	Lags bool
 	// Start may lag behind the log's, which has its own record of a deletion.
 	Start int64
 	Bytes int64
@@ -81,12 +84,16 @@ func encode(slot []byte, id metadata.PartitionID, e *Entry) {
 	order.PutUint32(slot[atLayout:], e.Layout)
 	order.PutUint32(slot[atCompleteIn:], uint32(e.CompleteIn))
 	slot[atCertainty], slot[atVersion] = byte(e.Certainty), entryVersion
-	slot[atDurable] = 0
-	if e.Durable {
-		slot[atDurable] = 1
-	}
+	slot[atDurable], slot[atLags] = flag(e.Durable), flag(e.Lags)
 	order.PutUint64(slot[atWatermark:], uint64(e.Watermark))
 	order.PutUint32(slot[atChecksum:], crc32.Checksum(slot[:atChecksum], castagnoli))
+}
+
+func flag(set bool) byte {
+	if set {
+		return 1
+	}
+	return 0
 }
 
 // decode reports false for a slot that is free or damaged.
@@ -98,7 +105,7 @@ func decode(slot []byte) (id metadata.PartitionID, e Entry, sound bool) {
 	e.Synced, e.Start, e.Bytes = int64(order.Uint64(slot[atSynced:])), int64(order.Uint64(slot[atStart:])), int64(order.Uint64(slot[atBytes:]))
 	e.Layout, e.Watermark = order.Uint32(slot[atLayout:]), int64(order.Uint64(slot[atWatermark:]))
 	e.CompleteIn, e.Certainty = int32(order.Uint32(slot[atCompleteIn:])), metadata.Certainty(slot[atCertainty])
-	e.Durable = slot[atDurable] == 1
+	e.Durable, e.Lags = slot[atDurable] == 1, slot[atLags] == 1
 	known := slot[atVersion] == entryVersion && slot[atCertainty] <= byte(metadata.Exactly)
 	return id, e, known && order.Uint32(slot[atChecksum:]) == crc32.Checksum(slot[:atChecksum], castagnoli)
 }

@@ -3,12 +3,13 @@
 //
 // The file is mapped, and an entry is stored before the records that it covers are acknowledged. So it is exact after
 // kill -9, and costs no system call. After a power cut only Entry.Synced counts. That may rise whenever the kernel
-// writes the page, but must be lowered on disk before a log is cut.
+// writes the page, but must be lowered on disk before a log is cut. A broker with several disks gives up being exact;
+// see lagging.go.
 //
 // The file is a row of 128-byte slots. Numbers are big-endian, and a slot whose checksum fails is free.
 //
 //	topic id (16) | partition (4) | end's epoch (4) | end (8) | synced (8) | start (8) | bytes (8) | layout (4)
-//	| complete in (4) | certainty (1) | version, now 1 (1) | durable (1) | zero (1) | watermark (8) | CRC-32C of all that (4) | zeros (48)
+//	| complete in (4) | certainty (1) | version, now 1 (1) | durable (1) | lags (1) | watermark (8) | CRC-32C of all that (4) | zeros (48)
 package inventory
 
 import (
@@ -37,13 +38,17 @@ const (
 // Inventory is one data folder's. Any goroutine but a handler's may call its methods.
 type Inventory struct {
 	file    *os.File
-	memory  []byte
 	reserve *reserve.Reserve
+	// It has one of these two.
+	memory  []byte
+	lagging *lagging
 
-	mu    sync.Mutex
-	size  int
+	writing sync.Mutex // held across waits for the disk
+	size    int
+	free    []int // positions
+
+	mu    sync.Mutex // never held across such a wait. Changing the slots takes both locks, and reading them either.
 	slots map[metadata.PartitionID]*Slot
-	free  []int // positions
 }
 
 // Slot is the place of one replica's entry. It belongs to whichever thread has the replica's log.
@@ -52,10 +57,12 @@ type Slot struct {
 	id        metadata.PartitionID
 	position  int
 	entry     Entry
+	pending   pending
 }
 
 // Open reads or creates a folder's inventory, and keeps of it what the folder's past lets one believe.
-func Open(dir string, lastRun datadir.LastRun, room *reserve.Reserve) (*Inventory, error) {
+// In one that lags, Slot.Store never waits for the disk.
+func Open(dir string, lastRun datadir.LastRun, room *reserve.Reserve, lags bool) (*Inventory, error) {
 	inv := &Inventory{reserve: room, slots: make(map[metadata.PartitionID]*Slot)}
 	err := room.Draw(func() (err error) {
 		inv.file, err = os.OpenFile(filepath.Join(dir, datadir.InventoryFile), os.O_RDWR|os.O_CREATE, 0o644)
@@ -64,13 +71,13 @@ func Open(dir string, lastRun datadir.LastRun, room *reserve.Reserve) (*Inventor
 	if err != nil {
 		return nil, err
 	}
-	if err := inv.load(lastRun); err != nil {
+	if err := inv.load(lastRun, lags); err != nil {
 		return nil, errors.Join(err, inv.Close())
 	}
 	return inv, nil
 }
 
-func (inv *Inventory) load(lastRun datadir.LastRun) error {
+func (inv *Inventory) load(lastRun datadir.LastRun, lags bool) error {
 	content, err := io.ReadAll(io.LimitReader(inv.file, mappedBytes))
 	if err != nil {
 		return err
@@ -85,7 +92,7 @@ func (inv *Inventory) load(lastRun datadir.LastRun) error {
 			continue
 		}
 		encode(place, id, &entry)
-		inv.slots[id] = &Slot{inv, id, position, entry}
+		inv.slots[id] = &Slot{inventory: inv, id: id, position: position, entry: entry}
 	}
 	// The next start must not believe what this one has not. Writing also gives blocks to a sparse copy.
 	err = inv.reserve.Draw(func() error {
@@ -94,6 +101,10 @@ func (inv *Inventory) load(lastRun datadir.LastRun) error {
 	})
 	if err != nil {
 		return err
+	}
+	if lags {
+		inv.beginLagging(content[:inv.size])
+		return inv.Sync()
 	}
 	if inv.memory, err = mapped.Map(inv.file, mappedBytes); err != nil {
 		return err
@@ -110,6 +121,9 @@ func believe(slot []byte, lastRun datadir.LastRun) (id metadata.PartitionID, ent
 		if entry.Durable { // It has kept more than this entry, which may be half a minute old, has heard of.
 			entry.End.Epoch = epochs.None
 		}
+	}
+	if entry.Lags {
+		entry.End.Epoch, entry.Certainty = epochs.None, min(entry.Certainty, metadata.AtLeast)
 	}
 	return id, entry, sound && lastRun.Inventoried
 }
@@ -158,8 +172,8 @@ func (inv *Inventory) Entries() map[metadata.PartitionID]Entry {
 
 // Put stores a replica's entry, in a new slot if it has none.
 func (inv *Inventory) Put(id metadata.PartitionID, entry Entry) (*Slot, error) {
-	inv.mu.Lock()
-	defer inv.mu.Unlock()
+	inv.writing.Lock()
+	defer inv.writing.Unlock()
 	if slot := inv.slots[id]; slot != nil {
 		return slot, slot.Store(entry)
 	}
@@ -169,8 +183,10 @@ func (inv *Inventory) Put(id metadata.PartitionID, entry Entry) (*Slot, error) {
 		}
 	}
 	last := len(inv.free) - 1
-	slot := &Slot{inv, id, inv.free[last], entry}
+	slot := &Slot{inventory: inv, id: id, position: inv.free[last], entry: entry}
+	inv.mu.Lock()
 	inv.free, inv.slots[id] = inv.free[:last], slot
+	inv.mu.Unlock()
 	return slot, slot.write()
 }
 
@@ -189,14 +205,21 @@ func (inv *Inventory) grow() error {
 		inv.free = append(inv.free, position)
 	}
 	inv.size += growthBytes
-	inv.keepResident()
+	if inv.lagging != nil {
+		inv.lagging.content = append(inv.lagging.content, make([]byte, growthBytes)...)
+	} else {
+		inv.keepResident()
+	}
 	return nil
 }
 
 // Remove durably forgets the replicas that a test picks. Their slots must no longer be in use.
 func (inv *Inventory) Remove(gone func(metadata.PartitionID) bool) error {
-	inv.mu.Lock()
-	defer inv.mu.Unlock()
+	inv.writing.Lock()
+	defer inv.writing.Unlock()
+	if err := inv.catchUp(); err != nil {
+		return err
+	}
 	before := len(inv.slots)
 	for id, slot := range inv.slots {
 		if !gone(id) {
@@ -205,20 +228,38 @@ func (inv *Inventory) Remove(gone func(metadata.PartitionID) bool) error {
 		if _, err := inv.file.WriteAt(make([]byte, slotBytes), int64(slot.position)); err != nil {
 			return err
 		}
+		if inv.lagging != nil {
+			clear(inv.lagging.content[slot.position:][:slotBytes])
+		}
+		inv.mu.Lock()
 		delete(inv.slots, id)
+		inv.mu.Unlock()
 		inv.free = append(inv.free, slot.position)
 	}
 	if len(inv.slots) == before {
 		return nil
 	}
-	return inv.Sync()
+	return mapped.SyncData(inv.file)
 }
 
 // Sync puts all entries on disk.
-func (inv *Inventory) Sync() error { return mapped.SyncData(inv.file) }
+func (inv *Inventory) Sync() error {
+	inv.writing.Lock()
+	err := inv.catchUp()
+	inv.writing.Unlock()
+	if err != nil {
+		return err
+	}
+	return mapped.SyncData(inv.file)
+}
 
 // Close does not sync. No slot may be used afterwards.
-func (inv *Inventory) Close() error { return errors.Join(mapped.Unmap(inv.memory), inv.file.Close()) }
+func (inv *Inventory) Close() error {
+	if inv.lagging != nil {
+		return inv.closeLagging()
+	}
+	return errors.Join(mapped.Unmap(inv.memory), inv.file.Close())
+}
 
 // Entry returns what was stored last.
 func (s *Slot) Entry() Entry { return s.entry }
@@ -241,6 +282,9 @@ func (s *Slot) StoreDurably(entry Entry) error {
 }
 
 func (s *Slot) write() (err error) {
+	if s.inventory.lagging != nil {
+		return s.note()
+	}
 	defer mapped.Catch(mapped.Guard(), &err)
 	encode(s.inventory.memory[s.position:s.position+slotBytes], s.id, &s.entry)
 	return nil

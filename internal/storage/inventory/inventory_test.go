@@ -2,8 +2,11 @@ package inventory
 
 import (
 	"bytes"
+	"os"
+	"path/filepath"
 	"testing"
 
+	"millrace/internal/kafkatest"
 	"millrace/internal/state/metadata"
 	"millrace/internal/state/replica"
 	"millrace/internal/storage/datadir"
@@ -30,7 +33,7 @@ func must(t *testing.T, err error) {
 // run opens a folder's inventory for as long as a function takes.
 func run(t *testing.T, dir string, lastRun datadir.LastRun, use func(*Inventory)) {
 	t.Helper()
-	inv, err := Open(dir, lastRun, nil)
+	inv, err := Open(dir, lastRun, nil, false)
 	must(t, err)
 	use(inv)
 	must(t, inv.Close())
@@ -114,4 +117,27 @@ func FuzzDecode(f *testing.F) {
 			t.Errorf("%x counts as sound: %v; it is written back as %x", slot, sound, again)
 		}
 	})
+}
+
+func TestALaggingEntryReachesTheFileAndIsOnlyALowerBound(t *testing.T) {
+	dir, killed, id := t.TempDir(), datadir.LastRun{Inventoried: true, Whole: true}, metadata.PartitionID{Partition: 7}
+	inv, err := Open(dir, killed, nil, true)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer inv.Close() //nolint:errcheck // the test has read the file
+	entry := Nothing()
+	entry.End, entry.Certainty, entry.Lags = metadata.LogEnd{Epoch: 3, Offset: 10}, metadata.Exactly, true
+	if _, err := inv.Put(id, entry); err != nil {
+		t.Fatal(err)
+	}
+	var found Entry
+	kafkatest.Eventually(t, "the entry is written", func() (believed bool) {
+		content, _ := os.ReadFile(filepath.Join(dir, datadir.InventoryFile))
+		_, found, believed = believe(content[:slotBytes], killed)
+		return believed
+	})
+	if found.End != (metadata.LogEnd{Epoch: -1, Offset: 10}) || found.Certainty != metadata.AtLeast {
+		t.Errorf("after a kill the entry is %+v", found)
+	}
 }

@@ -19,6 +19,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"millrace/internal/storage/health"
 	"millrace/internal/storage/reserve"
 	"millrace/internal/sys/bell"
 )
@@ -39,7 +40,9 @@ type Options struct {
 	// Bytes is the most that its files take together. It is less on a small disk.
 	Bytes   int64
 	Reserve *reserve.Reserve
-	Logger  *slog.Logger
+	// Rounds, unless it is nil, counts each round for as long as it takes.
+	Rounds *health.Operations
+	Logger *slog.Logger
 }
 
 // Journal is that of one data folder. Any goroutine may use it, and only Close waits.
@@ -88,7 +91,7 @@ type Segment interface {
 func Open(options Options, sources *Sources) (*Journal, error) {
 	dir := filepath.Join(options.DataDir, FolderName)
 	j := &Journal{fileBytes: fileBytesFor(options), closed: make(chan error, 1)}
-	w := &writer{journal: j, reserve: options.Reserve, logger: options.Logger.With("folder", dir)}
+	w := &writer{journal: j, reserve: options.Reserve, rounds: options.Rounds, logger: options.Logger.With("folder", dir)}
 	for number := range fileCount {
 		f := &file{path: filePath(options.DataDir, number)}
 		w.files = append(w.files, f)

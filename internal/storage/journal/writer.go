@@ -8,6 +8,7 @@ import (
 	"runtime/pprof"
 	"time"
 
+	"millrace/internal/storage/health"
 	"millrace/internal/storage/reserve"
 	"millrace/internal/sys/mapped"
 )
@@ -26,6 +27,7 @@ var errFull = errors.New("every file of the journal is needed")
 type writer struct {
 	journal *Journal
 	reserve *reserve.Reserve
+	rounds  *health.Operations
 	logger  *slog.Logger
 
 	files     []*file
@@ -45,6 +47,7 @@ func (w *writer) run() error {
 	var next work
 	for !next.closing {
 		next = w.journal.awaitWork(next.submissions)
+		ticket := w.rounds.Begin()
 		if next.create {
 			w.noteFailure(w.createFiles())
 		}
@@ -54,6 +57,7 @@ func (w *writer) run() error {
 			}
 		}
 		w.writeRound()
+		ticket.End()
 		for _, s := range next.submissions {
 			s.Done()
 		}

@@ -238,7 +238,7 @@ func (x *fetchExchange) route(snapshot *catalog.Snapshot) {
 		part := engine.FetchPart{
 			Offset: entry.Offset, MaxBytes: int(entry.MaxBytes),
 			CurrentLeaderEpoch: max(entry.CurrentLeaderEpoch, -1), LastFetchedEpoch: max(entry.LastFetchedEpoch, -1),
-			KnownWatermark: math.MaxInt64, KnownStart: math.MaxInt64, FollowerStart: entry.LogStartOffset, Unsynced: entry.Unsynced,
+			KnownWatermark: math.MaxInt64, KnownStart: math.MaxInt64, FollowerStart: entry.LogStartOffset, Unsynced: entry.Unsynced, FollowerIsFull: entry.Full,
 			NearbyReplica: -1, HighWatermark: -1, LastStableOffset: -1, LogStartOffset: -1, Divergence: replica.NoDivergence(),
 		}
 		part.Partition, part.Code = t.Replica(entry.Index, byID)

@@ -83,7 +83,7 @@ func (c *Catalog) Refresh() error {
 			return fmt.Errorf("cannot tidy the data folder: %w", err)
 		}
 	}
-	c.removeReplicas(p.deleted(), errcode.UnknownTopicOrPartition)
+	c.options.Engine.Delete(p.deleted(), errcode.UnknownTopicOrPartition)
 	for i, opened := range c.options.Engine.Open(p.toOpen) {
 		p.next.ByID[p.toOpen[i].TopicID].replicas[p.toOpen[i].Index] = opened
 	}
@@ -92,7 +92,7 @@ func (c *Catalog) Refresh() error {
 	c.options.Prepare(previous, p.next)
 	c.current.Store(p.next)
 	c.options.Published(previous, p.next)
-	c.removeReplicas(p.movedAway, errcode.NotLeaderOrFollower)
+	c.options.Engine.Delete(p.movedAway, errcode.NotLeaderOrFollower)
 	return nil
 }
 
@@ -143,11 +143,4 @@ func (c *Catalog) settingsAfter(previous *Snapshot, image *metadata.Image) *conf
 // loginsDiffer reports whether a login that held under one image may have ended under the next.
 func loginsDiffer(previous, next *metadata.Image) bool {
 	return !previous.Credentials().IsSameAs(next.Credentials()) || previous.Access().SeveralBrokers != next.Access().SeveralBrokers
-}
-
-// removeReplicas deletes partitions. Requests that still reach them get the given code.
-func (c *Catalog) removeReplicas(partitions []*engine.Partition, answer errcode.Code) {
-	if err := c.options.Engine.Delete(partitions, answer); err != nil {
-		c.options.Logger.Error("cannot remove a partition's folder; the next start tries again", "error", err.Error())
-	}
 }

@@ -18,6 +18,7 @@ type entry struct {
 
 	asked                   replica.Position
 	toldStart, toldUnsynced int64
+	toldFull                bool
 	inSession, included     bool
 	retryAtMs               int64
 	backoff                 backoff

@@ -159,16 +159,16 @@ func (f *fetcher) ask() {
 			}
 			continue
 		}
-		start, unsynced := e.follower.SavedStart(), e.follower.Unsynced()
+		start, unsynced, diskIsFull := e.follower.SavedStart(), e.follower.Unsynced(), e.follower.Full()
 		ready, f.syncs.owed = true, f.syncs.owed || unsynced > 0
-		leaderKnows := e.inSession && position == e.asked && start == e.toldStart && unsynced == e.toldUnsynced
+		leaderKnows := e.inSession && position == e.asked && start == e.toldStart && unsynced == e.toldUnsynced && diskIsFull == e.toldFull
 		if full || !leaderKnows {
 			request.Want(e.Topic, wire.FetchPartition{
 				Index: e.Index, CurrentLeaderEpoch: position.LeaderEpoch, Offset: position.Offset,
-				LastFetchedEpoch: position.LastFetchedEpoch, LogStartOffset: start, MaxBytes: settings.ReplicaFetchMaxBytes, Unsynced: unsynced,
+				LastFetchedEpoch: position.LastFetchedEpoch, LogStartOffset: start, MaxBytes: settings.ReplicaFetchMaxBytes, Unsynced: unsynced, Full: diskIsFull,
 			})
 		}
-		e.asked, e.toldStart, e.toldUnsynced, e.included = position, start, unsynced, true
+		e.asked, e.toldStart, e.toldUnsynced, e.toldFull, e.included = position, start, unsynced, diskIsFull, true
 	}
 	if !ready {
 		f.enter(idle, nowMs+max(waitMs, 1))

@@ -43,7 +43,7 @@ func (b *broker) report(r *admin.Report) {
 	uptime := b.Threads[0].Handler.Uptime() // at once, since rates are taken from it
 	slow, _ := b.slowFigures.await(reportPatience)
 	r.Uptime, r.APIs, r.Topics = uptime.Seconds(), reportAPIs(samples), reportTopics(b.Catalog.Current(), samples, slow.logBytes)
-	r.Disks, r.Groups, r.Connections = b.withJournals(slow.disks), slow.groups, b.Connections()
+	r.Disks, r.Groups, r.Connections = b.withNewFigures(slow.disks), slow.groups, b.Connections()
 	if !slow.began.IsZero() {
 		r.SurveyAge = new(time.Since(slow.began).Seconds())
 	}
@@ -55,10 +55,12 @@ func (b *broker) report(r *admin.Report) {
 	}
 }
 
-// withJournals adds figures that cost nothing to read. They must be as new as the uptime, since rates are taken from them.
-func (b *broker) withJournals(surveyed []admin.Disk) []admin.Disk {
+// withNewFigures adds those that cost nothing to read. They must be as new as the uptime, since rates are taken from them.
+func (b *broker) withNewFigures(surveyed []admin.Disk) []admin.Disk {
 	disks := slices.Clone(surveyed) // Other reports share the survey.
 	for i := range disks {
+		disks[i].Hangs, disks[i].Hung = b.Engine.Hangs(disks[i].Dir)
+		disks[i].Online = disks[i].Online && !disks[i].Hung
 		if s, inUse := b.Engine.JournalStats(disks[i].Dir); inUse {
 			disks[i].Journal = &admin.Journal{
 				Syncs: s.Rounds, WrittenBytes: s.WrittenBytes, Refusals: s.RefusedParts, UsedBytes: s.UsedBytes, CapacityBytes: s.CapacityBytes,

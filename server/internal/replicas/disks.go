@@ -9,10 +9,9 @@ import (
 	"millrace/engine"
 	"millrace/internal/state/metadata"
 	"millrace/internal/storage/datadir"
-	"millrace/server/internal/catalog"
 )
 
-// diskReportInterval paces the retries of a report, and the search for replicas that a failed disk has taken since.
+// diskReportInterval paces the retries of a report.
 const diskReportInterval = time.Second
 
 // ReportMissingDisks tells the cluster which replicas went with a disk. It runs while the broker
@@ -36,34 +35,4 @@ func (r *Reporter) ReportMissingDisks(ctx context.Context) error {
 		r.Logger.Warn("a data folder was replaced or removed; its replicas cannot lead until they have copied from a leader", "replicas", wiped)
 	}
 	return nil
-}
-
-// WatchDisks takes the replicas of a disk that fails out of their ISRs, until ctx ends. Otherwise its followers would hold
-// up writes until they count as lagging, and a leader that is alone in its ISR would not make way for an eligible replica.
-func (r *Reporter) WatchDisks(ctx context.Context) {
-	select {
-	case <-r.Engine.DiskFailed():
-	case <-ctx.Done():
-	}
-	for ctx.Err() == nil {
-		try, cancel := context.WithTimeout(ctx, reportTimeout)
-		_ = r.Session.LoseReplicas(try, unreported(r.Catalog.Current()), false) // The controller reports a quorum that is down.
-		cancel()
-		select {
-		case <-time.After(diskReportInterval):
-		case <-ctx.Done():
-		}
-	}
-}
-
-// unreported returns the replicas on a failed disk that the metadata does not show as failed.
-func unreported(snapshot *catalog.Snapshot) (partitions []metadata.PartitionID) {
-	for _, t := range snapshot.ByID {
-		for index, p := range t.LocalReplicas {
-			if p.OnFailedDisk() && !slices.Contains(t.Partitions[index].Failed, snapshot.Self) {
-				partitions = append(partitions, metadata.PartitionID{Topic: t.ID, Partition: index})
-			}
-		}
-	}
-	return partitions
 }

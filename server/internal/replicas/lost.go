@@ -128,7 +128,7 @@ func (r *Reporter) WatchLosses(ctx context.Context) {
 	for {
 		select {
 		case <-r.Engine.LossFound():
-		case <-r.rolesChanged:
+		case <-r.lossNews:
 		case <-retry:
 		case <-ctx.Done():
 			return
@@ -139,14 +139,6 @@ func (r *Reporter) WatchLosses(ctx context.Context) {
 		if err != nil || needsRecovery(r.Catalog.Current()) {
 			retry = time.After(diskReportInterval)
 		}
-	}
-}
-
-// RolesChanged has the losses and the offers looked over, after a change of the metadata. It does not wait.
-func (r *Reporter) RolesChanged() {
-	select {
-	case r.rolesChanged <- struct{}{}:
-	default:
 	}
 }
 

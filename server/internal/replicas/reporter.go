@@ -1,5 +1,5 @@
 // Package replicas tells the controller what becomes of this broker's replicas: which followers their
-// leaders want in the ISR, and which of them have lost records or are on a disk that has failed.
+// leaders want in the ISR, and which of them have lost records or are on a disk that fails or hangs.
 package replicas
 
 import (
@@ -25,10 +25,23 @@ type Options struct {
 // Reporter tells the controller of the replicas that cannot be counted on, and of what remains of them.
 type Reporter struct {
 	Options
-	rolesChanged chan struct{}
+	lossNews, sickNews chan struct{} // each has a value while its watcher has something to look at
 }
 
 // NewReporter returns a reporter, which does nothing until it is called.
 func NewReporter(options Options) *Reporter {
-	return &Reporter{Options: options, rolesChanged: make(chan struct{}, 1)}
+	return &Reporter{Options: options, lossNews: make(chan struct{}, 1), sickNews: make(chan struct{}, 1)}
+}
+
+// RolesChanged has the replicas looked over, after a change of the metadata. It does not wait.
+func (r *Reporter) RolesChanged() {
+	signal(r.lossNews)
+	signal(r.sickNews)
+}
+
+func signal(news chan<- struct{}) {
+	select {
+	case news <- struct{}{}:
+	default:
+	}
 }

@@ -1,0 +1,75 @@
+package engine
+
+import (
+	"errors"
+
+	"millrace/internal/kafka/errcode"
+	"millrace/internal/state/metadata"
+	"millrace/internal/storage/logformat"
+)
+
+// Delete ends partitions, whose waiting requests get the given answer. Their names are free when it returns, and their
+// files go in the background. Those on a disk that hangs go when it returns, and those on a failed one at a later Tidy.
+func (e *Engine) Delete(partitions []*Partition, answer errcode.Code) {
+	if len(partitions) == 0 {
+		return
+	}
+	byDisk := make(map[*disk][]retiring)
+	for _, p := range partitions {
+		e.forget(p)
+		byDisk[p.disk] = append(byDisk[p.disk], p.retire(answer))
+	}
+	for _, homeless := range byDisk[nil] {
+		homeless.wait()
+		e.sources.Release(homeless.id)
+	}
+	for _, d := range e.disks {
+		listed := make(map[metadata.PartitionID]bool) // One that is offline may have its entry on any disk.
+		for _, p := range partitions {
+			if p.disk == d || d.inventory.Find(p.id) != nil {
+				listed[p.id] = true
+			}
+		}
+		if len(listed) > 0 {
+			e.startChore(d, func() { e.deleteFrom(d, byDisk[d], listed) })
+		}
+	}
+	e.awaitChores()
+}
+
+func (e *Engine) forget(p *Partition) {
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	delete(e.partitions, p)
+	if p.disk != nil {
+		delete(p.disk.replicas, p.folder)
+		p.disk.leaving[p.folder] = p
+	}
+}
+
+// deleteFrom is a disk's chore.
+func (e *Engine) deleteFrom(d *disk, partitions []retiring, listed map[metadata.PartitionID]bool) {
+	e.watermarks.save(d)
+	err := inParallel(len(partitions), func(i int) error {
+		p := partitions[i]
+		if log := p.wait().retiredLog; log != nil {
+			log.Discard()
+		}
+		_, err := d.setAside(p.folder, logformat.DeletedFolderSuffix)
+		return err
+	})
+	err = errors.Join(err, d.removeEntries(func(id metadata.PartitionID) bool { return listed[id] }), e.purge(d))
+	if err != nil {
+		e.options.Logger.Error("cannot remove a partition's folder; the next start tries again", "error", err.Error())
+	}
+	for _, p := range partitions {
+		e.sources.Release(p.id)
+	}
+	e.mu.Lock()
+	defer e.mu.Unlock()
+	for _, p := range partitions {
+		if d.leaving[p.folder] == p.Partition {
+			delete(d.leaving, p.folder)
+		}
+	}
+}

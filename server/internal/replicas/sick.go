@@ -1,0 +1,67 @@
+package replicas
+
+import (
+	"context"
+	"slices"
+	"time"
+
+	"millrace/internal/state/metadata"
+)
+
+// WatchSickReplicas keeps the metadata in step with the replicas whose disk fails, hangs or returns, until ctx ends. Otherwise those
+// that follow would hold up writes until they count as lagging, and those that lead would not make way.
+func (r *Reporter) WatchSickReplicas(ctx context.Context) {
+	var retry <-chan time.Time
+	for {
+		select {
+		case <-r.sickNews:
+		case <-retry:
+		case <-ctx.Done():
+			return
+		}
+		retry = nil
+		if settled := r.reportSickReplicas(ctx); !settled {
+			retry = time.After(diskReportInterval)
+		}
+	}
+}
+
+// DisksChanged has the replicas looked over, after a change of a disk's health. It does not wait.
+func (r *Reporter) DisksChanged() { signal(r.sickNews) }
+
+// reportSickReplicas reports whether the metadata is right for good, as long as nothing else changes.
+func (r *Reporter) reportSickReplicas(ctx context.Context) (settled bool) {
+	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
+	defer cancel()
+	found := r.findSickReplicas()
+	return r.Session.LoseReplicas(ctx, found.failed, false) == nil // The controller reports a quorum that is down.
+}
+
+// sickReplicas are those that the metadata is wrong about.
+type sickReplicas struct {
+	failed, hung, recovered []metadata.PartitionID
+	anyMayRecover           bool
+}
+
+// findSickReplicas goes by the newest metadata, since the catalog stands still while a handler is stuck.
+func (r *Reporter) findSickReplicas() (found sickReplicas) {
+	image := r.Metadata.Image()
+	for topicID, t := range r.Catalog.Current().ByID {
+		newest := image.TopicByID(topicID)
+		if newest == nil {
+			continue
+		}
+		for index, p := range t.LocalReplicas {
+			id, state := metadata.PartitionID{Topic: topicID, Partition: index}, &newest.Partitions[index]
+			shownAsFailed := slices.Contains(state.Failed, r.NodeID)
+			switch {
+			case !slices.Contains(state.Replicas, r.NodeID):
+			case p.OnFailedDisk():
+				if !shownAsFailed || slices.Contains(state.ELR, r.NodeID) { // as after a hang that ended in a failure
+					found.failed = append(found.failed, id)
+				}
+			}
+		}
+	}
+	return found
+}
