@@ -76,7 +76,7 @@ func (c devCluster) check() error {
 		return fmt.Errorf("--port %d is not valid; write a number from 1 to %d", c.firstPort, highest)
 	}
 	// With other voters than before, the quorum would wait for ever.
-	existing, _ := filepath.Glob(filepath.Join(c.folder, "node-*", "metadata", "raft.db")) // A name that is no pattern matches nothing.
+	existing, _ := filepath.Glob(filepath.Join(c.folder, "node-*", "metadata", "snapshots")) // A name that is no pattern matches nothing.
 	if len(existing) > c.voters() {
 		return fmt.Errorf("%s holds a cluster with %d controllers; use --brokers %[2]d or more, or another --dir", c.folder, len(existing))
 	}

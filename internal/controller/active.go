@@ -1,6 +1,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"net"
@@ -11,6 +12,7 @@ import (
 	"time"
 
 	"millrace/internal/controller/quorum"
+	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/liveness"
 	"millrace/internal/state/metadata"
 )
@@ -18,6 +20,10 @@ import (
 const (
 	maxTickInterval = 100 * time.Millisecond
 	probeTimeout    = 500 * time.Millisecond
+	// slowWrite is the pace from which an empty entry would delay the next command by more than it saves.
+	slowWrite = 50 * time.Millisecond
+	// decisionPatience is how long the answer to a heartbeat waits for the commit that it calls for. The next heartbeat must not be late.
+	decisionPatience = 500 * time.Millisecond
 	// electionsPerCommand spreads a rebalance over several images.
 	electionsPerCommand = 1000
 )
@@ -43,7 +49,7 @@ func newActiveController(l *leader) *activeController {
 		leader: l, options: l.options, metadata: l.metadata, start: time.Now(), committed: make(chan struct{}, 1),
 		arrivals: newBrokerArrivals(l.metadata.Image()), tracker: liveness.New(l.options.SessionTimeout.Milliseconds()),
 	}
-	a.tracker.Reset(a.nowMs())
+	a.tracker.TakeOver(l.metadata.Image(), a.nowMs())
 	return a
 }
 
@@ -76,7 +82,7 @@ func (a *activeController) spreadCommits(ctx context.Context) {
 	for {
 		select {
 		case <-a.committed:
-			if !a.leader.member.Alone() {
+			if !a.leader.member.Alone() && a.leader.member.WriteTime() < slowWrite {
 				_ = a.leader.member.Barrier(ctx) // The timer makes up for a failure.
 			}
 		case <-ctx.Done():
@@ -173,13 +179,22 @@ func (a *activeController) heartbeat(ctx context.Context, beat liveness.Heartbea
 	if command == nil {
 		return verdict, nil
 	}
-	if beat.Unfit != "" && !beat.Stopping {
-		a.fence(ctx, command, beat.Unfit) // The next heartbeat makes up for a failure.
-		return verdict, nil
+	if a.leader.member.Fault() != nil {
+		return liveness.Verdict{}, nil // Each heartbeat would add the same command to those that wait for the disk.
 	}
 	_, entersService := command.(metadata.UnfenceBroker)
 	if entersService && a.leader.member.Alone() {
 		a.reviewNodes(ctx) // A node that is the whole cluster has no timers.
 	}
-	return verdict, a.decide(ctx, command)
+	ctx, cancel := context.WithTimeout(ctx, decisionPatience)
+	defer cancel()
+	if _, leavesService := command.(metadata.FenceBroker); leavesService && !beat.Stopping {
+		a.fence(ctx, command, cmp.Or(beat.Unfit, "it has stopped applying the metadata")) // The next heartbeat makes up for a failure.
+		return verdict, nil
+	}
+	err := a.decide(ctx, command)
+	if errcode.Of(err) == errcode.RequestTimedOut {
+		return liveness.Verdict{}, nil // The commit goes on.
+	}
+	return verdict, err
 }

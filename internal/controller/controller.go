@@ -103,7 +103,8 @@ func (c *Controller) openMember() (err error) {
 	c.member, err = quorum.Open(quorum.Options{
 		Folder: o.folder(), NodeID: o.NodeID, Abilities: o.abilities(), Cluster: o.ClusterID, Controllers: o.Controllers,
 		Listener: o.Listener, ListenerName: o.ListenerName, Address: o.Address, Gate: o.Gate, Dialer: o.Dialer,
-		Timeout: o.QuorumTimeout, TrailingEntries: trailingEntries, Machine: c.machine, Reserve: o.Reserve, Logger: o.Logger,
+		Timeout: o.QuorumTimeout, TrailingEntries: trailingEntries, Machine: c.machine, CheckCommand: checkCommand,
+		Reserve: o.Reserve, Logger: o.Logger,
 	})
 	c.finder = c.member.Finder()
 	return err

@@ -20,7 +20,7 @@ import (
 	"millrace/internal/state/metadata"
 )
 
-const logFile = "raft.db"
+const logFile = "raft.log"
 
 func testOptions(dir string) Options {
 	settings, _, _ := config.Load(config.Sources{}) // The defaults always load.
@@ -201,12 +201,12 @@ func TestDamagedLogStopsTheStart(t *testing.T) {
 	c := start(t, testOptions(t.TempDir()))
 	intact, err := os.ReadFile(filepath.Join(c.options.folder(), logFile))
 	must(t, err)
-	headers := intact[:2*os.Getpagesize()]
+	headers := intact[:24]
 	for name, content := range map[string][]byte{
-		"empty":        nil,
-		"zeroed":       make([]byte, len(intact)),
-		"cut short":    headers,
-		"zeroed pages": slices.Concat(headers, make([]byte, len(intact)-len(headers))),
+		"empty":          nil,
+		"zeroed":         make([]byte, len(intact)),
+		"cut short":      headers,
+		"zeroed records": slices.Concat(headers, make([]byte, len(intact)-len(headers))),
 	} {
 		dir := crashCopy(t, c)
 		must(t, os.WriteFile(filepath.Join(dir, folderName, logFile), content, 0o600))

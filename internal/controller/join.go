@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"slices"
+	"sync"
 
 	"millrace/internal/config"
 	"millrace/internal/controller/quorum"
@@ -16,6 +17,7 @@ func (c *Controller) joinAsMember(ctx context.Context) error {
 	}
 	c.leader.serve()
 	c.background.Go(c.takeSnapshots)
+	c.background.Go(c.checkDisk)
 	c.background.Go(func() { c.leader.followLeadership(c.alive) })
 	joined, err := joinCall.run(ctx, c.Quorum, c.member.Address())
 	if err != nil {
@@ -25,18 +27,26 @@ func (c *Controller) joinAsMember(ctx context.Context) error {
 		c.options.Logger.Info("this controller is an observer; AddRaftVoter gives it a vote",
 			"node", c.options.NodeID, "directory", c.finder.Client.Self().Directory.String())
 	}
+	c.background.Go(c.pullWhileStalled)
 	if c.options.Listener != nil {
 		c.background.Go(func() { c.keepSeat(joined) })
 	}
-	_, err = c.Quorum.CurrentImage(ctx)
-	return err
+	if _, err := c.Quorum.CurrentImage(ctx); err != nil {
+		return err
+	}
+	c.upgradeStore(ctx)
+	return nil
 }
 
 // keepSeat joins again and again, which restores a wiped voter's vote and a forgotten observer's seat.
 func (c *Controller) keepSeat(joined quorum.JoinResult) {
+	discardDamaged := sync.OnceFunc(c.member.DiscardDamaged)
 	for joined.Recovering || quorum.Sleep(c.alive, rejoinInterval) {
 		var err error
 		joined, err = joinCall.run(c.alive, c.Quorum, c.member.Address())
+		if err == nil && !joined.Recovering && c.member.HasCaughtUp() {
+			discardDamaged()
+		}
 		if errcode.Of(err) == errcode.DuplicateVoter {
 			c.end(err)
 		}
@@ -75,14 +85,19 @@ func (c *Controller) pull() error {
 	if err != nil {
 		return err
 	}
+	return c.absorb(news)
+}
+
+// absorb applies what a pull has brought.
+func (c *Controller) absorb(news pulled) error {
 	c.finder.Learn(news.Members)
 	if news.Snapshot != nil {
-		if err := c.machine.restore(news.Snapshot); err != nil {
+		if err := c.machine.restorePulled(news.Snapshot); err != nil {
 			return c.options.unreadable(fmt.Errorf("snapshot: %w", err))
 		}
 	}
 	for _, e := range news.Entries {
-		c.machine.apply(e) // A failure ends the controller.
+		c.machine.applyPulled(e) // A failure ends the controller.
 	}
 	return nil
 }

@@ -2,6 +2,7 @@ package controller
 
 import (
 	"context"
+	"errors"
 	"sync"
 	"sync/atomic"
 	"time"
@@ -86,6 +87,9 @@ func (l *leader) commit(ctx context.Context, command []byte) (applied, error) {
 		return applied{}, err
 	}
 	result := response.(applied)
+	if errors.Is(result.err, quorum.ErrNotLeader) {
+		return applied{}, result.err
+	}
 	if result.err != nil {
 		return applied{}, errcode.Errorf(errcode.KafkaStorageError, "%v", l.options.unreadable(result.err))
 	}

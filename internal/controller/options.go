@@ -9,6 +9,7 @@ import (
 	"time"
 
 	"millrace/internal/config"
+	"millrace/internal/controller/raftstore"
 	"millrace/internal/state/metadata"
 	"millrace/internal/storage/reserve"
 	"millrace/internal/transport"
@@ -56,6 +57,10 @@ func (o *Options) unreadable(cause error) error {
 	source, remedy := o.folder(), "check the disk and the folder's permissions, or restore the folder from a backup"
 	if o.BrokerOnly {
 		source, remedy = "the controllers' metadata", "see their logs"
+	}
+	if _, damaged := errors.AsType[*raftstore.DamageError](cause); damaged {
+		remedy = "name the other controllers in controller.quorum.voters, and it is refilled from them; " +
+			"if there are none, restore the metadata from a backup with millrace recover"
 	}
 	if errors.Is(cause, metadata.ErrNewerFormat) {
 		remedy = "run a newer millrace"

@@ -5,9 +5,11 @@ import (
 	"fmt"
 	"io"
 	"slices"
+	"sync"
 
 	"github.com/hashicorp/raft"
 
+	"millrace/internal/controller/quorum"
 	"millrace/internal/state/metadata"
 )
 
@@ -19,15 +21,19 @@ const (
 	maxRecentBytes   = 16 << 20
 )
 
-// stateMachine is the raft.FSM. It applies the log to the cache, and is for one goroutine at a time.
+// stateMachine is the raft.FSM. It applies the log to the cache, and is safe for concurrent use.
+//
+// Entries come from Raft, or are pulled from the leader. A member does both while its disk is stalled, and whichever comes first counts.
 type stateMachine struct {
 	cache       *MetadataCache
 	snapshotDue chan struct{}
 	onFailure   func(error)
 
+	mu sync.Mutex
 	// failure is set for good by an entry that cannot be read: skipping one would give a state that never existed.
 	failure              error
 	entriesSinceSnapshot int
+	fromRaft             uint64 // the index that the image would have without pulls
 }
 
 // state never changes.
@@ -56,11 +62,33 @@ func (m *stateMachine) fail(err error) error {
 	return err
 }
 
-func (m *stateMachine) Apply(log *raft.Log) any { return m.apply(entry{log.Index, log.Data}) }
+func (m *stateMachine) Apply(log *raft.Log) any {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	result := m.apply(entry{log.Index, log.Data})
+	m.fromRaft = log.Index
+	m.entriesSinceSnapshot++
+	if m.entriesSinceSnapshot >= entriesPerSnapshot && !m.isAheadOfRaft() {
+		m.entriesSinceSnapshot = 0
+		signal(m.snapshotDue)
+	}
+	return result
+}
+
+func (m *stateMachine) applyPulled(e entry) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	m.apply(e)
+}
+
+func (m *stateMachine) isAheadOfRaft() bool { return m.cache.Image().Index() > m.fromRaft }
 
 func (m *stateMachine) apply(e entry) applied {
 	if m.failure != nil {
 		return applied{err: m.failure}
+	}
+	if e.Index <= m.cache.Image().Index() {
+		return applied{err: quorum.ErrNotLeader} // Another leader has handed it out, and its outcome is gone.
 	}
 	command, err := metadata.DecodeCommand(e.Command)
 	if err != nil {
@@ -71,10 +99,6 @@ func (m *stateMachine) apply(e entry) applied {
 	next.image, outcome = next.image.Apply(e.Index, command)
 	next.remember(e)
 	m.cache.publish(next)
-	m.entriesSinceSnapshot++
-	if m.entriesSinceSnapshot%entriesPerSnapshot == 0 {
-		signal(m.snapshotDue)
-	}
 	return applied{Outcome: outcome, image: next.image}
 }
 
@@ -92,38 +116,68 @@ func (s *state) remember(e entry) {
 
 // StoreConfiguration wakes those who sleep while this node is alone.
 func (m *stateMachine) StoreConfiguration(uint64, raft.Configuration) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	m.cache.publish(*m.cache.current.Load())
 }
 
 func (m *stateMachine) Snapshot() (raft.FSMSnapshot, error) {
+	m.mu.Lock()
+	defer m.mu.Unlock()
 	if m.failure != nil {
 		return nil, m.failure
+	}
+	if m.isAheadOfRaft() {
+		return nil, raft.ErrNothingNewToSnapshot // Raft would label the image with an earlier index than its own.
 	}
 	m.entriesSinceSnapshot = 0
 	return snapshot{m.cache.current.Load().image}, nil
 }
 
-// Restore lets Raft fall back on the older snapshot if this one is damaged, but not if it is from a newer release.
 func (m *stateMachine) Restore(source io.ReadCloser) error {
 	data, err := io.ReadAll(source)
 	if err != nil {
 		return err
 	}
-	return m.restore(data)
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	index, err := m.restore(data)
+	if err == nil {
+		m.fromRaft = index
+	}
+	return err
 }
 
-func (m *stateMachine) restore(data []byte) error {
+func (m *stateMachine) restorePulled(data []byte) error {
+	m.mu.Lock()
+	defer m.mu.Unlock()
+	_, err := m.restore(data)
+	return err
+}
+
+// restore never takes the image back. It returns the snapshot's index.
+func (m *stateMachine) restore(data []byte) (uint64, error) {
 	if m.failure != nil {
-		return m.failure
+		return 0, m.failure
 	}
 	image, err := metadata.DecodeSnapshot(data)
 	if errors.Is(err, metadata.ErrNewerFormat) {
-		return m.fail(fmt.Errorf("snapshot: %w", err))
+		return 0, m.fail(fmt.Errorf("snapshot: %w", err))
 	}
 	if err != nil {
+		return 0, err
+	}
+	if image.Index() >= m.cache.Image().Index() {
+		m.cache.publish(state{image: image, before: image.Index()})
+	}
+	return image.Index(), nil
+}
+
+// checkCommand finds damage. A command of a newer release is sound, and stops the node when it is applied.
+func checkCommand(data []byte) error {
+	if _, err := metadata.DecodeCommand(data); !errors.Is(err, metadata.ErrNewerFormat) {
 		return err
 	}
-	m.cache.publish(state{image: image, before: image.Index()})
 	return nil
 }
 

@@ -14,22 +14,28 @@ import (
 
 const (
 	// suspicion is the silence after which a follower checks whether the leader's process is gone.
-	suspicion    = 3 * contactInterval
-	pollTimeout  = 200 * time.Millisecond
-	campaignTime = 500 * time.Millisecond
+	suspicion   = 3 * contactInterval
+	pollTimeout = 200 * time.Millisecond
+	// A candidate is left alone for campaignTime, and for its own write, a voter's, and one that either may have to wait for.
+	campaignTime      = 500 * time.Millisecond
+	writesPerCampaign = 3
 )
 
 // election is the state of a short cut through Raft's timeouts, which must be long enough to sit
 // out a pause. Once most voters agree that the leader is gone, the one with the best log stands at
 // once, and alone. The votes are Raft's own, so a mistake here costs only time.
 type election struct {
-	leaderless atomic.Bool
-	campaigned atomic.Pointer[time.Time]
+	leaderless      atomic.Bool
+	campaigned      atomic.Pointer[time.Time]
+	votersWriteTime atomic.Int64 // the slowest that the other voters have told of, as a time.Duration
 }
 
-func (e *election) campaigning() bool {
+func (e *election) beginCampaign() { e.campaigned.Store(new(time.Now())) }
+
+func (e *election) campaigning(ownWriteTime time.Duration) bool {
 	since := e.campaigned.Load()
-	return since != nil && time.Since(*since) < campaignTime
+	writeTime := max(ownWriteTime, time.Duration(e.votersWriteTime.Load()))
+	return since != nil && time.Since(*since) < campaignTime+writesPerCampaign*writeTime
 }
 
 func (m *Member) status() status {
@@ -37,8 +43,14 @@ func (m *Member) status() status {
 	if !m.started.Load() {
 		return s
 	}
-	s.Seats, s.Leads, s.Campaigning = m.seats(), m.Leads(), m.election.campaigning()
-	s.Leaderless = !s.Leads && m.election.leaderless.Load() && time.Since(m.raft.LastContact()) > suspicion
+	s.Seats, s.Leads, s.WriteTime = m.seats(), m.Leads(), m.WriteTime()
+	if m.isSidelined() {
+		return s
+	}
+	s.Campaigning = m.election.campaigning(s.WriteTime)
+	// A write in progress may be a vote, or an entry from a new leader.
+	isUnoccupied := m.store.Health.Busy() == 0 && time.Since(m.raft.LastContact()) > suspicion
+	s.Leaderless = !s.Leads && m.election.leaderless.Load() && isUnoccupied
 	if s.Leaderless {
 		stats := m.raft.Stats()
 		number := func(name string) uint64 {
@@ -91,7 +103,7 @@ func (m *Member) isGone(leader raft.ServerAddress) bool {
 	if silence <= suspicion {
 		return false
 	}
-	if leader == "" || silence > m.options.Timeout {
+	if leader == "" || silence > m.timeout() {
 		return true
 	}
 	// A paused process is silent. A dead one's port refuses, or its successor answers.
@@ -112,7 +124,7 @@ func (m *Member) shouldStand(voters seats) bool {
 		addresses = append(addresses, m.finder.addressOf(seat))
 	}
 	slices.Sort(addresses)
-	agreed := 1
+	agreed, writeTime := 1, time.Duration(0)
 	for a := range m.finder.askAll(m.alive, slices.Compact(addresses), pollTimeout) {
 		if _, votes := voters.without(m.key).find(keyOf(a.Identity)); !votes {
 			continue
@@ -124,7 +136,9 @@ func (m *Member) shouldStand(voters seats) bool {
 		if a.Leaderless {
 			agreed++
 		}
+		writeTime = max(writeTime, a.WriteTime)
 	}
+	m.election.votersWriteTime.Store(int64(writeTime))
 	return 2*agreed > len(voters) && m.status().Leaderless
 }
 
@@ -134,8 +148,8 @@ func (s status) outranks(other status) bool {
 
 // stand starts an election with the message by which a leader hands over.
 func (m *Member) stand() {
-	m.election.campaigned.Store(new(time.Now()))
-	header := raft.RPCHeader{ProtocolVersion: m.store.config.ProtocolVersion}
+	m.election.beginCampaign()
+	header := raft.RPCHeader{ProtocolVersion: m.settings.ProtocolVersion}
 	// Delivery fails only at shutdown.
 	if m.raft.State() == raft.Candidate {
 		// A candidate would sit out its timeout first. An empty heartbeat from nobody makes it a follower.

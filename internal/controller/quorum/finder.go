@@ -35,6 +35,7 @@ type status struct {
 	Campaigning         bool
 	Leaderless          bool
 	LastTerm, LastIndex uint64
+	WriteTime           time.Duration `json:",omitempty"`
 }
 
 // answer is a status, or why there is none.
@@ -261,11 +262,11 @@ func (f *Finder) checkCluster(answers []answer) error {
 	var refusal error
 	var others, foreign int
 	for _, a := range answers {
-		listedAsSelf := slices.Contains(f.listed, config.Controller{ID: self.Node, Address: a.address})
-		if !listedAsSelf && a.Identity != self {
-			others++
+		if f.isSelf(a) {
+			continue
 		}
-		if stranger, ok := errors.AsType[*peer.ForeignError](a.err); ok && !listedAsSelf {
+		others++
+		if stranger, ok := errors.AsType[*peer.ForeignError](a.err); ok {
 			foreign++
 			refusal = &ForeignClusterError{self.Cluster, stranger.Cluster, a.address}
 		}
@@ -274,6 +275,12 @@ func (f *Finder) checkCluster(answers []answer) error {
 		return refusal
 	}
 	return nil
+}
+
+// isSelf reports whether an answer is this node's own, or from where the settings put this node.
+func (f *Finder) isSelf(a answer) bool {
+	self := f.Client.Self()
+	return a.Identity == self || slices.Contains(f.listed, config.Controller{ID: self.Node, Address: a.address})
 }
 
 func (f *Finder) surveyListed(ctx context.Context) []answer {

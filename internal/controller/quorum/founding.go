@@ -15,7 +15,7 @@ import (
 // identify returns who this member is, given the owner of the stored log, and stores a new identity before anyone hears of it.
 func (m *Member) identify(owner peer.Identity) (peer.Identity, error) {
 	o := &m.options
-	if m.store.log == nil {
+	if m.store == nil {
 		owner = peer.Identity{Node: o.NodeID, Directory: peer.NewID()}
 	}
 	switch {
@@ -26,6 +26,9 @@ func (m *Member) identify(owner peer.Identity) (peer.Identity, error) {
 			o.Folder, owner.Cluster, o.Cluster)
 	case owner.Cluster != "":
 		return owner, nil
+	case m.damage != nil: // The refill stores this identity, before it asks for a seat.
+		owner.Cluster = o.Cluster
+		return owner, nil
 	case o.Cluster != "" && len(o.Controllers) == 0:
 		return owner, m.missingLog()
 	}
@@ -35,7 +38,7 @@ func (m *Member) identify(owner peer.Identity) (peer.Identity, error) {
 	if len(o.Controllers) == 0 {
 		owner.Cluster, founders = peer.NewID().String(), seats{{Key: keyOf(owner), Address: o.Address}}
 	}
-	return owner, guard(func() error { return m.store.create(owner, founders) })
+	return owner, m.create(owner, founders)
 }
 
 func (m *Member) missingLog() error {
@@ -59,7 +62,7 @@ func (m *Member) settle(ctx context.Context) error {
 		}
 		if cluster != "" {
 			self.Cluster = cluster
-			if err := guard(func() error { return m.store.create(self, founders) }); err != nil {
+			if err := m.create(self, founders); err != nil {
 				return err
 			}
 			m.finder.Client.Settle(cluster)

@@ -1,7 +1,7 @@
 // Package quorum runs hashicorp/raft over the controller port: it founds or finds the cluster,
 // speeds up elections and changes the voters. It knows nothing of what the log's entries mean.
 //
-// Its files are the log in raft.db, and snapshots in snapshots/.
+// Its files are those of package raftstore.
 package quorum
 
 import (
@@ -17,6 +17,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"millrace/internal/config"
+	"millrace/internal/controller/raftstore"
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/storage/reserve"
 	"millrace/internal/transport"
@@ -44,27 +45,32 @@ type Options struct {
 	Gate        transport.Gate
 	// ListenerName is for Describe.
 	ListenerName string
-	// Timeout is how long a leader may be silent.
+	// Timeout is how long a leader may be silent, unless the disk is slow.
 	Timeout time.Duration
 	// TrailingEntries stay in the log behind a snapshot.
 	TrailingEntries uint64
 	Machine         raft.FSM
-	Logger          *slog.Logger
+	// CheckCommand finds damage in an entry that the first release has stored, and so has no checksum of the store's.
+	CheckCommand func([]byte) error
+	Logger       *slog.Logger
 }
 
 // Member is this node's part in the quorum, as a voter or an observer. It is safe for concurrent use.
 type Member struct {
 	Server *peer.Server
 
-	options   Options
-	key       Key
-	finder    *Finder
-	store     store
-	transport *raftTransport
-	raft      *raft.Raft
-	started   atomic.Bool // raft is set
-	election  election
-	changing  chan struct{} // a lock on changes of the seats
+	options    Options
+	key        Key
+	finder     *Finder
+	store      *raftstore.Store // nil until Start if it has to be refilled
+	damage     error            // why it has to be
+	settings   *raft.Config
+	transport  *raftTransport
+	raft       *raft.Raft
+	started    atomic.Bool // raft is set
+	election   election
+	changing   chan struct{} // a lock on changes of the seats
+	leadership chan bool
 
 	alive   context.Context
 	stop    context.CancelFunc
@@ -77,25 +83,9 @@ type Member struct {
 
 // Open reads the member's files and starts to answer who it is. Close is due even after an error.
 func Open(options Options) (*Member, error) {
-	m := &Member{options: options, changing: make(chan struct{}, 1)}
+	m := &Member{options: options, changing: make(chan struct{}, 1), leadership: make(chan bool, 1)}
 	m.alive, m.stop = context.WithCancel(context.Background())
-	settings := raft.DefaultConfig()
-	settings.Logger = newRaftLogger(options.Logger)
-	settings.HeartbeatTimeout, settings.ElectionTimeout, settings.LeaderLeaseTimeout = options.Timeout, options.Timeout, options.Timeout
-	settings.CommitTimeout = contactInterval
-	settings.TrailingLogs = options.TrailingEntries
-	settings.BatchApplyCh = true
-	settings.ShutdownOnRemove = false
-	settings.LocalID = Key{Node: options.NodeID}.serverID() // Founding asks only that there is one.
-	m.store.config = settings
-
-	var self peer.Identity
-	err := options.Reserve.Draw(func() error { // opening writes too
-		return guard(func() (err error) {
-			self, err = m.store.load(options.Folder)
-			return err
-		})
-	})
+	self, err := m.load()
 	if err == nil {
 		self, err = m.identify(self)
 	}
@@ -104,7 +94,6 @@ func Open(options Options) (*Member, error) {
 	}
 	self.Abilities = options.Abilities
 	m.key = keyOf(self)
-	settings.LocalID = m.key.serverID()
 	m.finder = NewFinder(peer.NewClient(self, options.Dialer), options.Controllers)
 	m.options.Address = m.finder.addressOf(m.ownSeat())
 	m.Server = peer.NewServer(m.finder.Client.Self, options.Gate, options.Logger)
@@ -118,22 +107,22 @@ func Open(options Options) (*Member, error) {
 // Start waits until the member has a cluster, and starts Raft.
 func (m *Member) Start(ctx context.Context) error {
 	var err error
-	if m.finder.Client.Self().Cluster == "" {
+	switch {
+	case m.damage != nil:
+		err = m.refill(ctx)
+	case m.finder.Client.Self().Cluster == "":
 		err = m.settle(ctx)
-	} else {
+	default:
 		// Before Raft runs, or a folder from a cluster of one would elect itself and serve.
 		err = m.CheckCluster(ctx)
 	}
 	if err != nil {
 		return err
 	}
-	m.transport = newTransport(m)
-	if err := guard(func() (err error) {
-		log := drawingLog{m.store.log, m.options.Reserve}
-		m.raft, err = raft.NewRaft(m.store.config, m.options.Machine, log, log, m.store.snapshots, m.transport)
-		return err
-	}); err != nil {
-		return err
+	m.transport, m.settings = newTransport(m), m.raftSettings()
+	m.raft, err = raft.NewRaft(m.settings, m.options.Machine, m.store, m.store, m.store, m.transport)
+	if err != nil {
+		return &StoreError{err}
 	}
 	m.started.Store(true)
 	switch all := m.seats(); {
@@ -145,7 +134,20 @@ func (m *Member) Start(ctx context.Context) error {
 	}
 	m.transport.serve(m.Server)
 	m.running.Go(m.watchLeader)
+	m.running.Go(m.watchDisk)
 	return nil
+}
+
+func (m *Member) raftSettings() *raft.Config {
+	settings, timeout := raft.DefaultConfig(), m.timeout()
+	settings.LocalID = m.key.serverID()
+	settings.Logger = newRaftLogger(m.options.Logger)
+	settings.HeartbeatTimeout, settings.ElectionTimeout, settings.LeaderLeaseTimeout = timeout, timeout, timeout
+	settings.CommitTimeout = contactInterval
+	settings.TrailingLogs = m.options.TrailingEntries
+	settings.BatchApplyCh = true
+	settings.ShutdownOnRemove = false
+	return settings
 }
 
 // CheckCluster returns a *ForeignClusterError if most of the listed controllers belong to another cluster.
@@ -167,7 +169,7 @@ func (m *Member) Seats() []Seat { return m.seats() }
 func (m *Member) Address() string { return m.options.Address }
 
 // Leads reports whether this member believes that it leads.
-func (m *Member) Leads() bool { return m.raft.State() == raft.Leader }
+func (m *Member) Leads() bool { return m.raft.State() == raft.Leader && !m.isSidelined() }
 
 // Alone reports whether the quorum has no other member.
 func (m *Member) Alone() bool {
@@ -176,7 +178,7 @@ func (m *Member) Alone() bool {
 }
 
 // Leadership tells its one consumer of each gain and loss. Two gains in a row have a loss between them.
-func (m *Member) Leadership() <-chan bool { return m.raft.LeaderCh() }
+func (m *Member) Leadership() <-chan bool { return m.leadership }
 
 // Commit appends an entry, and returns what the state machine made of it.
 func (m *Member) Commit(ctx context.Context, entry []byte) (any, error) {
@@ -196,33 +198,61 @@ func (m *Member) Barrier(ctx context.Context) error {
 }
 
 // VerifyLeader confirms with other members that this one still leads.
-func (m *Member) VerifyLeader(ctx context.Context) error { return m.await(ctx, m.raft.VerifyLeader) }
+func (m *Member) VerifyLeader(ctx context.Context) error {
+	if m.Leads() && m.isSoleVoter() {
+		return nil // Raft would say the same, but only after the write that it may be stuck in.
+	}
+	return m.await(ctx, m.raft.VerifyLeader)
+}
 
 // Snapshot stores the state machine and shortens the log. Raft logs a failure, and then keeps the log whole.
-func (m *Member) Snapshot() { _ = m.raft.Snapshot().Error() }
+func (m *Member) Snapshot() {
+	_ = m.await(m.alive, func() raft.Future { return m.raft.Snapshot() })
+}
 
 // await starts something in Raft and waits for it. An error is an *errcode.Error.
 func (m *Member) await(ctx context.Context, start func() raft.Future) error {
+	return m.awaitWork(ctx, func() error { return start().Error() })
+}
+
+// awaitWork runs something that may wait for the disk, and gives up on it when the disk is found faulty. It may then still happen.
+func (m *Member) awaitWork(ctx context.Context, work func() error) error {
+	healthChanged, fault := m.store.Health.Fault()
+	if err := m.refusalFor(fault); err != nil {
+		return err
+	}
 	done := make(chan error, 1)
 	m.draining.RLock()
 	if m.drained {
 		done <- raft.ErrRaftShutdown
 	} else {
-		m.pending.Go(func() { done <- start().Error() })
+		m.pending.Go(func() { done <- work() })
 	}
 	m.draining.RUnlock()
-	var err error
-	select {
-	case err = <-done:
-	case <-ctx.Done():
-		return TimedOut(ctx)
-	case <-m.alive.Done():
+	for {
 		select {
-		case err = <-done:
-		default:
-			return ErrNotLeader
+		case err := <-done:
+			return m.explain(err)
+		case <-healthChanged:
+			healthChanged, fault = m.store.Health.Fault()
+			if err := m.refusalFor(fault); err != nil {
+				return err
+			}
+		case <-ctx.Done():
+			return TimedOut(ctx)
+		case <-m.alive.Done():
+			select {
+			case err := <-done:
+				return m.explain(err)
+			default:
+				return ErrNotLeader
+			}
 		}
 	}
+}
+
+// explain turns an error of Raft into a refusal.
+func (m *Member) explain(err error) error {
 	switch {
 	case err == nil:
 		return nil
@@ -253,6 +283,7 @@ func (m *Member) Close() error {
 	m.stop()
 	var err error
 	if m.raft != nil {
+		m.store.Stop() // Raft may be waiting for a write that keeps failing.
 		err = m.raft.Shutdown().Error()
 	}
 	m.running.Wait()
@@ -261,5 +292,5 @@ func (m *Member) Close() error {
 	} else if m.options.Listener != nil {
 		err = errors.Join(err, m.options.Listener.Close())
 	}
-	return errors.Join(err, m.store.close())
+	return errors.Join(err, m.closeStore())
 }

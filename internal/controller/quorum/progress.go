@@ -79,6 +79,9 @@ func (p *progress) unseated(all seats) seats {
 
 // Observe records that a node without a seat has applied the log up to an index, and whether that is all there is for it.
 func (m *Member) Observe(from peer.Identity, applied uint64, caughtUp bool) {
+	if _, seated := m.seats().find(keyOf(from)); seated {
+		return // It pulls because it cannot store the log, and its progress is what it has stored.
+	}
 	committed := m.raft.CommitIndex()
 	if caughtUp {
 		applied = committed

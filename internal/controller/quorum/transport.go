@@ -46,7 +46,14 @@ func receive[Message any](t *raftTransport, server *peer.Server, method peer.Met
 		if !isWellFormed(&e.Message) {
 			return nil, errcode.Errorf(errcode.InvalidRequest, "the message is malformed")
 		}
-		return t.deliver(ctx, &e.Message, e.Snapshot)
+		if fault := t.member.Fault(); fault != nil {
+			return nil, errcode.Errorf(errcode.KafkaStorageError, "it %v", fault)
+		}
+		reply, err := t.deliver(ctx, &e.Message, e.Snapshot)
+		if err != nil {
+			return nil, err
+		}
+		return reply, t.member.store.Flush()
 	})
 }
 
@@ -90,7 +97,7 @@ func send[Message, Reply any](t *raftTransport, to Seat, method peer.Method, e e
 	ctx := m.alive
 	if method != peer.InstallSnapshot {
 		var cancel context.CancelFunc
-		ctx, cancel = context.WithTimeout(ctx, max(m.options.Timeout, time.Second))
+		ctx, cancel = context.WithTimeout(ctx, max(m.timeout(), time.Second))
 		defer cancel()
 	}
 	e.To = to.Key
@@ -106,6 +113,11 @@ func send[Message, Reply any](t *raftTransport, to Seat, method peer.Method, e e
 func (t *raftTransport) AppendEntries(_ raft.ServerID, target raft.ServerAddress, request *raft.AppendEntriesRequest, reply *raft.AppendEntriesResponse) error {
 	m, to := t.member, parseSeat(target)
 	for {
+		for m.isSidelined() {
+			if !Sleep(m.alive, contactInterval) {
+				return ErrNotLeader
+			}
+		}
 		err := send(t, to, peer.AppendEntries, envelope[*raft.AppendEntriesRequest]{Message: request}, reply)
 		if err == nil {
 			matched := request.PrevLogEntry + uint64(len(request.Entries))
@@ -119,7 +131,7 @@ func (t *raftTransport) AppendEntries(_ raft.ServerID, target raft.ServerAddress
 		if !Sleep(m.alive, contactInterval) {
 			return err
 		}
-		stillLeads := m.Leads() && m.raft.CurrentTerm() == request.Term
+		stillLeads := m.raft.State() == raft.Leader && m.raft.CurrentTerm() == request.Term
 		if !stillLeads {
 			return err
 		}
@@ -133,6 +145,7 @@ func (t *raftTransport) AppendEntries(_ raft.ServerID, target raft.ServerAddress
 }
 
 func (t *raftTransport) RequestVote(_ raft.ServerID, target raft.ServerAddress, request *raft.RequestVoteRequest, reply *raft.RequestVoteResponse) error {
+	t.member.election.beginCampaign() // It may be one that Raft began itself.
 	return send(t, parseSeat(target), peer.RequestVote, envelope[*raft.RequestVoteRequest]{Message: request}, reply)
 }
 

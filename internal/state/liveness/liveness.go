@@ -11,6 +11,9 @@ import (
 	"millrace/internal/state/metadata"
 )
 
+// minStuckMs is the least time for which a broker may fail to apply what others have. A large change can take seconds.
+const minStuckMs = 10_000
+
 // Heartbeat is what a broker says of itself.
 type Heartbeat struct {
 	ID       int32
@@ -31,6 +34,7 @@ type Verdict struct {
 type Tracker struct {
 	sessionMs  int64
 	lastTickMs int64
+	inherited  uint64 // the index of the image at the takeover
 	sessions   map[int32]*session
 }
 
@@ -38,6 +42,8 @@ type session struct {
 	epoch      int64
 	heardMs    int64
 	handedOver uint64 // the index of an image that shows it shutting down, or 0
+	applied    uint64
+	keptUpMs   int64 // when it last made progress, or was behind no other broker
 }
 
 // New returns a tracker that fences a broker after sessionMs without a heartbeat.
@@ -45,11 +51,18 @@ func New(sessionMs int64) *Tracker {
 	return &Tracker{sessionMs: sessionMs, sessions: map[int32]*session{}}
 }
 
-// Reset gives every broker a whole session from now. Call it on becoming the active controller.
+// TakeOver is Reset for a new active controller. It cannot know why its predecessor fenced a broker,
+// so it unfences none that has yet to apply this image.
+func (t *Tracker) TakeOver(image *metadata.Image, nowMs int64) {
+	t.inherited = image.Index()
+	t.Reset(nowMs)
+}
+
+// Reset gives every broker a whole session from now.
 func (t *Tracker) Reset(nowMs int64) {
 	t.lastTickMs = nowMs
 	for _, s := range t.sessions {
-		s.heardMs = nowMs
+		s.heardMs, s.keptUpMs = nowMs, nowMs
 	}
 }
 
@@ -57,7 +70,7 @@ func (t *Tracker) Reset(nowMs int64) {
 func (t *Tracker) session(b *metadata.Broker, nowMs int64) *session {
 	s := t.sessions[b.ID]
 	if s == nil || s.epoch != b.Epoch {
-		s = &session{epoch: b.Epoch, heardMs: nowMs}
+		s = &session{epoch: b.Epoch, heardMs: nowMs, keptUpMs: nowMs}
 		t.sessions[b.ID] = s
 	}
 	return s
@@ -72,17 +85,29 @@ func (t *Tracker) Heartbeat(image *metadata.Image, beat Heartbeat, nowMs int64) 
 	}
 	s := t.session(b, nowMs)
 	s.heardMs = nowMs
+	if beat.Applied > s.applied || !t.isOvertaken(image, beat.Applied) {
+		s.applied, s.keptUpMs = beat.Applied, nowMs
+	}
+	isStuck := nowMs-s.keptUpMs >= max(t.sessionMs, minStuckMs)
 	awaitsUnfencing := b.Fenced && !b.ShuttingDown
-	hasAppliedRegistration := beat.Applied >= uint64(b.Epoch)
+	isCurrent := beat.Applied >= max(uint64(b.Epoch), t.inherited)
 	switch {
 	case beat.Stopping:
 		return s.stop(image, b, beat.Applied)
-	case beat.Unfit != "":
+	case beat.Unfit != "" || isStuck:
 		return Verdict{}, fenceUnlessLast(image, b)
-	case awaitsUnfencing && beat.Ready && hasAppliedRegistration:
+	case awaitsUnfencing && beat.Ready && isCurrent:
 		return Verdict{}, metadata.UnfenceBroker{ID: b.ID, Epoch: b.Epoch}
 	}
 	return Verdict{}, nil
+}
+
+// isOvertaken reports whether a broker in service has applied more. Work that holds up all brokers alike counts against none.
+func (t *Tracker) isOvertaken(image *metadata.Image, applied uint64) bool {
+	return slices.ContainsFunc(image.Brokers(), func(other metadata.Broker) bool {
+		s := t.sessions[other.ID]
+		return !other.Fenced && s != nil && s.applied > applied
+	})
 }
 
 // fenceUnlessLast leaves a broker in service if there is no other: what little it can still do is better than nothing.

@@ -22,7 +22,7 @@ var (
 	// kafkaFiles are those that Apache Kafka leaves in a data folder and millrace never writes.
 	kafkaFiles = []string{"meta.properties", "bootstrap.checkpoint", "__cluster_metadata-0/quorum-state"}
 	// dataFiles show that a folder has been used, and so must have had an identity.
-	dataFiles = []string{"metadata/raft.db", partitionFiles}
+	dataFiles = []string{"metadata/raft.db", "metadata/raft.log", partitionFiles}
 )
 
 type identity struct {

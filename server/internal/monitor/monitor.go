@@ -117,6 +117,10 @@ func (m *Monitor) whyNotReady() error {
 	if fault := c.Session.Unfit(); fault != nil {
 		return fault
 	}
+	// A broker can serve without its own copy of the metadata log.
+	if fault := c.StoreFault(); fault != nil && !m.settings.IsBroker {
+		return fault
+	}
 	switch {
 	case m.settings.IsBroker && c.Session.Epoch() == 0:
 		return errors.New("registering with the controller")
