@@ -144,7 +144,7 @@ func (r *brokerRole) handOver() {
 	if !s.ControlledShutdown || !r.hasSuccessor() || controller.Err() != nil {
 		return
 	}
-	ctx, cancel := context.WithTimeout(context.Background(), handOverTimeout)
+	ctx, cancel := r.node.stopStep(handOverTimeout)
 	defer cancel()
 	if err := controller.Session.HandOver(ctx); err != nil {
 		r.node.logger.Warn("stopping without handing partitions over", "error", err.Error())

@@ -9,8 +9,17 @@ import (
 	"millrace/server/internal/tasks"
 )
 
-// resignTimeout keeps a stop prompt when the quorum is down.
-const resignTimeout = time.Second
+const (
+	// resignTimeout keeps a stop prompt when the quorum is down.
+	resignTimeout = time.Second
+	// writesPerStep is the room that a step of the stop leaves for a slow disk: two commits, each behind another, on two nodes.
+	writesPerStep = 8
+)
+
+// stopStep returns the context for a step of the stop that needs the quorum.
+func (b *Broker) stopStep(timeout time.Duration) (context.Context, context.CancelFunc) {
+	return context.WithTimeout(context.Background(), timeout+writesPerStep*b.controller.WriteTime())
+}
 
 // startController returns once the node has the cluster's metadata. Every node has a controller:
 // on one that is only a broker, it follows the quorum without being part of it.
@@ -75,7 +84,7 @@ func (b *Broker) followLevel() error {
 // resign hands the quorum's leadership to another voter, if this node has it.
 func (b *Broker) resign() {
 	if b.settings.ControlledShutdown {
-		ctx, cancel := context.WithTimeout(context.Background(), resignTimeout)
+		ctx, cancel := b.stopStep(resignTimeout)
 		defer cancel()
 		b.controller.Resign(ctx)
 	}

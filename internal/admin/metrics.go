@@ -66,6 +66,10 @@ func (s scrape) cluster(r *Report) {
 	brokers(float64(len(r.Brokers))-fenced, "unfenced")
 	s.gauge("cluster_offline_partitions", "Partitions of the cluster that have no leader.")(float64(r.Offline))
 	s.gauge("active_controller", "1 on the node that leads the metadata quorum.")(oneIf(r.ActiveController))
+	if log := r.MetadataLog; log != nil {
+		s.gauge("metadata_log_writable", "0 while a write to this controller's metadata log hangs or fails.")(oneIf(log.Writable))
+		s.gauge("metadata_log_write_seconds", "The median of the last five writes to the metadata log, up to a second.")(log.WriteSeconds)
+	}
 	s.gauge("replicas", "Partitions that have a replica on this broker.")(float64(r.Replicas))
 	s.gauge("leader_partitions", "Partitions that this broker leads.")(float64(r.Led))
 	s.gauge("under_replicated_partitions", "Led partitions that have a replica out of sync.")(float64(r.UnderReplicated))

@@ -6,12 +6,20 @@ const MaxTopics = 2000
 // Others stands for the topics or groups beyond a limit. No topic can have this name.
 const Others = "(other)"
 
+// MetadataLog is how a controller's writes to its log fare.
+type MetadataLog struct {
+	Writable     bool
+	WriteSeconds float64
+}
+
 // Report is a node's state at one moment. Times are in seconds. Its JSON is for the status page alone.
 type Report struct {
 	Node             int32  `json:"node"`
 	NotReady         string `json:"notReady"` // the reason
 	Cluster          string `json:"cluster"`  // empty until the node has the metadata, as is all that follows
 	ActiveController bool   `json:"activeController"`
+	// MetadataLog is nil on a node that is only a broker.
+	MetadataLog *MetadataLog `json:"-"`
 
 	Brokers []Broker `json:"brokers"`
 	// Offline counts the cluster's partitions, and the others this broker's.

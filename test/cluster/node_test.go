@@ -11,6 +11,7 @@ import (
 	"testing"
 
 	"millrace/internal/kafkatest"
+	"millrace/internal/launch/slowsync"
 	"millrace/test/internal/harness"
 	"millrace/test/internal/links"
 )
@@ -43,6 +44,7 @@ type node struct {
 	dir               string
 	binary            string            // of another release; empty for the code under test
 	openFiles         int               // its limit, unless that is 0
+	syncs             *slowsync.Syncs   // or nil
 	settings          []string          // on top of the cluster's
 	bound, advertised map[string]string // addresses by listener; where they differ, a proxy joins them
 
@@ -82,7 +84,7 @@ func (n *node) launch() harness.Launch {
 	list := func(addrs map[string]string) string {
 		return strings.Join(collect(listenersOf[n.roles], func(name string) string { return name + "://" + addrs[name] }), ",")
 	}
-	launch := harness.Launch{Dir: n.dir, Binary: n.binary, OpenFiles: n.openFiles}.With(
+	launch := harness.Launch{Dir: n.dir, Binary: n.binary, Syncs: n.syncs, OpenFiles: n.openFiles}.With(
 		fmt.Sprint("node.id=", n.id),
 		"process.roles="+string(n.roles),
 		"log.dirs="+n.dataDir(),

@@ -30,6 +30,9 @@ func (m *Monitor) Report() *admin.Report {
 		return r
 	}
 	r.Cluster, r.ActiveController = c.ClusterID(), c.IsActive()
+	if m.settings.IsController {
+		r.MetadataLog = &admin.MetadataLog{Writable: c.StoreFault() == nil, WriteSeconds: c.WriteTime().Seconds()}
+	}
 	reportCluster(r, c.Metadata.Image())
 	if b := m.broker.Load(); b != nil {
 		b.report(r)

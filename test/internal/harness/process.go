@@ -16,18 +16,20 @@ import (
 	"golang.org/x/sys/unix"
 
 	"millrace/internal/kafkatest"
+	"millrace/internal/launch/slowsync"
 )
 
 // Launch is one way to run `millrace serve`. Nothing is added to it; Standalone fills in the usual.
 type Launch struct {
-	Dir         string   // the working folder
-	Binary      string   // of another release; empty for the code under test
-	Command     []string // a subcommand and its flags, in place of serve
-	Properties  string   // path of a properties file, if any
-	Overrides   []string // key=value; a later one replaces an earlier one of the same key
-	Env         []string // on top of this process's environment, less its MILLRACE_ variables
-	DenyIOUring bool     // run under a seccomp filter that refuses io_uring
-	OpenFiles   int      // the soft and the hard limit, unless it is 0
+	Dir         string          // the working folder
+	Binary      string          // of another release; empty for the code under test
+	Command     []string        // a subcommand and its flags, in place of serve
+	Properties  string          // path of a properties file, if any
+	Overrides   []string        // key=value; a later one replaces an earlier one of the same key
+	Env         []string        // on top of this process's environment, less its MILLRACE_ variables
+	DenyIOUring bool            // run under a seccomp filter that refuses io_uring
+	OpenFiles   int             // the soft and the hard limit, unless it is 0
+	Syncs       *slowsync.Syncs // governs its syncs, unless it is nil
 }
 
 // With returns the launch with more overrides.
@@ -89,13 +91,20 @@ func (l Launch) spawn(t *testing.T) *process {
 	p.cmd.Dir, p.cmd.Env = l.Dir, slices.Concat(inherited, l.Env)
 	p.cmd.Stdout, p.cmd.Stderr = &p.output, &p.output
 	p.cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
-	if err := p.cmd.Start(); err != nil {
-		t.Fatalf("run the broker: %v", err)
-	}
-	go func() {
+	started := make(chan error)
+	run := func() {
+		started <- p.cmd.Start()
 		_ = p.cmd.Wait() // the status is read from ProcessState
 		close(p.exited)
-	}()
+	}
+	if l.Syncs == nil {
+		go run()
+	} else if err := l.Syncs.Go(run); err != nil {
+		t.Fatalf("govern the broker's syncs: %v", err)
+	}
+	if err := <-started; err != nil {
+		t.Fatalf("run the broker: %v", err)
+	}
 	t.Cleanup(func() {
 		_ = p.cmd.Process.Kill()
 		<-p.exited
