@@ -84,7 +84,7 @@ const (
 
 	// A thread fetches from each other broker, and the quorum's members keep a few connections to one another.
 	leastPeerDescriptors, peerDescriptorsPerThread = 20, 4
-	leastJobDescriptors, mostJobDescriptors        = 16, 256
+	leastJobDescriptors, mostJobDescriptors        = 16, 160
 	leastSegments, leastConnections                = 8, 16
 
 	segmentMappings = 3
@@ -126,6 +126,9 @@ func (s Shares) suffice(node Node) bool {
 
 func divide(limits Limits, node Node) (shares Shares) {
 	fixed := nodeDescriptors + node.Listeners + node.Threads*threadDescriptors + node.Disks*diskDescriptors + node.CleanerThreads*cleanerDescriptors
+	if node.Disks > 1 {
+		fixed += node.Disks * node.Threads // Each round of staged appends may open an index.
+	}
 	free := max(limits.OpenFiles-fixed, 0)
 	if node.Disks > 0 {
 		shares.Disk = divideDisk(free/2, limits.Mappings, node)
