@@ -17,6 +17,8 @@
 //  4. The last leader, though it may have lost what it had not synced.
 //  5. The rest of LastKnownELR, if the last leader's disk was wiped or its broker unregistered.
 //
+// A replica whose disk hangs leaves the ISR as a fenced broker's does, and is passed over until it is back (SuspendReplicas, from level 2).
+//
 // A leader gets a new min.insync.replicas in the same image as the ISR that it applies to. So a change keeps
 // the ELR true, unless it lets the present ISR commit: then that very command empties the ELR. The same goes for
 // a default minimum that changes with the replica count or the feature level.
@@ -69,6 +71,7 @@
 //	kind 25   RaiseLevel          level
 //	kind 26   SetCapacity         capacity
 //	kind 30   OfferReplicas       [topic:id index leaderEpoch offer committed]
+//	kind 31   SuspendReplicas     node epoch resume [topic:id index]
 //	kind 45   DeclareAccess       node declaration
 //	kind 46   SettleAccess        [departed:node] complete
 //	kind 47   ChangePassword      credential provedKey:string

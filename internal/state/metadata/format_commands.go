@@ -34,6 +34,8 @@ const (
 	kindOfferReplicas byte = 30
 	kindSetCapacity   byte = 26
 
+	kindSuspendReplicas byte = 31
+
 	kindDeclareAccess  byte = 45
 	kindSettleAccess   byte = 46
 	kindChangePassword byte = 47
@@ -113,6 +115,8 @@ func DecodeCommand(data []byte) (Command, error) {
 		command = RaiseLevel{d.level()}
 	case kindSetCapacity:
 		command = SetCapacity{d.capacity()}
+	case kindSuspendReplicas:
+		command = d.suspendReplicas()
 	case kindOfferReplicas:
 		command = OfferReplicas{decodeList(d, d.replicaOffer)}
 	case kindDeclareAccess:

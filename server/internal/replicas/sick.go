@@ -2,6 +2,7 @@ package replicas
 
 import (
 	"context"
+	"errors"
 	"slices"
 	"time"
 
@@ -34,7 +35,11 @@ func (r *Reporter) reportSickReplicas(ctx context.Context) (settled bool) {
 	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 	defer cancel()
 	found := r.findSickReplicas()
-	return r.Session.LoseReplicas(ctx, found.failed, false) == nil // The controller reports a quorum that is down.
+	err := errors.Join( // The controller reports a quorum that is down.
+		r.Session.LoseReplicas(ctx, found.failed, false),
+		r.Session.SuspendReplicas(ctx, found.hung, false),
+		r.Session.SuspendReplicas(ctx, found.recovered, true))
+	return err == nil && !found.anyMayRecover
 }
 
 // sickReplicas are those that the metadata is wrong about.
@@ -46,6 +51,7 @@ type sickReplicas struct {
 // findSickReplicas goes by the newest metadata, since the catalog stands still while a handler is stuck.
 func (r *Reporter) findSickReplicas() (found sickReplicas) {
 	image := r.Metadata.Image()
+	maySuspend := image.Level() >= metadata.Level2
 	for topicID, t := range r.Catalog.Current().ByID {
 		newest := image.TopicByID(topicID)
 		if newest == nil {
@@ -60,6 +66,16 @@ func (r *Reporter) findSickReplicas() (found sickReplicas) {
 				if !shownAsFailed || slices.Contains(state.ELR, r.NodeID) { // as after a hang that ended in a failure
 					found.failed = append(found.failed, id)
 				}
+			case !maySuspend:
+			case p.OnHungDisk():
+				if !shownAsFailed {
+					found.hung = append(found.hung, id)
+				}
+			case !shownAsFailed:
+			case p.Sound():
+				found.recovered = append(found.recovered, id)
+			default:
+				found.anyMayRecover = true
 			}
 		}
 	}
