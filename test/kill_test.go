@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"math"
 	"math/rand/v2"
+	"path/filepath"
 	"strings"
 	"sync"
 	"testing"
@@ -23,7 +24,11 @@ func TestEveryAcknowledgedRecordSurvivesKill9(t *testing.T) {
 	}
 	harness.OnEachBackend(t, func(t *testing.T, backend harness.Backend) {
 		// Frequent background syncs move the point from which recovery starts.
-		broker := harness.Standalone(t, backend.Setting(), "log.flush.offset.checkpoint.interval.ms=50").Start(t)
+		launch := harness.Standalone(t, backend.Setting(), "log.flush.offset.checkpoint.interval.ms=50")
+		if backend == harness.Epoll { // With two folders, the broker stages its writes.
+			launch = launch.With("log.dirs=" + launch.DataDir() + "," + launch.DataDir() + "2")
+		}
+		broker := launch.Start(t)
 		conn := kafkatest.Dial(t, broker.Addr)
 		rolling, synced := conn.CreateTopic("rolling", 2, smallSegments), conn.CreateTopic("synced", 1, smallSegments, "flush.messages=1")
 		load := startLoad(t, broker.Addr, []partition{{rolling, 0}, {rolling, 1}, {synced, 0}})
@@ -37,7 +42,7 @@ func TestEveryAcknowledgedRecordSurvivesKill9(t *testing.T) {
 
 		load.checkStored(t, kafkatest.Dial(t, broker.Addr))
 		for _, p := range load.partitions {
-			if segments := len(broker.Files(p.topic.Name, p.number, ".log")); segments < 2 {
+			if segments, _ := filepath.Glob(filepath.Join(launch.DataDir()+"*", p.String(), "*.log")); len(segments) < 2 {
 				t.Errorf("%v never rolled, so the load is too light to prove much", p)
 			}
 		}

@@ -296,6 +296,8 @@ func TestABrokerWhoseOnlyDiskHangsSendsItsClientsAway(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), 2*kafkatest.Patience)
 			defer cancel()
 			must(t, stock.ProduceSync(ctx, kgo.StringRecord("before")).FirstErr())
+			// A collection during the hang would stop the whole process. After this one, the next is far off.
+			n.awaitAnswer("/debug/pprof/heap?gc=1", http.StatusOK, "")
 
 			end := h.begin(t, disk)
 			began := time.Now()

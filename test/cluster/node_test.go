@@ -42,6 +42,7 @@ type node struct {
 	id                int32
 	roles             roles
 	dir               string
+	twoFolders        bool              // so that it stages its writes
 	binary            string            // of another release; empty for the code under test
 	openFiles         int               // its limit, unless that is 0
 	syncs             *slowsync.Syncs   // or nil
@@ -76,8 +77,22 @@ func (n *node) addr() string { return n.advertised[clientListener] }
 
 func (n *node) dataDir() string { return harness.Launch{Dir: n.dir}.DataDir() }
 
-func (n *node) partitionDir(topic kafkatest.Topic, partition int32) string {
-	return filepath.Join(n.dataDir(), fmt.Sprintf("%s-%d", topic.Name, partition))
+// dataDirs returns the node's log.dirs, unless its settings replace them.
+func (n *node) dataDirs() []string {
+	if n.twoFolders {
+		return []string{n.dataDir(), n.dataDir() + "2"}
+	}
+	return []string{n.dataDir()}
+}
+
+func (n *node) partitionDir(topic kafkatest.Topic, partition int32) (path string) {
+	for _, dir := range n.dataDirs() {
+		path = filepath.Join(dir, fmt.Sprintf("%s-%d", topic.Name, partition))
+		if _, err := os.Stat(path); err == nil {
+			break
+		}
+	}
+	return path
 }
 
 func (n *node) launch() harness.Launch {
@@ -87,7 +102,7 @@ func (n *node) launch() harness.Launch {
 	launch := harness.Launch{Dir: n.dir, Binary: n.binary, Syncs: n.syncs, OpenFiles: n.openFiles}.With(
 		fmt.Sprint("node.id=", n.id),
 		"process.roles="+string(n.roles),
-		"log.dirs="+n.dataDir(),
+		"log.dirs="+strings.Join(n.dataDirs(), ","),
 		"listeners="+list(n.bound),
 		"advertised.listeners="+list(n.advertised),
 		"listener.security.protocol.map=PLAINTEXT:PLAINTEXT,REPLICATION:PLAINTEXT,CONTROLLER:PLAINTEXT",

@@ -142,7 +142,7 @@ func (c *churn) finish(cl *cluster) {
 		var left []string
 		cl.witnesses()[0].conn().Do(&kmsg.DeleteTopicsRequest{Version: 5, TopicNames: churnedNames, TimeoutMillis: 5000})
 		for _, n := range cl.nodes {
-			folders, err := filepath.Glob(filepath.Join(n.dataDir(), "churn-*"))
+			folders, err := filepath.Glob(filepath.Join(n.dataDir()+"*", "churn-*"))
 			must(cl.t, err)
 			left = append(left, slices.DeleteFunc(folders, isNamelessStray)...)
 		}

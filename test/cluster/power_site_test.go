@@ -78,7 +78,7 @@ func newSite(t *testing.T, layout []roles, filesystem loopdisk.Filesystem, setti
 	}
 	for _, n := range s.nodes {
 		s.disks[n] = loopdisk.ForTest(t, loopdisk.New, filesystem, 4<<30)
-		n.dir = s.disks[n].Path
+		n.dir, n.twoFolders = s.disks[n].Path, (n.id == 2) == (filesystem == loopdisk.Ext4)
 	}
 	return s
 }
@@ -199,8 +199,10 @@ func (s *site) cutPower(cut powerCut, nodes []*node) {
 	})
 	for _, n := range nodes {
 		must(s.t, s.disks[n].PowerOn())
-		if cut.reboot {
-			must(s.t, loopdisk.FakeReboot(n.dataDir()))
+		for _, dir := range n.dataDirs() {
+			if cut.reboot {
+				must(s.t, loopdisk.FakeReboot(dir))
+			}
 		}
 	}
 }
@@ -311,8 +313,10 @@ func (s *site) finish() findings {
 	s.t.Logf("checked %v committed transactions", s.transactions.commits)
 	for _, n := range s.nodes {
 		s.requireNoDamage(n)
-		if output, err := harness.Command(s.t, "log", "verify", n.dataDir()).CombinedOutput(); err != nil {
-			s.t.Errorf("log verify on %v: %v\n%s", n, err, output)
+		for _, dir := range n.dataDirs() {
+			if output, err := harness.Command(s.t, "log", "verify", dir).CombinedOutput(); err != nil {
+				s.t.Errorf("log verify on %v: %v\n%s", n, err, output)
+			}
 		}
 	}
 	return found
