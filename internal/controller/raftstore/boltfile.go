@@ -145,7 +145,7 @@ func createBoltFile(path string, whole change) (*boltFile, error) {
 	if err != nil {
 		return nil, errors.Join(err, db.Close())
 	}
-	db.NoSync, db.NoGrowSync = false, false
+	db.NoSync = false // Growth needs no sync of its own, since fdatasync stores a file's length too.
 	return f, nil
 }
 

@@ -162,3 +162,42 @@ func TestABrokerIsFencedExactlyWhileItsSessionHasEnded(t *testing.T) {
 		}
 	}
 }
+
+// beatFor has both brokers send heartbeats, with the indexes that they have applied.
+func (d *driver) beatFor(ms int64, applied ...uint64) {
+	for range ms / tickMs {
+		d.run(tickMs)
+		for i, index := range applied {
+			beat := d.ready(int32(i + 1))
+			beat.Applied = min(index, beat.Applied)
+			d.send(beat)
+		}
+	}
+}
+
+func TestABrokerThatAloneStopsApplyingIsFencedUntilItGoesOn(t *testing.T) {
+	const everything = 1000
+	d := newDriver()
+	d.beatFor(sessionMs, everything, everything)
+	stuckAt := d.image.Index()
+	d.apply(metadata.ReserveProducerIDs{Count: 1})
+	expect := func(when string, fenced bool) {
+		t.Helper()
+		if d.image.Broker(1).Fenced != fenced || d.image.Broker(2).Fenced {
+			t.Fatalf("%s, the brokers are %+v", when, d.image.Brokers())
+		}
+	}
+	d.beatFor(3*minStuckMs, stuckAt, stuckAt)
+	expect("while both are held up", false)
+	d.beatFor(minStuckMs-sessionMs, stuckAt, everything)
+	expect("soon after the other has gone on", false)
+	d.beatFor(2*sessionMs, stuckAt, everything)
+	expect("long after", true)
+
+	d.Tracker = New(sessionMs)
+	d.TakeOver(d.image, d.nowMs)
+	d.beatFor(sessionMs, stuckAt, everything)
+	expect("under the next controller", true)
+	d.beatFor(tickMs, everything, everything)
+	expect("once it has caught up", false)
+}
