@@ -57,7 +57,7 @@ type Shares struct {
 	AdminConnections int
 	// Strangers are the connections to the controller port that have not shown the cluster's id.
 	Strangers int
-	// Calls are the connections that each of a broker's pools keeps to another broker.
+	// Calls are the connections that each of a broker's pools keeps to another node.
 	Calls int
 	// Disk is the share of each folder of log.dirs.
 	Disk Disk
@@ -85,6 +85,7 @@ const (
 	// A thread fetches from each other broker, and the quorum's members keep a few connections to one another.
 	leastPeerDescriptors, peerDescriptorsPerThread = 20, 4
 	leastJobDescriptors, mostJobDescriptors        = 16, 160
+	ampleDiskDescriptors                           = 512
 	leastSegments, leastConnections                = 8, 16
 
 	segmentMappings = 3
@@ -116,7 +117,7 @@ func Divide(limits Limits, node Node) (Shares, error) {
 			break
 		}
 	}
-	return Shares{}, fmt.Errorf("the limit on open files is %d, too few for %d threads and %d data folders; raise the hard limit to %d or more",
+	return Shares{}, fmt.Errorf("the limit on open files is %d, too few for this node's threads (%d) and data folders (%d); raise the hard limit to %d or more",
 		limits.OpenFiles, node.Threads, node.Disks, enough.OpenFiles)
 }
 
@@ -131,14 +132,16 @@ func divide(limits Limits, node Node) (shares Shares) {
 	}
 	free := max(limits.OpenFiles-fixed, 0)
 	if node.Disks > 0 {
-		shares.Disk = divideDisk(free/2, limits.Mappings, node)
+		// Too few open segments only cost time, whereas a connection too many is refused.
+		forDisks := max(free/3, min(free/2, node.Disks*ampleDiskDescriptors))
+		shares.Disk = divideDisk(forDisks, limits.Mappings, node)
 	}
 	sockets := free - node.Disks*(shares.Disk.Segments+shares.Disk.JobDescriptors)
 
 	shares.AdminConnections = between(4, sockets/32, 256)
 	shares.Strangers = between(8, sockets/32, 128)
 	peers := max(leastPeerDescriptors+node.Threads*peerDescriptorsPerThread, sockets/8)
-	shares.Calls = between(1, peers/16, 64)
+	shares.Calls = between(2, peers/16, 64)
 	sockets -= shares.AdminConnections + shares.Strangers + peers
 
 	const handshakeDescriptors = 2 // Go's net package wants a duplicate

@@ -12,6 +12,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"millrace/internal/config"
+	"millrace/internal/sys/capacity"
 )
 
 // expectOnly wants every finding to be OK but one, which mentions a text. With no text, it wants them all OK.
@@ -46,15 +47,17 @@ func TestHostIsJudged(t *testing.T) {
 		{func(s *setup) { s.procs = 2 }, Warning, "not pinned"},
 		{func(s *setup) { s.procs, s.EngineCPUs = 2, []int{0, 1, 2} }, Warning, "pins 3 threads"},
 		{func(s *setup) { s.procs, s.EngineCPUs = 2, []int{0, 1} }, OK, ""},
-		{func(s *setup) { s.openFiles = 1024 }, Warning, "LimitNOFILE"},
+		{func(s *setup) { s.limits.OpenFiles = 1024 }, Warning, "LimitNOFILE"},
+		{func(s *setup) { s.limits.OpenFiles = 64 }, Problem, "raise the hard limit"},
 		{func(s *setup) { s.MemoryBytes = 1 << 28 }, Warning, "page cache"},
-		{func(s *setup) { s.sysctls["vm.max_map_count"] = 1000 }, Problem, "vm.max_map_count=46000"},
+		{func(s *setup) { s.limits.Mappings = 10_000 }, Warning, "vm.max_map_count=65530"},
+		{func(s *setup) { s.limits.Mappings = 1000 }, Problem, "too few mappings"},
 		{func(s *setup) { s.SocketListenBacklog = 8192 }, Warning, "net.core.somaxconn=8192"},
 	} {
 		s := setup{
-			host{openFiles: 1 << 20, cpus: []int{0, 1, 2, 5}, procs: 4},
-			config.Broker{NetworkBackend: "auto", MemoryBytes: 8 << 30},
-			map[string]int{"vm.max_map_count": 65530, "net.core.somaxconn": 4096},
+			host{limits: capacity.Limits{OpenFiles: 1 << 20, Mappings: 65_530}, cpus: []int{0, 1, 2, 5}, procs: 4},
+			config.Broker{NetworkBackend: "auto", MemoryBytes: 8 << 30, IsBroker: true, LogDirs: []string{"data"}},
+			map[string]int{"net.core.somaxconn": 4096},
 		}
 		s.sysctl = func(name string) (int, bool) { value, known := s.sysctls[name]; return value, known }
 		c.change(&s)

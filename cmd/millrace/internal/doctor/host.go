@@ -11,39 +11,34 @@ import (
 	"golang.org/x/sys/unix"
 
 	"millrace/internal/config"
+	"millrace/internal/sys/capacity"
 	"millrace/netpoll"
 )
 
 const (
-	// The engine keeps this many segments open at most, each with three mappings.
-	openSegments   = 12_000
-	mappingsWanted = 3*openSegments + 10_000
 	filesWanted    = 65_536
+	mappingsWanted = 65_530 // Linux's default
 	memoryWanted   = 1 << 30
 )
 
 // host is what the kernel says of this process.
 type host struct {
-	ringErr   error
-	openFiles uint64 // Go has raised the soft limit to the hard one
-	cpus      []int
-	procs     int // below len(cpus) under a quota or GOMAXPROCS
-	sysctl    func(name string) (value int, known bool)
+	ringErr error
+	limits  capacity.Limits
+	cpus    []int
+	procs   int // below len(cpus) under a quota or GOMAXPROCS
+	sysctl  func(name string) (value int, known bool)
 }
 
 func examineHost() host {
-	h := host{procs: runtime.GOMAXPROCS(0), sysctl: readSysctl}
+	h := host{procs: runtime.GOMAXPROCS(0), sysctl: readSysctl, limits: capacity.Read()}
 	var group *netpoll.Group
 	group, h.ringErr = netpoll.NewGroup(netpoll.Options{Backend: netpoll.IOUring, Loops: 1})
 	if h.ringErr == nil {
 		group.Loop(0).Close()
 	}
-	// Neither call can fail for the process itself. If one did, its zero would be reported.
-	var files unix.Rlimit
-	_ = unix.Getrlimit(unix.RLIMIT_NOFILE, &files)
-	h.openFiles = files.Cur
 	var mask unix.CPUSet
-	_ = unix.SchedGetaffinity(0, &mask)
+	_ = unix.SchedGetaffinity(0, &mask) // It cannot fail for the process itself.
 	for cpu := 0; len(h.cpus) < mask.Count(); cpu++ {
 		if mask.IsSet(cpu) {
 			h.cpus = append(h.cpus, cpu)
@@ -59,17 +54,15 @@ func readSysctl(name string) (int, bool) {
 }
 
 func (h host) judge(s *config.Broker) []Finding {
-	findings := []Finding{h.judgeRing(s.NetworkBackend), h.judgeCPUs(s.EngineCPUs), judgeMemory(s.MemoryBytes), h.judgeOpenFiles()}
+	findings := []Finding{h.judgeRing(s.NetworkBackend), h.judgeCPUs(s.EngineCPUs), judgeMemory(s.MemoryBytes), h.judgeCapacity(s.Needs())}
 	for _, limit := range []struct {
 		check, name string
 		wanted      int
-		status      Status
 		otherwise   string
 	}{
-		{"mappings", "vm.max_map_count", mappingsWanted, Problem, "a broker with many segments cannot open them"},
-		{"listen backlog", "net.core.somaxconn", s.SocketListenBacklog, Warning, "it caps socket.listen.backlog.size"},
-		{"send buffers", "net.core.wmem_max", s.SocketSendBufferBytes, Warning, "it caps socket.send.buffer.bytes"},
-		{"receive buffers", "net.core.rmem_max", max(s.SocketReceiveBufferBytes, s.ReplicaSocketReceiveBufferBytes), Warning,
+		{"listen backlog", "net.core.somaxconn", s.SocketListenBacklog, "it caps socket.listen.backlog.size"},
+		{"send buffers", "net.core.wmem_max", s.SocketSendBufferBytes, "it caps socket.send.buffer.bytes"},
+		{"receive buffers", "net.core.rmem_max", max(s.SocketReceiveBufferBytes, s.ReplicaSocketReceiveBufferBytes),
 			"it caps socket.receive.buffer.bytes and replica.socket.receive.buffer.bytes"},
 	} {
 		value, known := h.sysctl(limit.name)
@@ -78,7 +71,7 @@ func (h host) judge(s *config.Broker) []Finding {
 		}
 		finding := Finding{Check: limit.check, Status: OK, Detail: fmt.Sprintf("%s is %d", limit.name, value)}
 		if value < limit.wanted {
-			finding.Status, finding.Detail = limit.status, finding.Detail+": "+limit.otherwise
+			finding.Status, finding.Detail = Warning, finding.Detail+": "+limit.otherwise
 			finding.Remedy = setSysctl(limit.name, limit.wanted)
 		}
 		findings = append(findings, finding)
@@ -152,11 +145,26 @@ func judgeMemory(bytes int64) Finding {
 	return Finding{Check: "memory", Status: OK, Detail: gibibytes(bytes)}
 }
 
-func (h host) judgeOpenFiles() Finding {
-	finding := Finding{Check: "open files", Status: OK, Detail: fmt.Sprintf("the limit is %d", h.openFiles)}
-	if h.openFiles < filesWanted {
-		finding.Status, finding.Detail = Warning, finding.Detail+", which connections and open segments share"
-		finding.Remedy = fmt.Sprintf("raise the hard limit to %d or more (systemd: LimitNOFILE=; a login: nofile in /etc/security/limits.conf)", filesWanted)
+func (h host) judgeCapacity(node capacity.Node) Finding {
+	const check = "open files"
+	shares, err := capacity.Divide(h.limits, node)
+	if err != nil {
+		cause, remedy, _ := strings.Cut(err.Error(), "; ")
+		return Finding{check, Problem, cause, remedy}
 	}
-	return finding
+	detail := fmt.Sprintf("the limit is %d", h.limits.OpenFiles)
+	if node.Disks == 0 {
+		return Finding{Check: check, Status: OK, Detail: detail}
+	}
+	detail += fmt.Sprintf(" and vm.max_map_count is %d, which allows %d connections, and %d open segments in each data folder",
+		h.limits.Mappings, shares.Connections, shares.Disk.Segments)
+	const beyond = "; more connections are refused, and more active partitions are served more slowly"
+	switch {
+	case h.limits.OpenFiles < filesWanted:
+		remedy := fmt.Sprintf("raise the hard limit to %d or more (systemd: LimitNOFILE=; a login: nofile in /etc/security/limits.conf)", filesWanted)
+		return Finding{check, Warning, detail + beyond, remedy}
+	case h.limits.Mappings < mappingsWanted:
+		return Finding{check, Warning, detail + beyond, setSysctl("vm.max_map_count", mappingsWanted)}
+	}
+	return Finding{Check: check, Status: OK, Detail: detail}
 }
