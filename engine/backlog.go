@@ -48,7 +48,7 @@ func (p *Partition) backlog(offset int64) (Backlog, errcode.Code) {
 		view.Release()
 		switch {
 		case err != nil:
-			return backlog, readFailure(err)
+			return backlog, errcode.KafkaStorageError
 		case found:
 			backlog.Timestamp = timestamp
 			return backlog, errcode.None

@@ -14,6 +14,7 @@ import (
 	"millrace/engine/internal/compact"
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/storage/reserve"
+	"millrace/segment"
 )
 
 const (
@@ -166,6 +167,10 @@ func (p cleaner) compact(ctx context.Context) {
 		p.compaction.notBefore = time.Now().Add(backoff)
 	}
 	if err == nil || ctx.Err() != nil || errors.Is(err, commitlog.ErrOvertaken) {
+		return
+	}
+	if segment.IsDamage(err) { // which is being repaired
+		p.compaction.notBefore = p.compaction.noSearchBefore
 		return
 	}
 	if reserve.NoRoom(err) && p.disk.reserve.Full() {

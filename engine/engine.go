@@ -117,6 +117,7 @@ type Engine struct {
 	journalsInUse atomic.Bool
 	monitor       diskMonitor
 	lossFound     chan struct{}
+	suspects      chan Suspect
 
 	mu         sync.Mutex
 	partitions map[*Partition]struct{}
@@ -135,7 +136,7 @@ func New(options Options) (*Engine, error) {
 	openSegments := int(min(descriptors.Cur/2, maxOpenSegments))
 	e := &Engine{options: options, started: time.Now(), partitions: make(map[*Partition]struct{})}
 	e.watermarks.engine, e.monitor.engine, e.monitor.changed = e, e, make(chan struct{}, 1)
-	e.lossFound = make(chan struct{}, 1)
+	e.lossFound, e.suspects = make(chan struct{}, 1), make(chan Suspect, maxSuspects)
 	if err := e.scanDisks(); err != nil {
 		return nil, err
 	}

@@ -9,13 +9,16 @@ import (
 
 // This file has the ways in which a read leaves the common path of fetch.go.
 
-// readFailed has cold pages brought in, and refuses the part after any other error.
+// readFailed has cold pages brought in. At damage the part has no records, as at the log's end, since some clients pass any
+// error on to their application; the repair wakes the request. After any other error it refuses the part.
 func (task *fetchTask) readFailed(p *ownedPartition, part *FetchPart, read segment.Read, err error) (cold bool) {
 	if errors.Is(err, segment.ErrCold) {
 		p.log.Warm(read, task.awaitWarmth())
 		return true
 	}
-	task.refuse(part, readFailure(err))
+	if !segment.IsDamage(err) {
+		task.refuse(part, errcode.KafkaStorageError)
+	}
 	return false
 }
 
@@ -47,11 +50,4 @@ func (task *fetchTask) giveUpWarming() bool {
 func (task *fetchTask) refuse(part *FetchPart, code errcode.Code) {
 	part.Code, part.HighWatermark, part.LastStableOffset, part.LogStartOffset, part.NearbyReplica = code, -1, -1, -1, -1
 	task.pass.urgent = true
-}
-
-func readFailure(err error) errcode.Code {
-	if _, damaged := errors.AsType[*segment.DamageError](err); damaged {
-		return errcode.CorruptMessage
-	}
-	return errcode.KafkaStorageError
 }

@@ -177,7 +177,7 @@ func (p *Partition) readView(view *segment.View, read func() error) errcode.Code
 	p.disk.run(commitlog.LaneRead, func() { err = read() })
 	if err != nil {
 		p.handler.engine.options.Logger.Error("cannot search a segment", "error", err.Error())
-		return readFailure(err)
+		return errcode.KafkaStorageError
 	}
 	return errcode.None
 }
@@ -192,7 +192,7 @@ func (p *Partition) consult(leaderEpoch int32, ask func(owned *ownedPartition, d
 		}
 		ask(owned, func(err error) {
 			if err != nil {
-				code = readFailure(err)
+				code = errcode.KafkaStorageError
 			}
 			done()
 		})

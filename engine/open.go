@@ -85,7 +85,7 @@ func (e *Engine) planOpening(spec PartitionSpec) (_ *opening, placed bool) {
 	p.logOptions = commitlog.Options{
 		Dir: folder, TopicID: spec.TopicID, Config: spec.Config, Reserve: p.disk.reserve, Essential: spec.Essential,
 		ProducerExpiration: e.options.ProducerExpiration, MaxProducers: e.options.MaxProducers, ProducerBudget: e.options.ProducerBudget,
-		Logger: e.options.Logger.With("partition", handle.folder), Journal: handle.journalOptions(),
+		Logger: e.options.Logger.With("partition", handle.folder), Journal: handle.journalOptions(), Damaged: handle.suspect,
 	}
 	if e.stagesWrites() {
 		p.logOptions.Stage = p.thread.stages[slices.Index(e.disks, p.disk)]

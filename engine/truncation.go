@@ -14,8 +14,8 @@ type truncation struct {
 	whole  bool // the log is emptied, and begins anew at the offset
 	// outdated says that the cause is tombstones or markers which the log has missed.
 	outdated bool
-	// vanished says that the log's last file is gone, so that it is dropped and not cut.
-	vanished bool
+	// lost, unless it is nil, is why the log counts as having lost records. It is then dropped, and not cut.
+	lost error
 }
 
 type truncationState uint8
@@ -34,8 +34,8 @@ func (p storage) planTruncation(planned truncation) {
 }
 
 func (p storage) startTruncation() {
-	if p.truncation.vanished {
-		p.dropVanishedLog()
+	if p.truncation.lost != nil {
+		p.dropLostLog()
 		return
 	}
 	log, planned, offset := p.log, p.truncation, p.truncation.offset

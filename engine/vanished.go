@@ -58,14 +58,14 @@ func (p *Partition) confirmVanished(base int64) {
 	p.await(func(owned *ownedPartition, done func()) {
 		defer done()
 		if stillLast(owned) {
-			owned.asStorage().planTruncation(truncation{vanished: true})
+			owned.asStorage().planTruncation(truncation{lost: fmt.Errorf("the last segment has vanished from %s", p.path())})
 		}
 	})
 }
 
-// dropVanishedLog takes the place of a cut.
-func (p storage) dropVanishedLog() {
-	detached, dir := p.log.Detach(), p.logOptions.Dir
+// dropLostLog takes the place of a cut.
+func (p storage) dropLostLog() {
+	detached, dir, cause := p.log.Detach(), p.logOptions.Dir, p.truncation.lost
 	p.log, p.truncation.state = nil, truncationRunning
 	var remainingBytes int64
 	p.offload(commitlog.LaneRoom, func() {
@@ -73,7 +73,7 @@ func (p storage) dropVanishedLog() {
 		remainingBytes = commitlog.SegmentBytes(dir)
 	}, func() {
 		p.truncation = truncation{}
-		p.asRecovery().lose(&lossError{fmt.Errorf("the last segment has vanished from %s", dir), remainingBytes})
+		p.asRecovery().lose(&lossError{cause, remainingBytes})
 		p.takeRole()
 		p.markChanged()
 	})

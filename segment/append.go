@@ -66,6 +66,7 @@ func (s *Segment) appendError(err error) error {
 
 // beforeAppend notes now and then where the segment ends, so that a read can tell which batches are fresh.
 func (w *warmth) beforeAppend(s *Segment, nowMs int64) {
+	w.appendedAtMs = nowMs
 	outdated := nowMs-w.newer.atMs > markIntervalMs || s.size-w.newer.position > freshBytes/2
 	if !w.newer.set || outdated {
 		w.older, w.newer = w.newer, mark{true, nowMs, s.next, s.size, s.offsets.Len()}
@@ -87,14 +88,28 @@ func (s *Segment) WriteAt(b []byte, position int) error {
 // advance accounts for the batch that lies at s.size, and indexes it as Kafka would.
 func (s *Segment) advance(b batch.Batch, nowMs int64) error {
 	position, relativeLast := s.size, b.LastOffset()-s.base
-	s.size, s.next = position+b.Size(), b.LastOffset()+1
+	followsGap := s.options.IndexGaps && b.BaseOffset() > s.next
+	if followsGap && position > 0 {
+		if err := s.indexBatch(s.next-1-s.base, s.lastAt, nowMs); err != nil {
+			return err
+		}
+	}
+	s.size, s.next, s.lastAt = position+b.Size(), b.LastOffset()+1, position
 	if position == 0 {
 		s.firstTimestamp = b.MaxTimestamp()
 	}
 	if b.MaxTimestamp() > s.latest.Key {
 		s.latest = index.Entry{Key: b.MaxTimestamp(), Value: int32(relativeLast)}
 	}
-	if position-s.indexedAt <= s.options.IndexIntervalBytes {
+	if position-s.indexedAt <= s.options.IndexIntervalBytes && !followsGap {
+		return nil
+	}
+	return s.indexBatch(relativeLast, position, nowMs)
+}
+
+// indexBatch gives the last batch an entry, unless it has one or that would read as the zeros that end an index.
+func (s *Segment) indexBatch(relativeLast int64, position int, nowMs int64) error {
+	if position == s.indexedAt && (s.offsets.Len() > 0 || relativeLast == 0) {
 		return nil
 	}
 	// Recovery counts on the time index being complete up to the offset index's last entry.

@@ -17,19 +17,16 @@ func (s *Segment) Replay(from, below int64, visit func(batch []byte)) error {
 // Replay checks the batches from the one that holds an offset on, and lends visit those that end
 // below another. It stops at visit's first error. It is slow.
 func (v *View) Replay(from, below int64, visit func(batch []byte) error) error {
-	position, due, err := v.positionOf(from)
+	position, err := v.positionOf(from)
 	if err != nil {
 		return err
 	}
-	batches := v.segment.scan(position, len(v.log))
+	batches := v.scanFrom(position)
 	defer batches.release()
-	for ; due < min(below, v.next); position = batches.position {
+	for due := from; due < min(below, v.next); {
 		b, err := batches.next()
 		if err != nil {
 			return err
-		}
-		if !v.segment.continues(b, due) {
-			return v.segment.misplaced(position, b, due)
 		}
 		due = b.LastOffset() + 1
 		if due > below {
@@ -47,7 +44,7 @@ func (v *View) Replay(from, below int64, visit func(batch []byte) error) error {
 // beyond the cut meet zeros, a fault or the end of the file.
 func (s *Segment) Cut(offset int64) error {
 	view := s.view()
-	position, _, err := view.positionOf(offset)
+	position, err := view.positionOf(offset)
 	if err != nil {
 		return err
 	}
@@ -62,25 +59,22 @@ func (s *Segment) Cut(offset int64) error {
 // still be in a socket's buffer, long after sendfile has returned. It needs room for the copy.
 func (s *Segment) CutAside(offset int64) error {
 	view := s.view()
-	position, _, err := view.positionOf(offset)
+	position, err := view.positionOf(offset)
 	if err != nil {
 		return err
 	}
 	return durable.WriteFile(s.file.Name(), view.log[:position])
 }
 
-// positionOf returns where the batch that holds an offset starts, or would start, and its first offset. It is slow.
-func (v *View) positionOf(offset int64) (position int, first int64, err error) {
+// positionOf returns where the batch that holds an offset starts, or would start. It is slow.
+func (v *View) positionOf(offset int64) (position int, err error) {
 	defer mapped.Catch(mapped.Guard(), &err)
 	if offset >= v.next {
-		return len(v.log), v.next, nil
+		return len(v.log), nil
 	}
 	if err := v.Prefetch(Read{Offset: offset}); err != nil {
-		return 0, 0, err
+		return 0, err
 	}
-	position, header, err := v.locate(offset)
-	if err != nil {
-		return 0, 0, err
-	}
-	return position, header.BaseOffset(), nil
+	position, _, err = v.locate(offset)
+	return position, err
 }

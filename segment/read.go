@@ -6,10 +6,11 @@ import (
 
 	"millrace/index"
 	"millrace/internal/kafka/batch"
+	"millrace/internal/state/epochs"
 	"millrace/internal/sys/mapped"
 )
 
-// ErrCold says that a read would wait for the disk. View.Prefetch cures it.
+// ErrCold says that a read would wait for the disk, or has much to check. View.Prefetch and View.Check cure it.
 var ErrCold = errors.New("the batches are not in the page cache")
 
 // Read asks for whole batches, from the one that holds an offset.
@@ -22,6 +23,8 @@ type Read struct {
 	WholeFirst bool
 	// Prefetched skips the test for ErrCold, so that a read cannot be put off for ever.
 	Prefetched bool
+	// Epochs, unless it is nil, is the history that the batches' leader epochs are held against.
+	Epochs *epochs.History
 }
 
 // Slice is a run of whole batches. Unless it is empty, it holds a reference to its Segment.
@@ -47,7 +50,7 @@ func (s *Slice) Release() {
 	*s = Slice{}
 }
 
-// Slice serves a read of an offset below NextOffset. nowMs is on the clock that Append is given.
+// Slice serves a read of an offset below NextOffset, and ends before any damage. nowMs is on the clock that Append is given.
 func (s *Segment) Slice(read Read, nowMs int64) (_ Slice, err error) {
 	defer mapped.Catch(mapped.Guard(), &err)
 	read.MaxBytes = min(read.MaxBytes, s.size+1) // so that sums with it cannot overflow
@@ -70,8 +73,14 @@ func (s *Segment) Slice(read Read, nowMs int64) (_ Slice, err error) {
 		return Slice{}, ErrCold
 	}
 	end, next, full := view.extend(start+first.Size(), first.LastOffset()+1, start+read.MaxBytes, read.Limit)
+	slice := Slice{Segment: s, Position: start, Length: end - start, FirstBatchBytes: first.Size(), NextOffset: next, Full: full}
+	if tailing := fresh && nowMs-s.warmth.appendedAtMs <= tailingForMs; !tailing {
+		if err := s.confine(&view, &slice, &read, nowMs); err != nil {
+			return Slice{}, err
+		}
+	}
 	s.lend()
-	return Slice{Segment: s, Position: start, Length: end - start, FirstBatchBytes: first.Size(), NextOffset: next, Full: full}, nil
+	return slice, nil
 }
 
 // view is View without a reference, for the owner.

@@ -180,7 +180,9 @@ func (s *Segment) replay(recovery Recovery, fileBytes int) (rewriteAt int, _ *Da
 	for reserved := false; ; {
 		b, err := batches.next()
 		belongsHere := err == nil && s.continues(b, s.next) && b.LastOffset()-s.base <= math.MaxInt32
-		if err == nil && !belongsHere {
+		// A checkpoint lies at the end of a batch, so one that leaps over it has moved.
+		leapsCheckpoint := belongsHere && s.next < recovery.ReplayFrom && b.LastOffset() >= recovery.ReplayFrom
+		if err == nil && (!belongsHere || leapsCheckpoint) {
 			// The checksum leaves out the offset, and a batch of an earlier life may lie here.
 			err = s.misplaced(s.size, b, s.next)
 		}

@@ -2,6 +2,7 @@ package segment
 
 import (
 	"bufio"
+	"errors"
 	"fmt"
 	"io"
 	"slices"
@@ -34,7 +35,16 @@ func (e *DamageError) Error() string {
 	return fmt.Sprintf("%s is damaged at byte %d: %s", e.Path, e.Position, e.Problem)
 }
 
+// IsDamage reports whether an error is a DamageError.
+func IsDamage(err error) bool {
+	_, damaged := errors.AsType[*DamageError](err)
+	return damaged
+}
+
 func (s *Segment) damage(position int, problem string) error {
+	if isOpen := s.references.Load() > 0; isOpen && s.options.Damaged != nil {
+		s.options.Damaged(s.base)
+	}
 	return &DamageError{s.file.Name(), position, problem}
 }
 

@@ -20,11 +20,11 @@ func (v *View) Search(timestamp, offset int64) (found Found, ok bool, err error)
 		return Found{}, false, err
 	}
 	from, _ := v.timeBoundary(v.times.KeysBelow(timestamp))
-	start, _, err := v.positionOf(offset)
+	start, err := v.positionOf(offset)
 	if err != nil {
 		return Found{}, false, err
 	}
-	batches := v.segment.scan(max(from, start), len(v.log))
+	batches := v.scanFrom(max(from, start))
 	defer batches.release()
 	for batches.position < len(v.log) {
 		position := batches.position
@@ -51,7 +51,7 @@ func (v *View) LargestTimestamp(from, limit int64) (largest int64, err error) {
 	if err := v.times.Prefetch(); err != nil {
 		return 0, err
 	}
-	start, _, err := v.positionOf(from)
+	start, err := v.positionOf(from)
 	if err != nil {
 		return 0, err
 	}
@@ -67,7 +67,7 @@ func (v *View) LargestTimestamp(from, limit int64) (largest int64, err error) {
 
 func (v *View) largestFrom(position int, from, limit int64) (int64, error) {
 	largest, reader := int64(batch.NoTimestamp), batch.Reader{MaxBytes: math.MaxInt32}
-	batches := v.segment.scan(position, len(v.log))
+	batches := v.scanFrom(position)
 	defer batches.release()
 	for ; position < len(v.log); position = batches.position {
 		b, err := batches.next()
@@ -99,7 +99,7 @@ func (v *View) largestFrom(position int, from, limit int64) (int64, error) {
 func (v *View) TimestampFrom(offset, limit int64) (timestamp int64, ok bool, err error) {
 	defer mapped.Catch(mapped.Guard(), &err)
 	for offset < limit {
-		position, _, err := v.positionOf(offset)
+		position, err := v.positionOf(offset)
 		header := v.header(position)
 		if err != nil || header == nil || header.BaseOffset() >= limit {
 			return 0, false, err

@@ -33,6 +33,11 @@ type Options struct {
 	Staged bool
 	// Gaps lets offsets be missing between batches, as they are after compaction.
 	Gaps bool
+	// IndexGaps gives the batches on both sides of each gap an entry in the index. No checksum covers their offsets, and no
+	// neighbour would contradict them. Only the owner may then call Reserve.
+	IndexGaps bool
+	// Damaged, unless it is nil, is told when a read of the open segment meets damage. Any thread may call it.
+	Damaged func(base int64)
 	// Ledger is that of the segment's log, or nil.
 	Ledger *Ledger
 }
@@ -57,10 +62,12 @@ type Segment struct {
 	latest         index.Entry // the largest timestamp, and the relative last offset of its batch
 	latestIndexed  int64       // the timestamp of the time index's last entry
 	indexedAt      int         // the position of the offset index's last entry
+	lastAt         int         // the position of the last batch
 
 	window  mapped.Window
 	warmth  warmth
 	staging staging
+	checks  checks
 
 	own, lent atomic.Int32 // the references by kind, in a build with invariants
 }
@@ -195,6 +202,9 @@ func (s *Segment) checkLength() error {
 
 func (s *Segment) reserveIndexes(logBytes int) error {
 	entries := logBytes/max(s.options.IndexIntervalBytes, batch.HeaderBytes) + 2
+	if s.options.IndexGaps {
+		entries = s.offsets.Len() + (logBytes-s.size)/batch.HeaderBytes + 3
+	}
 	return errors.Join(s.offsets.Reserve(entries), s.times.Reserve(entries))
 }
 

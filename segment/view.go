@@ -2,11 +2,15 @@ package segment
 
 import (
 	"millrace/index"
+	"millrace/internal/state/epochs"
 	"millrace/internal/sys/mapped"
 )
 
 // View is a segment as it was at one moment. Any goroutine may use it, and then releases it.
 type View struct {
+	// Epochs, unless it is nil, is the history that a replay or a search holds the batches' leader epochs against.
+	Epochs *epochs.History
+
 	segment        *Segment
 	log            []byte
 	next           int64

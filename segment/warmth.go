@@ -11,6 +11,7 @@ const (
 // system call.
 type warmth struct {
 	older, newer     mark
+	appendedAtMs     int64
 	indexWarmUntilMs int64
 }
 

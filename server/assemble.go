@@ -14,6 +14,7 @@ import (
 	"millrace/server/internal/coordinators"
 	"millrace/server/internal/monitor"
 	"millrace/server/internal/replicas"
+	"millrace/server/internal/scrub"
 	"millrace/server/internal/tasks"
 )
 
@@ -52,23 +53,29 @@ func (r *brokerRole) assemble() (err error) {
 	r.coordinators = coordinators.New(coordinators.Options{
 		Settings: s, Catalog: r.catalog, Engine: r.engine, Tasks: r.tasks, Dialer: node.security.toBrokers, MaxCalls: node.shares.Calls, Logger: node.logger,
 	})
+	scrubber := scrub.New(scrub.Options{
+		Settings: s.Scrub, Dirs: r.usableDirs(), Engine: r.engine, Catalog: r.catalog, Dialer: node.security.toBrokers, Logger: node.logger,
+	})
 	r.connections = conn.NewServer(conn.Options{Settings: s, Shares: node.shares, Catalog: r.catalog, Authorizer: node.authorizer, Tasks: r.tasks, Logger: node.logger})
 	r.apis = api.NewService(api.Options{
 		Settings: s, ClusterID: node.controller.ClusterID(), Engine: r.engine, Catalog: r.catalog,
 		Metadata: node.controller.Metadata, Quorum: node.controller.Quorum, Admin: node.controller.Admin, ProducerIDs: node.controller.ProducerIDs,
-		Authorizer: node.authorizer, Coordinators: r.coordinators, Tasks: r.tasks, Logger: node.logger,
+		Authorizer: node.authorizer, Coordinators: r.coordinators, Scrubber: scrubber, Tasks: r.tasks, Logger: node.logger,
 	})
 	return nil
 }
 
-func (r *brokerRole) engineOptions() engine.Options {
-	s, folders := r.node.settings, r.node.folders
-	var dirs []string
-	for _, dir := range folders.Usable {
+func (r *brokerRole) usableDirs() (dirs []string) {
+	for _, dir := range r.node.folders.Usable {
 		dirs = append(dirs, dir.Path)
 	}
+	return dirs
+}
+
+func (r *brokerRole) engineOptions() engine.Options {
+	s, folders := r.node.settings, r.node.folders
 	return engine.Options{
-		Dirs: dirs, Reserves: folders.Reserves(), LastRuns: r.folderLastRuns(), JournalBytes: s.JournalBytes, CPUs: s.EngineCPUs, Logger: r.node.logger,
+		Dirs: r.usableDirs(), Reserves: folders.Reserves(), LastRuns: r.folderLastRuns(), JournalBytes: s.JournalBytes, CPUs: s.EngineCPUs, Logger: r.node.logger,
 		DiskTimeout: s.DiskTimeout, CheckpointInterval: s.CheckpointInterval, RetentionInterval: s.RetentionCheckInterval, Cleaner: s.Cleaner,
 		ProducerExpiration: s.ProducerIDExpiration, MaxProducers: s.MaxProducersPerPartition, ProducerBudget: producers.NewBudget(s.MemoryBytes / producersMemoryShare),
 		NodeID: s.NodeID, MaxLag: s.ReplicaLagTimeMax, WatermarkInterval: s.WatermarkCheckpointInterval, FollowerReads: s.RackAwareFetch,
@@ -90,7 +97,7 @@ func (r *brokerRole) folderLastRuns() map[string]datadir.LastRun {
 // monitoredParts returns what the metrics are taken from.
 func (r *brokerRole) monitoredParts() monitor.Broker {
 	parts := monitor.Broker{
-		Engine: r.engine, Catalog: r.catalog, Groups: r.coordinators.Groups, Tasks: r.tasks,
+		Engine: r.engine, Catalog: r.catalog, Groups: r.coordinators.Groups, Scrubber: r.apis.Scrubber, Tasks: r.tasks,
 		Dialer: r.node.security.toBrokers, MaxCalls: r.node.shares.Calls, Connections: r.connections.Connections,
 	}
 	for _, p := range r.processors {

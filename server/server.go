@@ -125,7 +125,11 @@ func (b *Broker) start(ctx context.Context) error {
 		return nil
 	}
 	b.role = &brokerRole{node: b}
-	return b.role.start(ctx)
+	if err := b.role.start(ctx); err != nil {
+		return err
+	}
+	b.stops.addInfallible(b.role.apis.Scrubber.Start())
+	return nil
 }
 
 func (b *Broker) divideCapacity() (err error) {

@@ -40,6 +40,7 @@ func (s scrape) node(r *Report) {
 		s.requests(r)
 		s.handlers(r.Handlers)
 		s.topics(r.Topics)
+		s.scrubbing(r.Scrubbing)
 	}
 	if r.SurveyAge != nil {
 		s.gauge("survey_age_seconds", "The age of the figures of disks, groups and log sizes.")(*r.SurveyAge)

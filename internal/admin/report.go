@@ -1,5 +1,7 @@
 package admin
 
+import "millrace/internal/kafka/scrubbing"
+
 // MaxTopics is how many topics are reported by name. The rest are summed under Others.
 const MaxTopics = 2000
 
@@ -37,6 +39,8 @@ type Report struct {
 	APIs             []API          `json:"apis"`
 	Topics           []Topic        `json:"topics"`
 	NamesHidden      bool           `json:"namesHidden"` // all topics and groups are under Others
+
+	Scrubbing []scrubbing.Folder `json:"scrubbing"`
 
 	// SurveyAge is that of the disks, the groups and the topics' sizes. It is nil until there are any.
 	SurveyAge *float64 `json:"surveyAge"`

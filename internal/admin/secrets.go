@@ -26,6 +26,9 @@ func (n namelessNode) Report() *Report {
 	if len(r.Groups) > 0 {
 		r.Groups = []Group{sumOfGroups(r.Groups)}
 	}
+	for i := range r.Scrubbing {
+		r.Scrubbing[i].Findings = nil
+	}
 	return r
 }
 

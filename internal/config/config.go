@@ -100,6 +100,7 @@ type Broker struct {
 	MaxProducersPerPartition int
 
 	Cleaner      Cleaner
+	Scrub        Scrub
 	Groups       Groups
 	Transactions Transactions
 	Authorizer   acl.Policy

@@ -76,6 +76,7 @@ func TestDefaults(t *testing.T) {
 		ReplicaFetchMinBytes: 1, ReplicaFetchMaxBytes: 1 << 20, ReplicaFetchResponseMaxBytes: 10 << 20, ReplicaSocketReceiveBufferBytes: 64 << 10,
 		RetentionCheckInterval: 5 * time.Minute, MaxProducersPerPartition: 500_000,
 		Cleaner: Cleaner{Enabled: true, Threads: 1, DedupeBufferBytes: 128 << 20, Backoff: 15 * time.Second, MaxBytesPerSecond: math.MaxFloat64},
+		Scrub:   Scrub{BytesPerSecond: 8 << 20, Interval: 7 * 24 * time.Hour},
 	}
 	if got := exported(b); !reflect.DeepEqual(got, want) || len(notices) > 0 {
 		t.Errorf("got %+v with notices %v\nwant %+v and none", got, notices, want)
@@ -132,6 +133,8 @@ log.cleaner.backoff.ms=40
 log.journal.bytes=44040192
 disk.timeout.ms=4400
 log.cleaner.io.max.bytes.per.second=41.5
+log.scrub.bytes.per.second=70000
+log.scrub.interval.ms=7000
 replica.selector.class=`+rackAwareSelector)
 	const ms = time.Millisecond
 	want := Broker{
@@ -149,6 +152,7 @@ replica.selector.class=`+rackAwareSelector)
 		ReplicaSocketReceiveBufferBytes: 35, RackAwareFetch: true,
 		RetentionCheckInterval: 36 * ms, MaxProducersPerPartition: 37,
 		Cleaner: Cleaner{Threads: 38, DedupeBufferBytes: 39, Backoff: 40 * ms, MaxBytesPerSecond: 41.5},
+		Scrub:   Scrub{BytesPerSecond: 70_000, Interval: 7 * time.Second},
 	}
 	if got := exported(b); !reflect.DeepEqual(got, want) {
 		t.Errorf("got  %+v\nwant %+v", got, want)

@@ -65,7 +65,7 @@ const (
 	rackAwareSelector = "org.apache.kafka.common.replica.RackAwareReplicaSelector"
 )
 
-var settings = slices.Concat(brokerSettings, tlsSettings, cleanerSettings, topicSettings, groupSettings, transactionSettings,
+var settings = slices.Concat(brokerSettings, tlsSettings, cleanerSettings, scrubSettings, topicSettings, groupSettings, transactionSettings,
 	saslSettings, limitSettings, authorizerSettings, quotaSettings)
 
 var brokerSettings = []setting{

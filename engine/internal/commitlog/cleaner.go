@@ -29,7 +29,9 @@ func newPurge(below int64) replica.Purge { return replica.Purge{Below: below, ID
 type notesChange struct {
 	edit func(*logformat.CleanerNotes)
 	gaps bool
-	done func(error)
+	// again writes the files even if nothing has changed, as they are damaged.
+	again bool
+	done  func(error)
 }
 
 // changeNotes calls done on the handler, later. It makes one change at a time, as all use the same temporary files.
@@ -45,8 +47,8 @@ func (c *Cleaner) saveNotes() {
 	change, notes := c.waiting[0], c.notes
 	notes.Cleaned = c.cleaned
 	change.edit(&notes)
-	writesOffset := change.gaps && (!c.gaps || notes.Cleaned != c.cleaned)
-	writesNotes := notes != c.notes
+	writesOffset := change.gaps && (!c.gaps || notes.Cleaned != c.cleaned || change.again)
+	writesNotes := notes != c.notes || change.again
 	save := func() error {
 		if writesNotes {
 			if err := durable.WriteFile(filepath.Join(l.Folder.dir, logformat.CleanerNotesFile), notes.Format()); err != nil {

@@ -26,20 +26,21 @@ type Folder struct {
 	essential bool
 	journal   JournalOptions
 	staged    bool
+	damaged   func(base int64)
 
 	shape  atomic.Pointer[segment.Options] // from the settings, which only the handler may read
 	ledger segment.Ledger
 }
 
 func folderOf(o *Options) Folder {
-	return Folder{dir: o.Dir, logger: o.Logger, reserve: o.Reserve, essential: o.Essential, journal: o.Journal, staged: o.Stage != nil}
+	return Folder{dir: o.Dir, logger: o.Logger, reserve: o.Reserve, essential: o.Essential, journal: o.Journal, staged: o.Stage != nil, damaged: o.Damaged}
 }
 
 // reshape sets the options of the segments that are opened from now on.
 func (f *Folder) reshape(settings *config.Topic, gaps bool) {
 	f.shape.Store(&segment.Options{
 		MaxBytes: settings.SegmentBytes, MaxIndexBytes: settings.SegmentIndexBytes, IndexIntervalBytes: settings.IndexIntervalBytes,
-		Synced: settings.FlushMessages == 1 && !f.journal.inUse(), Staged: f.staged, Gaps: gaps, Ledger: &f.ledger,
+		Synced: settings.FlushMessages == 1 && !f.journal.inUse(), Staged: f.staged, Gaps: gaps, Ledger: &f.ledger, Damaged: f.damaged,
 	})
 }
 

@@ -35,6 +35,6 @@ func (c *Cleaner) Input(file Extent, done func(*Input, error)) {
 	case f.segment == nil:
 		l.opener.open(f, again)
 	default:
-		done(&Input{f.segment.View(), aborted}, nil)
+		done(&Input{l.viewOf(f), aborted}, nil)
 	}
 }

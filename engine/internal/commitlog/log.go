@@ -3,7 +3,7 @@
 // The types say which thread may call:
 //
 //   - A Log belongs to one handler thread, and never waits for the disk there. So do its parts, each with one job:
-//     Securer, Syncer, Retention, Cleaner, Copier, AbortIndex, roomMaker and opener.
+//     Securer, Syncer, Retention, Cleaner, Copier, AbortIndex, Repairer, roomMaker and opener.
 //   - What is slow runs as a job on another thread, and its outcome is applied back on the handler's. A job uses
 //     the Folder, and what was copied for it, as in a syncJob or a Draft.
 //   - A Detached is a log without a handler, which may wait for the disk. Open returns one, after a recoverer
@@ -62,6 +62,8 @@ type Options struct {
 	Journal   JournalOptions
 	// Stage is that of the log's handler and disk. Without one, the handler writes to the files itself.
 	Stage *Stage
+	// Damaged, unless it is nil, is told of a segment in which a read has met damage. Any thread may call it.
+	Damaged func(base int64)
 }
 
 // Clock is the time of a handler's turn.

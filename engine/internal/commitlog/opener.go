@@ -17,6 +17,7 @@ type opener struct {
 func (o *opener) open(f *logFile, done func(error)) {
 	l := o.log
 	if f.segment != nil || f.broken != nil {
+		o.log.Folder.suspect(f.base, f.broken)
 		done(f.broken)
 		return
 	}
@@ -39,7 +40,7 @@ func (o *opener) open(f *logFile, done func(error)) {
 		} else {
 			o.readFailed(f, err)
 		}
-		if _, damaged := errors.AsType[*segment.DamageError](err); damaged {
+		if segment.IsDamage(err) {
 			f.broken = err
 		}
 		// While an open file has waiters, none of them can have it removed under the next.
@@ -77,6 +78,7 @@ func (o *opener) mayClose(f *logFile) bool {
 
 // readFailed reports a file's damage once. A fault in its mapping takes the whole log offline.
 func (o *opener) readFailed(f *logFile, err error) {
+	o.log.Folder.suspect(f.base, err)
 	if errors.Is(err, mapped.ErrFault) {
 		o.log.fail(err)
 		o.log.host.Progressed()

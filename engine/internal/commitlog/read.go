@@ -15,9 +15,10 @@ func (l *Log) Slice(read segment.Read) (slice segment.Slice, moreLater bool, err
 		f = l.files.from(read.Offset)[0]
 	}
 	if f.segment == nil {
+		l.Folder.suspect(f.base, f.broken)
 		return segment.Slice{}, false, cmp.Or(f.broken, segment.ErrCold)
 	}
-	f.cacheNode.used = true
+	f.cacheNode.used, read.Epochs = true, &l.epochs
 	slice, err = f.segment.Slice(read, l.clock.SteadyMs)
 	if err != nil && !errors.Is(err, segment.ErrCold) {
 		l.opener.readFailed(f, err)
@@ -30,7 +31,7 @@ func (l *Log) StableEnd(highWatermark int64) int64 {
 	return max(l.producers.StableEnd(highWatermark), l.start)
 }
 
-// Warm opens the segment of a read and brings its pages in. done is called later, on the handler.
+// Warm opens the segment of a read, brings its pages in and checks its batches. done is called later, on the handler.
 func (l *Log) Warm(read segment.Read, done func(error)) {
 	f := l.files.from(read.Offset)[0]
 	l.opener.open(f, func(err error) {
@@ -38,11 +39,16 @@ func (l *Log) Warm(read segment.Read, done func(error)) {
 			done(err)
 			return
 		}
-		view := f.segment.View()
+		opened, view := f.segment, f.segment.View()
+		var checked segment.Checked
+		read.Epochs = l.epochs.Clone()
 		l.offload(LaneRead, func() {
-			err = view.Prefetch(read)
+			if err = view.Prefetch(read); err == nil {
+				checked, err = view.Check(read)
+			}
 			view.Release()
 		}, func() {
+			opened.Remember(checked, l.clock.SteadyMs)
 			if err != nil {
 				l.opener.readFailed(f, err)
 			}
@@ -78,8 +84,15 @@ func (l *Log) ViewFrom(offset, timestamp int64, done func(*segment.View, error))
 				done(nil, err)
 				return
 			}
-			view := f.segment.View()
+			view := l.viewOf(f)
 			done(&view, nil)
 		})
 	})
+}
+
+// viewOf returns a view of an open file, whose replays check the leader epochs.
+func (l *Log) viewOf(f *logFile) segment.View {
+	view := f.segment.View()
+	view.Epochs = l.epochs.Clone()
+	return view
 }

@@ -5,6 +5,7 @@ import (
 	"fmt"
 
 	"millrace/internal/kafka/batch"
+	"millrace/internal/storage/damage"
 	"millrace/internal/storage/journal"
 	"millrace/internal/storage/logformat"
 	"millrace/internal/storage/reserve"
@@ -53,10 +54,14 @@ func (r *recoverer) replayJournal() (err error) {
 		if entry.From > l.end {
 			return fmt.Errorf("%w: %s ends at offset %d, and the journal goes on only from offset %d", ErrLost, l.Folder.dir, l.end, entry.From)
 		}
+		// The journal's checksum is of the batches as they were copied, and so vouches for any damage that they had by then.
+		order, due := damage.Order{End: entry.Next, Gaps: l.Cleaner.gaps}, entry.From
 		for rest := batch.Batch(entry.Batches); len(rest) > 0 && entry.Next > l.end; rest = rest[rest.Size():] {
-			if len(rest) < batch.HeaderBytes || !rest.Plausible(len(rest)) || !rest[:rest.Size()].ChecksumHolds() {
+			intact := rest.Plausible(len(rest)) && rest[:rest.Size()].ChecksumHolds()
+			if !intact || order.Judge(rest, damage.Place{Due: due, Rest: rest[rest.Size():], Indexed: damage.NotIndexed}) != damage.None {
 				return fmt.Errorf("%w: the journal's batches for %s are damaged from offset %d on", ErrLost, l.Folder.dir, l.end)
 			}
+			due = rest.LastOffset() + 1
 			if rest.BaseOffset() >= l.end {
 				if err := r.restore(rest[:rest.Size()], remainingBytes); err != nil {
 					return err

@@ -17,6 +17,7 @@ type Retention struct {
 	log *Log
 
 	savedStart int64
+	saveAgain  bool // the start's file is damaged
 	working    bool
 	failed     bool    // wait for the next sweep before another try
 	leaving    []int64 // the bases of segments that have left the log, and still have their names
@@ -110,7 +111,7 @@ func (r *Retention) resumeRemoval() {
 		f.close()
 		r.leaving, count = append(r.leaving, f.base), count+1
 	}
-	if len(r.leaving) == 0 && r.savedStart == l.start {
+	if len(r.leaving) == 0 && r.savedStart == l.start && !r.saveAgain {
 		return
 	}
 	l.files = slices.Delete(l.files, 0, count)
@@ -119,7 +120,7 @@ func (r *Retention) resumeRemoval() {
 	start, dir, bases := l.start, l.Folder.dir, r.leaving
 	var moved int
 	var saveErr, moveErr error
-	r.working = true
+	r.working, r.saveAgain = true, false
 	l.offload(LaneCheckpoint, func() {
 		saveErr = l.Folder.reserve.Draw(func() error { return logformat.WriteOffset(dir, logformat.StartFile, start) })
 		for ; moved < len(bases); moved++ { // the oldest first, so that a crash leaves no hole

@@ -48,6 +48,7 @@ func (f *Folder) NewDraft(files []Extent) (_ *Draft, err error) {
 	options := f.segmentOptions(true)
 	options.MaxBytes, options.Gaps, options.Synced = math.MaxInt32, true, true
 	options.MaxIndexBytes = math.MaxInt32 / 4
+	options.IndexGaps = true
 	options.Ledger = nil // a compaction may outlast the log
 	if d.segment, err = segment.Create(d.folder, files[0].Base, options, 0); err != nil {
 		return nil, errors.Join(err, d.Discard())
@@ -112,7 +113,16 @@ func (c *Cleaner) Swap(d *Draft, done func(error)) {
 		done(ErrOvertaken)
 		return
 	}
-	files = slices.Clone(files[:len(d.files)])
+	c.swap(slices.Clone(files[:len(d.files)]), d, c.loadPinned, done)
+}
+
+// swap first has load open what readers need of the files.
+func (c *Cleaner) swap(files []*logFile, d *Draft, load func([]*logFile, func(error)), done func(error)) {
+	l, base := c.log, files[0].base
+	if beingRepaired := slices.ContainsFunc(files, func(f *logFile) bool { return f.pinned }); beingRepaired {
+		done(ErrOvertaken)
+		return
+	}
 	pin := func(pinned bool) {
 		for _, f := range files {
 			f.pinned = pinned
@@ -144,7 +154,7 @@ func (c *Cleaner) Swap(d *Draft, done func(error)) {
 			finish(err)
 		})
 	}
-	c.loadPinned(files, func(err error) {
+	load(files, func(err error) {
 		if err != nil {
 			finish(err)
 		} else {

@@ -61,6 +61,28 @@ const showJournals = table(byId('journals'), [
   number('Used', j => `${bytes(j.usedBytes)} of ${bytes(j.capacityBytes)}`),
 ]);
 
+const moment = time => time ? new Date(time).toLocaleString() : '–';
+const badIf = condition => condition ? 'bad' : '';
+
+const showScrubbing = table(byId('scrubbing'), [
+  {title: 'Folder', text: f => f.dir},
+  number('Pass', f => f.running ? `${bytes(f.done_bytes)} of ${bytes(f.total_bytes)}` : 'Idle'),
+  number('Last complete', f => moment(f.ended)),
+  number('Found', f => count(f.found)),
+  number('Repaired', f => count(f.repaired)),
+  number('Unrepaired', f => count(f.unrepaired), f => badIf(f.unrepaired)),
+  number('Unreadable offsets', f => count(f.unreadable_offsets), f => badIf(f.unreadable_offsets)),
+]);
+
+const showFindings = table(byId('findings'), [
+  {title: 'Time', text: f => moment(f.time)},
+  {title: 'Partition', text: f => `${f.topic}-${f.partition}`},
+  {title: 'File', text: f => f.file},
+  number('Offsets', f => f.to > f.from ? `${f.from}–${f.to - 1}` : '–'),
+  {title: 'Outcome', text: f => f.outcome, tone: f => badIf(f.outcome !== 'repaired' && f.outcome !== 'gone')},
+  {title: 'Detail', text: f => f.detail || f.problem},
+]);
+
 let previous; // the report of the last poll, if that succeeded
 let lastHeard;
 let history = []; // of {at, throughput, apis}
@@ -79,6 +101,8 @@ function alertsOf(report) {
     report.underMinISR && `Partitions here with too few replicas in sync for acks=all: ${count(report.underMinISR)}.`,
     ...report.handlers.map((handler, i) => handler.overdue && `Handler ${i} does not answer.`),
     ...report.disks.map(disk => disk.hung ? `${disk.dir} hangs.` : !disk.online ? `${disk.dir} has failed.` : disk.full && `${disk.dir} is full, so producers are refused.`),
+    ...report.scrubbing.map(f => f.unrepaired && `${f.dir} has damage that is not repaired.`),
+    ...report.scrubbing.map(f => f.unreadable_offsets && `Offsets in ${f.dir} that no replica could read: ${count(f.unreadable_offsets)}.`),
   ].filter(Boolean);
 }
 
@@ -123,6 +147,10 @@ function show(report) {
   showGroups(lags.sort((a, b) => b.lag.records - a.lag.records));
   showBrokers(report.brokers);
   showDisks(report.disks);
+  showScrubbing(report.scrubbing);
+  const findings = report.scrubbing.flatMap(f => f.findings ?? []).sort((a, b) => new Date(b.time) - new Date(a.time));
+  byId('findings').hidden = findings.length === 0;
+  showFindings(findings);
   showJournals(journalsOf(report).map(j => ({...j, rates: rates?.journals.get(j.name)})));
 }
 
@@ -130,7 +158,7 @@ async function fetchReport() {
   const response = await fetch(reportURL, {signal: AbortSignal.timeout(patienceMs)}).catch(() => undefined);
   if (!response?.ok) throw new Error(response ? `The broker answers with status ${response.status}.` : 'The broker does not answer.');
   const report = await response.json();
-  for (const list of ['brokers', 'handlers', 'apis', 'topics', 'disks', 'groups']) report[list] ??= [];
+  for (const list of ['brokers', 'handlers', 'apis', 'topics', 'disks', 'groups', 'scrubbing']) report[list] ??= [];
   return report;
 }
 

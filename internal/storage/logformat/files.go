@@ -2,6 +2,7 @@
 // The broker, the inspector and the importer all go by it.
 //
 //	replication-offset-checkpoint           the high watermarks of a data folder's partitions
+//	scrub-progress.json                     how far the folder's scrubbing has come
 //	orders-0/                               partition 0 of the topic "orders"
 //	    partition.metadata                  the topic's id
 //	    00000000000000000000.log            a segment: record batches, from the offset in its name
@@ -26,6 +27,9 @@ import (
 	"millrace/internal/sys/durable"
 )
 
+// ScrubFile says how far the scrubbing of a data folder has come, and what it has found.
+const ScrubFile = "scrub-progress.json"
+
 // The files of a partition whose names do not begin with an offset.
 const (
 	TopicIDFile = "partition.metadata"
@@ -48,6 +52,14 @@ const (
 	DeletedSuffix = ".log.deleted"
 	// CutOffSuffix marks the file that keeps what a salvage has cut off a segment.
 	CutOffSuffix = ".log.damaged"
+)
+
+// What follows the offsets in the SpanName of bytes that a repair has taken out of a log. They stay until an operator removes them.
+const (
+	// UnreadableSuffix is for damaged batches of which no replica had a sound copy.
+	UnreadableSuffix = ".unreadable"
+	// OutvotedSuffix is for batches that passed their checks, where most replicas had others.
+	OutvotedSuffix = ".outvoted"
 )
 
 // A compacted segment is written in a folder of its own inside the partition's, whose name begins with DraftPrefix.
@@ -109,14 +121,20 @@ func IsLeftOverSuffix(suffix string) bool {
 }
 
 // SwapName returns the name of the folder whose segment replaces those from one offset up to another.
-func SwapName(base, end int64) string { return Name(base, "-") + Name(end, SwapSuffix) }
+func SwapName(base, end int64) string { return SpanName(base, end, SwapSuffix) }
 
 // ParseSwapName undoes SwapName.
-func ParseSwapName(name string) (base, end int64, ok bool) {
-	from, to, _ := strings.Cut(name, "-")
-	base, hasBase := ParseName(from, "")
-	end, hasEnd := ParseName(to, SwapSuffix)
-	return base, end, hasBase && hasEnd
+func ParseSwapName(name string) (base, end int64, ok bool) { return ParseSpanName(name, SwapSuffix) }
+
+// SpanName returns the name of a file that is called after the offsets from one up to another.
+func SpanName(from, to int64, suffix string) string { return Name(from, "-") + Name(to, suffix) }
+
+// ParseSpanName undoes SpanName.
+func ParseSpanName(name, suffix string) (from, to int64, ok bool) {
+	first, second, _ := strings.Cut(name, "-")
+	from, hasFrom := ParseName(first, "")
+	to, hasTo := ParseName(second, suffix)
+	return from, to, hasFrom && hasTo
 }
 
 // SegmentOf returns the base offset of the segment that a file belongs to, even one that is half written or set aside.

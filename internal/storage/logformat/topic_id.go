@@ -30,6 +30,11 @@ func ReadTopicID(dir string) (metadata.TopicID, error) {
 	if err != nil {
 		return metadata.TopicID{}, err
 	}
+	return ParseTopicID(content)
+}
+
+// ParseTopicID returns the id in a TopicIDFile.
+func ParseTopicID(content []byte) (metadata.TopicID, error) {
 	id, err := metadata.ParseTopicID(TopicIDText(content))
 	if err != nil || !strings.HasPrefix(string(content), topicIDVersion+topicIDLabel) {
 		return metadata.TopicID{}, ErrNoTopicID

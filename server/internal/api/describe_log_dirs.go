@@ -8,6 +8,7 @@ import (
 	"millrace/engine"
 	"millrace/internal/auth/acl"
 	"millrace/internal/kafka/errcode"
+	"millrace/internal/kafka/scrubbing"
 	"millrace/internal/state/metadata"
 	"millrace/server/internal/authz"
 	"millrace/server/internal/catalog"
@@ -21,6 +22,13 @@ var describeLogDirsAPI = api{
 
 func answerDescribeLogDirs(c *call, request *kmsg.DescribeLogDirsRequest) kmsg.Response {
 	response := request.ResponseKind().(*kmsg.DescribeLogDirsResponse)
+	if tag, question, found := scrubbing.Find(&request.UnknownTags); found {
+		answer, code := c.askScrubber(tag, question)
+		if response.ErrorCode = int16(code); code == errcode.None {
+			scrubbing.Set(&response.UnknownTags, tag, answer)
+		}
+		return response
+	}
 	if !c.may(authz.DescribeCluster, acl.ClusterName) {
 		response.ErrorCode = int16(errcode.ClusterAuthorizationFailed)
 		return response
@@ -48,6 +56,21 @@ func answerDescribeLogDirs(c *call, request *kmsg.DescribeLogDirsRequest) kmsg.R
 		response.Dirs = append(response.Dirs, dir)
 	}
 	return response
+}
+
+// askScrubber answers the private tagged fields of the package scrubbing.
+func (c *call) askScrubber(tag scrubbing.Tag, question []byte) (answer any, code errcode.Code) {
+	switch {
+	case tag == scrubbing.ShowTag && c.may(authz.DescribeCluster, acl.ClusterName):
+		return c.Scrubber.Status(), errcode.None
+	case tag == scrubbing.StartTag && c.may(authz.AlterCluster, acl.ClusterName):
+		c.Scrubber.StartPass()
+		return c.Scrubber.Status(), errcode.None
+	case (tag == scrubbing.CopyTag || tag == scrubbing.DigestTag) && c.mayReplicate():
+		c.freeSlot()
+		return c.Scrubber.Answer(c.ctx, tag, question)
+	}
+	return nil, errcode.ClusterAuthorizationFailed
 }
 
 func describeReplicas(e *engine.Engine, snapshot *catalog.Snapshot, dir string, wanted func(metadata.PartitionID) bool) (topics []kmsg.DescribeLogDirsResponseDirTopic) {

@@ -20,6 +20,7 @@ import (
 	"millrace/server/internal/conn"
 	"millrace/server/internal/coordinators"
 	"millrace/server/internal/fetchsession"
+	"millrace/server/internal/scrub"
 	"millrace/server/internal/tasks"
 	"millrace/server/internal/wire"
 )
@@ -39,6 +40,7 @@ type Options struct {
 	Catalog      *catalog.Catalog
 	Authorizer   *authz.Authorizer
 	Coordinators *coordinators.Coordinators
+	Scrubber     *scrub.Scrubber
 	Tasks        *tasks.Group
 	Logger       *slog.Logger
 }

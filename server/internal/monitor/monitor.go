@@ -17,6 +17,7 @@ import (
 	"millrace/server/internal/catalog"
 	"millrace/server/internal/coordinators"
 	"millrace/server/internal/peers"
+	"millrace/server/internal/scrub"
 	"millrace/server/internal/tasks"
 )
 
@@ -36,6 +37,7 @@ type Broker struct {
 	Engine      *engine.Engine
 	Catalog     *catalog.Catalog
 	Groups      coordinators.Groups
+	Scrubber    *scrub.Scrubber
 	Tasks       *tasks.Group
 	Threads     []Thread
 	Dialer      transport.Dialer      // to other brokers

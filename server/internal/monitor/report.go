@@ -47,6 +47,7 @@ func (b *broker) report(r *admin.Report) {
 	slow, _ := b.slowFigures.await(reportPatience)
 	r.Uptime, r.APIs, r.Topics = uptime.Seconds(), reportAPIs(samples), reportTopics(b.Catalog.Current(), samples, slow.logBytes)
 	r.Disks, r.Groups, r.Connections = b.withNewFigures(slow.disks), slow.groups, b.Connections()
+	r.Scrubbing = b.Scrubber.Status()
 	if !slow.began.IsZero() {
 		r.SurveyAge = new(time.Since(slow.began).Seconds())
 	}

@@ -18,9 +18,9 @@ import (
 )
 
 const (
-	defaultMaxCalls  = 64
-	maxResponseBytes = 16 << 20
-	idleTimeout      = time.Minute
+	defaultMaxCalls         = 64
+	defaultMaxResponseBytes = 16 << 20
+	idleTimeout             = time.Minute
 )
 
 var formatter = kmsg.NewRequestFormatter(kmsg.FormatterClientID("millrace-broker"))
@@ -30,6 +30,8 @@ type Pool struct {
 	Dialer transport.Dialer // set before the first request
 	// MaxCalls bounds the connections to each broker, which answers one request of a connection at a time. Zero means 64.
 	MaxCalls int
+	// MaxResponseBytes is 16 MiB if it is zero.
+	MaxResponseBytes int
 
 	mu     sync.Mutex
 	byAddr map[string]*peer
@@ -65,7 +67,7 @@ func (p *Pool) Do(ctx context.Context, address string, request kmsg.Request) (km
 		c.expiry.Stop()
 	}
 	keep := context.AfterFunc(ctx, func() { _ = c.Close() })
-	response, err := exchange(c, request)
+	response, err := exchange(c, request, cmp.Or(p.MaxResponseBytes, defaultMaxResponseBytes))
 	p.mu.Lock()
 	defer p.mu.Unlock()
 	if !keep() || err != nil || p.closed {
@@ -122,7 +124,7 @@ func (p *Pool) Close() {
 	}
 }
 
-func exchange(c net.Conn, request kmsg.Request) (kmsg.Response, error) {
+func exchange(c net.Conn, request kmsg.Request, maxResponseBytes int) (kmsg.Response, error) {
 	if _, err := c.Write(formatter.AppendRequest(nil, request, 0)); err != nil {
 		return nil, err
 	}

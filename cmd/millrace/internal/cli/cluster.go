@@ -16,7 +16,7 @@ import (
 func clusterCommand() *cobra.Command {
 	return parentCommand("cluster", "Inspect a cluster, move partitions, and add or remove nodes",
 		clusterStatus(), clusterBalance(), clusterDrain(), clusterCordon(), clusterUncordon(), clusterReplicate(), clusterCancelMoves(),
-		clusterWait(), clusterCheckCopies(), clusterElect(), clusterAddVoter(), clusterRemoveVoter(), clusterUnregister(), clusterFeatures(),
+		clusterWait(), clusterCheckCopies(), clusterElect(), clusterAddVoter(), clusterRemoveVoter(), clusterUnregister(), clusterFeatures(), clusterScrub(),
 		clusterBackup(), clusterRecovery())
 }
 
