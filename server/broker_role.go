@@ -61,6 +61,7 @@ func (r *brokerRole) start(ctx context.Context) error {
 	}
 	followMetadata := tasks.Whenever(controller.Metadata.Changed(), func(context.Context) { r.catalog.CatchUp() })
 	stops.addInfallible(tasks.Background(followMetadata, r.isrChanges.Sender(controller.Session), r.watchDisks, r.reporter.WatchSickReplicas, r.reporter.WatchLosses))
+	stops.addInfallible(tasks.Background(r.census().RememberBrokers))
 
 	if err := controller.Session.Serve(ctx, func() uint64 { return r.catalog.Current().Image.Index() }); err != nil {
 		return err
@@ -89,6 +90,9 @@ func (r *brokerRole) openPartitions(ctx context.Context) error {
 		return err
 	}
 	if err := controller.DeclareAccess(ctx, r.node.authorizer.Node().Declaration); err != nil {
+		return err
+	}
+	if err := r.census().Take(ctx); err != nil {
 		return err
 	}
 	if err := r.reporter.ReportMissingDisks(ctx); err != nil {

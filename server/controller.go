@@ -21,12 +21,10 @@ func (b *Broker) stopStep(timeout time.Duration) (context.Context, context.Cance
 	return context.WithTimeout(context.Background(), timeout+writesPerStep*b.controller.WriteTime())
 }
 
-// startController returns once the node has the cluster's metadata. Every node has a controller:
-// on one that is only a broker, it follows the quorum without being part of it.
-func (b *Broker) startController(ctx context.Context) (err error) {
+func (b *Broker) openController(ctx context.Context) (err error) {
 	s := b.settings
 	options := controller.Options{
-		Dir: s.MetadataDir, NodeID: s.NodeID, ClusterID: b.folders.ClusterID, Logger: b.logger,
+		Dir: s.MetadataDir, NodeID: s.NodeID, ClusterID: b.folders.ClusterID, Generation: b.folders.Generation(), Logger: b.logger,
 		BrokerOnly: !s.IsController, DirectoryID: b.folders.ID(), Controllers: s.Controllers,
 		QuorumTimeout: s.QuorumTimeout, HeartbeatInterval: s.HeartbeatInterval, SessionTimeout: s.SessionTimeout,
 		InterBrokerListener: s.InterBrokerListener,
@@ -44,13 +42,24 @@ func (b *Broker) startController(ctx context.Context) (err error) {
 		options.ListenerName, options.Address = s.ControllerListener.Name, b.controllerAddr
 	}
 	b.controller, err = controller.Open(ctx, options)
-	if err != nil {
+	return err
+}
+
+// startController returns once the node has the cluster's metadata. Every node has a controller:
+// on one that is only a broker, it follows the quorum without being part of it.
+func (b *Broker) startController(ctx context.Context) error {
+	s := b.settings
+	if err := b.openCurrentController(ctx); err != nil {
 		return err
 	}
 	b.stops.add(b.controller.Close)
+	b.stops.add(b.recordControllersEnd)
 	b.authorizer.CaughtUp(b.controller.Metadata)
 	b.monitor.CaughtUp(b.controller)
 	if err := b.folders.Adopt(b.controller.ClusterID()); err != nil {
+		return err
+	}
+	if err := b.folders.MeetGeneration(b.controller.Generation()); err != nil {
 		return err
 	}
 	if !s.IsBroker { // A broker does both once it has registered.

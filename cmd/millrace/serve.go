@@ -3,14 +3,13 @@ package main
 import (
 	"context"
 	"errors"
-	"fmt"
 	"log/slog"
 	"os"
-	"strings"
 
 	"github.com/coreos/go-systemd/v22/daemon"
 	"github.com/spf13/cobra"
 
+	"millrace/cmd/millrace/internal/cli"
 	"millrace/server"
 )
 
@@ -31,16 +30,13 @@ the earlier. With none, the broker listens on 127.0.0.1:9092 and keeps its data 
 			if err != nil {
 				return err
 			}
-			config := server.Config{Environment: os.Environ(), Settings: map[string]string{}, Logger: logger}
+			settings, err := cli.ParseOverrides(overrides)
+			if err != nil {
+				return err
+			}
+			config := server.Config{Environment: os.Environ(), Settings: settings, Logger: logger}
 			if len(args) == 1 {
 				config.File = args[0]
-			}
-			for _, override := range overrides {
-				key, value, ok := strings.Cut(override, "=")
-				if !ok {
-					return fmt.Errorf("--override %q has no value: write it as key=value", override)
-				}
-				config.Settings[key] = value
 			}
 			stopping, restoreSignals := untilSignal(command.Context())
 			defer restoreSignals()

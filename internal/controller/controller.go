@@ -64,7 +64,10 @@ func Open(ctx context.Context, options Options) (*Controller, error) {
 		if _, stored := errors.AsType[*quorum.StoreError](err); stored {
 			err = options.unreadable(err)
 		}
-		_ = c.Close() // The first error is the one to act on.
+		closeErr := c.Close()
+		if _, goneBack := errors.AsType[*quorum.GoneBackError](err); goneBack && closeErr != nil {
+			err = options.unreadable(closeErr) // Its files are still in place. In other cases the first error is the one to act on.
+		}
 		return nil, err
 	}
 	return c, nil
@@ -74,7 +77,7 @@ func (c *Controller) start(ctx context.Context) error {
 	o := c.options
 	c.machine = &stateMachine{cache: c.Metadata, snapshotDue: make(chan struct{}, 1), onFailure: func(err error) { c.end(o.unreadable(err)) }}
 	if o.BrokerOnly {
-		self := peer.Identity{Cluster: o.ClusterID, Node: o.NodeID, Directory: o.DirectoryID, Abilities: o.abilities()}
+		self := peer.Identity{Cluster: o.ClusterID, Node: o.NodeID, Directory: o.DirectoryID, Generation: o.Generation, Abilities: o.abilities()}
 		c.finder = quorum.NewFinder(peer.NewClient(self, o.Dialer), o.Controllers)
 		c.assemble()
 		return c.Quorum.waitFor(ctx, c.joinAsBroker)
@@ -92,7 +95,9 @@ func (c *Controller) assemble() {
 	c.Session = &Session{options: c.options, life: c.lifetime, metadata: c.Metadata, quorum: c.Quorum, member: c.member, fitnessChanged: make(chan struct{}, 1)}
 	c.Admin = &Admin{options: c.options, metadata: c.Metadata, quorum: c.Quorum, settingsLock: make(chan struct{}, 1)}
 	c.ProducerIDs = &ProducerIDs{quorum: c.Quorum, lock: make(chan struct{}, 1)}
+	c.endWith(c.finder.Client.Current())
 	if c.member != nil {
+		c.endWith(c.member.GoneBack())
 		c.leader = &leader{options: c.options, metadata: c.Metadata, member: c.member, self: c.finder.Client.Self, pause: c.Session.pause}
 		c.Quorum.local = c.leader
 	}
@@ -101,7 +106,7 @@ func (c *Controller) assemble() {
 func (c *Controller) openMember() (err error) {
 	o := c.options
 	c.member, err = quorum.Open(quorum.Options{
-		Folder: o.folder(), NodeID: o.NodeID, Abilities: o.abilities(), Cluster: o.ClusterID, Controllers: o.Controllers,
+		Folder: o.folder(), NodeID: o.NodeID, Abilities: o.abilities(), Cluster: o.ClusterID, Generation: o.Generation, Controllers: o.Controllers,
 		Listener: o.Listener, ListenerName: o.ListenerName, Address: o.Address, Gate: o.Gate, Dialer: o.Dialer,
 		Timeout: o.QuorumTimeout, TrailingEntries: trailingEntries, Machine: c.machine, CheckCommand: checkCommand,
 		Reserve: o.Reserve, Logger: o.Logger,
@@ -112,6 +117,9 @@ func (c *Controller) openMember() (err error) {
 
 // ClusterID returns the id of the cluster that this node belongs to.
 func (c *Controller) ClusterID() string { return c.finder.Client.Self().Cluster }
+
+// Generation returns that of the quorum which this node belongs to.
+func (c *Controller) Generation() int64 { return c.finder.Client.Self().Generation }
 
 // IsActive reports whether this node is the active controller.
 func (c *Controller) IsActive() bool { return c.leader != nil && c.leader.active.Load() != nil }

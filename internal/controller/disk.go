@@ -51,15 +51,18 @@ func (c *Controller) pullWhileStalled() {
 	}
 }
 
-// upgradeStore gives the log the format of level 2 once the cluster is there. If it is there already, the start waits for that.
+// upgradeStore gives the folder of a member that has caught up the format of level 2 once the cluster is there.
+// If it is there already, the start waits for that.
 func (c *Controller) upgradeStore(ctx context.Context) {
 	if c.Metadata.Image().Level() >= metadata.Level2 {
 		c.member.UpgradeStore(ctx)
+		c.member.MarkHome(ctx)
 		return
 	}
 	c.background.Go(func() {
 		if c.Metadata.AwaitLevel(c.alive, metadata.Level2) == nil {
 			c.member.UpgradeStore(c.alive)
+			c.member.MarkHome(c.alive)
 		}
 	})
 }

@@ -73,6 +73,11 @@ func (l *lifetime) waitFor(ctx context.Context, obstacle func() string, step fun
 	return err
 }
 
+// endWith ends the lifetime when a context ends, and for the same cause.
+func (l *lifetime) endWith(ctx context.Context) {
+	context.AfterFunc(ctx, func() { l.end(context.Cause(ctx)) })
+}
+
 func (l *lifetime) endIfForeign(err error) {
 	if _, foreign := errors.AsType[*quorum.ForeignClusterError](err); foreign {
 		l.end(err)

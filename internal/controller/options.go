@@ -22,6 +22,8 @@ type Options struct {
 	NodeID    int32
 	ClusterID string       // what the data folders say; empty if they are new
 	Logger    *slog.Logger // nil for none
+	// Generation is that of the latest quorum which the data folders know of. A log from before it is set aside.
+	Generation int64
 
 	BrokerOnly  bool
 	DirectoryID [16]byte // of a broker-only node's data folder
@@ -51,7 +53,10 @@ func (o *Options) abilities() peer.Abilities {
 	return peer.Abilities{Level: level, MemoryBytes: o.Settings.MemoryBytes}
 }
 
-func (o *Options) folder() string { return filepath.Join(o.Dir, folderName) }
+// FolderIn returns where a controller keeps its files, given its metadata.log.dir.
+func FolderIn(dir string) string { return filepath.Join(dir, folderName) }
+
+func (o *Options) folder() string { return FolderIn(o.Dir) }
 
 func (o *Options) unreadable(cause error) error {
 	source, remedy := o.folder(), "check the disk and the folder's permissions, or restore the folder from a backup"
@@ -60,7 +65,7 @@ func (o *Options) unreadable(cause error) error {
 	}
 	if _, damaged := errors.AsType[*raftstore.DamageError](cause); damaged {
 		remedy = "name the other controllers in controller.quorum.voters, and it is refilled from them; " +
-			"if there are none, restore the metadata from a backup with millrace recover"
+			"if there are none, restore the metadata from a backup with millrace recover --from FILE"
 	}
 	if errors.Is(cause, metadata.ErrNewerFormat) {
 		remedy = "run a newer millrace"

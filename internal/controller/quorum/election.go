@@ -10,6 +10,8 @@ import (
 	"time"
 
 	"github.com/hashicorp/raft"
+
+	"millrace/internal/transport/peer"
 )
 
 const (
@@ -38,11 +40,21 @@ func (e *election) campaigning(ownWriteTime time.Duration) bool {
 	return since != nil && time.Since(*since) < campaignTime+writesPerCampaign*writeTime
 }
 
+func (m *Member) answerStatus(_ context.Context, caller peer.Identity, _ struct{}) (status, error) {
+	s := m.status()
+	if m.started.Load() {
+		s.CallerStored = m.transport.progress.get(keyOf(caller)).Matched
+	}
+	return s, nil
+}
+
 func (m *Member) status() status {
 	s := status{Identity: m.finder.Client.Self()}
 	if !m.started.Load() {
+		s.Seats, s.Log = m.past.seats, m.past.end
 		return s
 	}
+	s.Log = m.position()
 	s.Seats, s.Leads, s.WriteTime = m.seats(), m.Leads(), m.WriteTime()
 	if m.isSidelined() {
 		return s

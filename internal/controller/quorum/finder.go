@@ -30,6 +30,9 @@ type status struct {
 	peer.Identity
 	Seats seats
 	Leads bool
+	Log   Position `json:",omitzero"`
+	// CallerStored is the last entry that the caller is known to have stored, if this member has led it.
+	CallerStored uint64 `json:",omitempty"`
 
 	// For elections.
 	Campaigning         bool
@@ -62,6 +65,7 @@ type Finder struct {
 	mu       sync.Mutex
 	learned  seats
 	answered map[Key]string // the listed address at which each member last answered
+	caller   string         // the address of the last member that has called unexpectedly
 	route    *Route
 	obstacle error
 }
@@ -107,9 +111,20 @@ func (f *Finder) Learn(members []Seat) {
 	}
 }
 
-// addresses returns those of the listed controllers and of members, without repeats.
+func (f *Finder) noteCaller(address string) {
+	f.mu.Lock()
+	defer f.mu.Unlock()
+	f.caller = address
+}
+
+// addresses returns those of the listed controllers, of the last unexpected caller and of members, without repeats.
 func (f *Finder) addresses(members seats) []string {
 	var all []string
+	f.mu.Lock()
+	if f.caller != "" {
+		all = append(all, f.caller)
+	}
+	f.mu.Unlock()
 	for _, c := range f.listed {
 		all = append(all, c.Address)
 	}
@@ -258,6 +273,9 @@ func (e *ForeignClusterError) Error() string {
 
 // checkCluster blames this node only if most of the others disagree with it: one stray peer must not stop a cluster.
 func (f *Finder) checkCluster(answers []answer) error {
+	if err := f.superseded(); err != nil {
+		return err
+	}
 	self := f.Client.Self()
 	var refusal error
 	var others, foreign int

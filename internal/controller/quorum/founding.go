@@ -16,7 +16,7 @@ import (
 func (m *Member) identify(owner peer.Identity) (peer.Identity, error) {
 	o := &m.options
 	if m.store == nil {
-		owner = peer.Identity{Node: o.NodeID, Directory: peer.NewID()}
+		owner = peer.Identity{Node: o.NodeID, Directory: peer.NewID(), Generation: o.Generation}
 	}
 	switch {
 	case owner.Node != o.NodeID:
@@ -29,6 +29,9 @@ func (m *Member) identify(owner peer.Identity) (peer.Identity, error) {
 	case m.damage != nil: // The refill stores this identity, before it asks for a seat.
 		owner.Cluster = o.Cluster
 		return owner, nil
+	case o.Cluster != "" && m.awaitsCallers():
+		owner.Cluster = o.Cluster
+		return owner, m.create(owner, nil)
 	case o.Cluster != "" && len(o.Controllers) == 0:
 		return owner, m.missingLog()
 	}

@@ -38,6 +38,7 @@ type Options struct {
 	NodeID      int32
 	Abilities   peer.Abilities
 	Cluster     string // what the data folders say; empty if they are new
+	Generation  int64  // the latest that the data folders know of
 	Controllers []config.Controller
 	Listener    net.Listener // nil for none; the member closes it
 	Address     string       // under which others reach Listener
@@ -72,6 +73,13 @@ type Member struct {
 	changing   chan struct{} // a lock on changes of the seats
 	leadership chan bool
 
+	// For a member that may have gone back in time.
+	past         past
+	bar          Position      // no log below it gets this member's vote; set before Raft starts
+	called       chan struct{} // signalled by a message that the member did not expect
+	goneBack     context.Context
+	noteGoneBack context.CancelCauseFunc
+
 	alive   context.Context
 	stop    context.CancelFunc
 	running sync.WaitGroup
@@ -83,7 +91,8 @@ type Member struct {
 
 // Open reads the member's files and starts to answer who it is. Close is due even after an error.
 func Open(options Options) (*Member, error) {
-	m := &Member{options: options, changing: make(chan struct{}, 1), leadership: make(chan bool, 1)}
+	m := &Member{options: options, changing: make(chan struct{}, 1), leadership: make(chan bool, 1), called: make(chan struct{}, 1)}
+	m.goneBack, m.noteGoneBack = context.WithCancelCause(context.Background())
 	m.alive, m.stop = context.WithCancel(context.Background())
 	self, err := m.load()
 	if err == nil {
@@ -97,7 +106,9 @@ func Open(options Options) (*Member, error) {
 	m.finder = NewFinder(peer.NewClient(self, options.Dialer), options.Controllers)
 	m.options.Address = m.finder.addressOf(m.ownSeat())
 	m.Server = peer.NewServer(m.finder.Client.Self, options.Gate, options.Logger)
-	peer.Handle(m.Server, peer.Status, func(context.Context, peer.Identity, struct{}) (status, error) { return m.status(), nil })
+	m.Server.Met = m.finder.Client.Meet
+	peer.Handle(m.Server, peer.Status, m.answerStatus)
+	m.listenForCallers()
 	if options.Listener != nil {
 		m.running.Go(func() { m.Server.Serve(m.alive, options.Listener) })
 	}
@@ -114,7 +125,7 @@ func (m *Member) Start(ctx context.Context) error {
 		err = m.settle(ctx)
 	default:
 		// Before Raft runs, or a folder from a cluster of one would elect itself and serve.
-		err = m.CheckCluster(ctx)
+		err = m.checkPast(ctx)
 	}
 	if err != nil {
 		return err
@@ -126,7 +137,7 @@ func (m *Member) Start(ctx context.Context) error {
 	}
 	m.started.Store(true)
 	switch all := m.seats(); {
-	case len(all) == 0 && len(m.options.Controllers) == 0:
+	case len(all) == 0 && len(m.options.Controllers) == 0 && !m.awaitsCallers():
 		return m.missingLog()
 	case m.options.Listener == nil && len(all.voters().without(m.key)) > 0:
 		return fmt.Errorf("the quorum in %s has other voters, which could not reach this node; "+
@@ -134,6 +145,7 @@ func (m *Member) Start(ctx context.Context) error {
 	}
 	m.transport.serve(m.Server)
 	m.running.Go(m.watchLeader)
+	m.running.Go(m.watchForRival)
 	m.running.Go(m.watchDisk)
 	return nil
 }
@@ -150,7 +162,8 @@ func (m *Member) raftSettings() *raft.Config {
 	return settings
 }
 
-// CheckCluster returns a *ForeignClusterError if most of the listed controllers belong to another cluster.
+// CheckCluster returns a *ForeignClusterError if most of the listed controllers belong to another cluster,
+// and a *peer.SupersededError if the quorum has been rebuilt without this member.
 func (m *Member) CheckCluster(ctx context.Context) error {
 	return m.finder.checkCluster(m.finder.surveyListed(ctx))
 }
@@ -292,5 +305,5 @@ func (m *Member) Close() error {
 	} else if m.options.Listener != nil {
 		err = errors.Join(err, m.options.Listener.Close())
 	}
-	return errors.Join(err, m.closeStore())
+	return errors.Join(err, m.closeStore(), m.setAsideIfGoneBack())
 }

@@ -33,6 +33,15 @@ func (m *Member) load() (owner peer.Identity, err error) {
 	case err != nil:
 		return owner, &StoreError{err}
 	}
+	isOwn := contents.Owner.Node == m.options.NodeID && (contents.Owner.Cluster == m.options.Cluster || contents.Owner.Cluster == "")
+	if isOwn && contents.Owner.Generation < m.options.Generation {
+		if err := m.leaveEarlierQuorum(contents); err != nil {
+			return owner, &StoreError{err}
+		}
+		return owner, nil
+	}
+	m.past = past{end: PositionOf(contents), seats: storedSeats(contents)}
+	m.past.isCopy, m.past.wasRebooted = readHome(m.options.Folder)
 	for _, fault := range contents.Bypassed {
 		m.options.Logger.Error("a snapshot of the metadata is damaged, but the log makes up for it; check the disk", "error", fault.Error())
 	}

@@ -40,8 +40,11 @@ func (t *raftTransport) serve(server *peer.Server) {
 
 func receive[Message any](t *raftTransport, server *peer.Server, method peer.Method) {
 	peer.Handle(server, method, func(ctx context.Context, _ peer.Identity, e envelope[Message]) (any, error) {
-		if own := t.member.key; e.To != own {
-			return nil, errcode.Errorf(errcode.InvalidRequest, "its address now belongs to node %d with directory %s", own.Node, own.Directory)
+		if err := t.checkExpected(e.To, any(&e.Message).(raft.WithRPCHeader).GetRPCHeader()); err != nil {
+			return nil, err
+		}
+		if err := t.member.checkCandidate(&e.Message); err != nil {
+			return nil, err
 		}
 		if !isWellFormed(&e.Message) {
 			return nil, errcode.Errorf(errcode.InvalidRequest, "the message is malformed")
@@ -55,6 +58,21 @@ func receive[Message any](t *raftTransport, server *peer.Server, method peer.Met
 		}
 		return reply, t.member.store.Flush()
 	})
+}
+
+// checkExpected refuses a message for the member's predecessor. It refuses any for the only voter, whom nobody else can lead:
+// one of the two has an outdated idea of the voters, and their logs must not be mixed.
+func (t *raftTransport) checkExpected(to Key, header raft.RPCHeader) error {
+	own := t.member.key
+	switch {
+	case to != own:
+		t.member.noteCaller(header)
+		return errcode.Errorf(errcode.InvalidRequest, "its address now belongs to node %d with directory %s", own.Node, own.Directory)
+	case t.member.seats().hasSoleVoter(own):
+		t.member.noteCaller(header)
+		return errcode.Errorf(errcode.InvalidRequest, "it takes itself for the only voter")
+	}
+	return nil
 }
 
 // isWellFormed keeps from Raft what it would store and then panic at.
@@ -94,6 +112,9 @@ func (t *raftTransport) deliver(ctx context.Context, message any, snapshot []byt
 
 func send[Message, Reply any](t *raftTransport, to Seat, method peer.Method, e envelope[Message], reply *Reply) (err error) {
 	m := t.member
+	if err := m.checkCandidate(e.Message); err != nil {
+		return err
+	}
 	ctx := m.alive
 	if method != peer.InstallSnapshot {
 		var cancel context.CancelFunc

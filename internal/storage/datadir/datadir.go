@@ -65,7 +65,7 @@ func Open(path string, nodeID int32, clusterID string) (*Dir, error) {
 	}
 	if err == nil {
 		var found lineage
-		found, err = readLineage(path)
+		found, err = readLineage(path, d.ClusterID)
 		d.lineage.Store(&found)
 	}
 	if err != nil {

@@ -32,10 +32,12 @@ func (d *Dir) judgeLastRun(record *runRecord) {
 	d.lastRun.Whole = record.CleanStop || cacheLivedOn && !d.lastRun.Outdated
 }
 
-// inventoryIdentity names the file in a way that no copy shares, or is "" if there is none.
-func (d *Dir) inventoryIdentity() string {
+func (d *Dir) inventoryIdentity() string { return FileIdentity(filepath.Join(d.Path, InventoryFile)) }
+
+// FileIdentity names a file in a way that no copy shares, or is "" if there is none.
+func FileIdentity(path string) string {
 	var stat unix.Statx_t
-	if unix.Statx(unix.AT_FDCWD, filepath.Join(d.Path, InventoryFile), 0, unix.STATX_INO|unix.STATX_BTIME, &stat) != nil {
+	if unix.Statx(unix.AT_FDCWD, path, 0, unix.STATX_INO|unix.STATX_BTIME, &stat) != nil {
 		return ""
 	}
 	return fmt.Sprintf("%d@%d.%09d", stat.Ino, stat.Btime.Sec, stat.Btime.Nsec)

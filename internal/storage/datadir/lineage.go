@@ -27,16 +27,18 @@ type lineage struct {
 }
 
 func (l lineage) text() string { return fmt.Sprint(l.Generation, l.Reported, l.Diverged, l.Brokers) }
-func (l lineage) sum() uint32  { return crc32.ChecksumIEEE([]byte(l.text())) }
 
-func readLineage(path string) (l lineage, err error) {
+// sum covers the cluster's id, as a generation means nothing to another cluster.
+func (l lineage) sum(cluster string) uint32 { return crc32.ChecksumIEEE([]byte(cluster + l.text())) }
+
+func readLineage(path, cluster string) (l lineage, err error) {
 	content, err := os.ReadFile(filepath.Join(path, lineageFile))
 	switch {
 	case errors.Is(err, fs.ErrNotExist):
 		return l, nil
 	case err != nil:
 		return l, unusable(path, err)
-	case json.Unmarshal(content, &l) != nil || l.Checksum != l.sum():
+	case json.Unmarshal(content, &l) != nil || l.Checksum != l.sum(cluster):
 		return lineage{}, nil // A generation that never existed would stop every node that heard of it.
 	}
 	return l, nil
@@ -59,7 +61,7 @@ func (d *Dir) amendLineage(change func(*lineage)) error {
 	if after.text() == before.text() {
 		return nil
 	}
-	after.Checksum = after.sum()
+	after.Checksum = after.sum(d.ClusterID)
 	if err := d.save(lineageFile, after); err != nil {
 		return err
 	}
@@ -75,7 +77,7 @@ func (s *Set) Generation() (latest int64) {
 	return latest
 }
 
-// MeetGeneration records that a quorum of that generation exists.
+// MeetGeneration records that a quorum of that generation exists. It follows Adopt.
 func (s *Set) MeetGeneration(generation int64) error {
 	return amendLineage(s.all, func(l *lineage) { l.Generation = max(l.Generation, generation) })
 }

@@ -58,7 +58,7 @@ func (r *runRecord) newerThan(other *runRecord) bool {
 	return cmp.Or(cmp.Compare(r.Epoch, other.Epoch), cmp.Compare(r.Incarnation, other.Incarnation), cmp.Compare(r.Revision, other.Revision)) > 0
 }
 
-func (r *runRecord) inThisBoot() bool { return r.BootID != "" && r.BootID == bootID() }
+func (r *runRecord) inThisBoot() bool { return r.BootID != "" && r.BootID == BootID() }
 
 func (r *runRecord) suspectOtherFolders() {
 	if !slices.Contains(r.Folders, peer.DirectoryID{}) {
@@ -124,7 +124,7 @@ func (s *Set) Opening(epoch int64) error {
 	if len(s.Failures) > 0 {
 		folders = append(folders, s.absentFolders()...)
 	}
-	r.Epoch, r.BootID, r.CleanStop, r.Folders = epoch, bootID(), false, folders
+	r.Epoch, r.BootID, r.CleanStop, r.Folders = epoch, BootID(), false, folders
 	r.Mounts = s.mountIdentities()
 	return errors.Join(s.save()...)
 }
@@ -148,8 +148,8 @@ func (s *Set) save() (errs []error) {
 	return errs
 }
 
-// bootID is empty where /proc is hidden. Every crash then counts as a power cut.
-func bootID() string {
+// BootID names the kernel's boot. It is empty where /proc is hidden. Every crash then counts as a power cut.
+func BootID() string {
 	id, _ := os.ReadFile(bootIDPath)
 	return strings.TrimSpace(string(id))
 }

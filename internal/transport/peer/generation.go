@@ -18,7 +18,8 @@ func (e *SupersededError) Error() string {
 		"start it again, and it joins the new quorum", time.UnixMilli(e.By.Generation).UTC().Format(time.RFC3339), e.By.Node)
 }
 
-var errEarlierGeneration = errors.New("it still belongs to the quorum from before millrace recover")
+// ErrEarlierGeneration is the refusal of a node that has yet to join the rebuilt quorum.
+var ErrEarlierGeneration = errors.New("it still belongs to the quorum from before millrace recover")
 
 // checkGeneration is for two nodes of one cluster.
 func (id Identity) checkGeneration(other Identity) error {
@@ -26,7 +27,7 @@ func (id Identity) checkGeneration(other Identity) error {
 	case other.Generation > id.Generation:
 		return &SupersededError{other}
 	case other.Generation < id.Generation:
-		return errEarlierGeneration
+		return ErrEarlierGeneration
 	}
 	return nil
 }

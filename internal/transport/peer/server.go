@@ -32,6 +32,9 @@ type handler func(ctx context.Context, from Identity, body []byte) (any, error)
 
 // Server answers calls on the controller port.
 type Server struct {
+	// Met is told of each caller's greeting, unless it is nil. It must be set before Serve.
+	Met func(Identity)
+
 	self     func() Identity
 	gate     transport.Gate
 	logger   *slog.Logger
@@ -125,6 +128,9 @@ func (s *Server) converse(ctx context.Context, conn *transport.Admitted, strange
 	from, err := readGreeting(conn)
 	if err != nil {
 		return err
+	}
+	if s.Met != nil {
+		s.Met(from)
 	}
 	self := s.self()
 	if err := errors.Join(writeFrame(conn.Conn, kindGreeting, self), self.check(from)); err != nil {

@@ -3,6 +3,7 @@ package cli
 import (
 	"errors"
 	"fmt"
+	"sync"
 	"time"
 
 	"github.com/spf13/cobra"
@@ -62,7 +63,7 @@ func (c contents) String() string {
 		counted(c.Topics, "topic"), counted(c.Partitions, "partition"), counted(c.Users, "user"), counted(c.ACLs, "ACL"))
 }
 
-// takeBackup returns the first that the quorum has confirmed, or else the latest that any broker has.
+// takeBackup returns one that the quorum has confirmed, or else the latest that any broker has.
 func (s *session) takeBackup() (latest backup.Backup, err error) {
 	const confirmationTime = 5 * time.Second // a broker waits for the quorum for less
 	client, err := s.newClient(kgo.BrokerMaxReadBytes(backup.MaxBytes), kgo.RequestTimeoutOverhead(s.timeout+confirmationTime))
@@ -70,26 +71,37 @@ func (s *session) takeBackup() (latest backup.Backup, err error) {
 		return latest, err
 	}
 	defer client.Close()
-	var failures error
-	for _, broker := range s.brokersToAsk(client) {
-		content, err := s.ask(broker, backup.ForBackup)
-		var b backup.Backup
-		if err == nil {
-			b, err = backup.Decode(content)
+	brokers := s.brokersToAsk(client)
+	backups, errs := make([]backup.Backup, len(brokers)), make([]error, len(brokers))
+	backups[0], errs[0] = s.backupFrom(brokers[0])
+	if !backups[0].Confirmed {
+		var asking sync.WaitGroup
+		for i := 1; i < len(brokers); i++ {
+			asking.Go(func() { backups[i], errs[i] = s.backupFrom(brokers[i]) })
 		}
-		switch {
-		case err != nil:
-			failures = errors.Join(failures, fmt.Errorf("backup: %w", err))
-		case b.Confirmed:
-			return b, nil
-		case latest.Image == nil || b.Image.Index() > latest.Image.Index():
+		asking.Wait()
+	}
+	for _, b := range backups {
+		isBetter := b.Image != nil && (latest.Image == nil || b.Confirmed || b.Image.Index() > latest.Image.Index())
+		if isBetter && !latest.Confirmed {
 			latest = b
 		}
 	}
 	if latest.Image == nil {
-		return latest, failures
+		return latest, errors.Join(errs...)
 	}
 	return latest, nil
+}
+
+func (s *session) backupFrom(broker *kgo.Broker) (b backup.Backup, err error) {
+	content, err := s.ask(broker, backup.ForBackup)
+	if err == nil {
+		b, err = backup.Decode(content)
+	}
+	if err != nil {
+		return backup.Backup{}, fmt.Errorf("backup: %w", err)
+	}
+	return b, nil
 }
 
 // brokersToAsk has the bootstrap brokers too, since one that is cut off from the quorum may not know who else is running.

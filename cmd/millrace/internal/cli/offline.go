@@ -17,7 +17,7 @@ import (
 
 // OfflineCommands returns the commands that work on this host and its files, and need no cluster.
 func OfflineCommands() []*cobra.Command {
-	commands := []*cobra.Command{doctorCommand(), logCommand(), importCommand()}
+	commands := []*cobra.Command{doctorCommand(), logCommand(), importCommand(), recoverCommand()}
 	for _, command := range commands {
 		command.PersistentFlags().Bool("json", false, "print JSON")
 	}

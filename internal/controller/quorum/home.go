@@ -1,0 +1,52 @@
+package quorum
+
+import (
+	"context"
+	"errors"
+	"fmt"
+	"os"
+	"path/filepath"
+	"strings"
+
+	"millrace/internal/storage/datadir"
+	"millrace/internal/sys/durable"
+)
+
+// homeFile has one line: its own identity on its filesystem, and the id of the kernel's boot.
+// A copy of the folder shows by the first. A machine that was put back from an image has at least been booted since.
+const homeFile = "home"
+
+// readHome compares the folder with what its member last saw of it. A folder without the file gives no cause for doubt.
+func readHome(folder string) (isCopy, wasRebooted bool) {
+	path := filepath.Join(folder, homeFile)
+	content, _ := os.ReadFile(path)
+	line, isWhole := strings.CutSuffix(string(content), "\n")
+	if !isWhole {
+		return false, false
+	}
+	identity, boot, _ := strings.Cut(line, " ")
+	return identity != datadir.FileIdentity(path), boot != datadir.BootID()
+}
+
+// MarkHome notes that the member's folder is the one that the quorum knows. It is for a member that has caught up, at feature level 2.
+func (m *Member) MarkHome(ctx context.Context) {
+	write := func() error { return writeHome(m.options.Folder) }
+	if err := m.awaitWork(ctx, func() error { return m.options.Reserve.DrawSparingly(write) }); err != nil && ctx.Err() == nil {
+		m.options.Logger.Warn("cannot mark the metadata's folder, to tell it from an older copy", "error", err.Error())
+	}
+}
+
+// writeHome does not sync: a power cut leaves this file, the one before it, or one that readHome ignores.
+func writeHome(folder string) error {
+	path := filepath.Join(folder, homeFile)
+	temp := path + durable.TempSuffix
+	file, err := os.Create(temp)
+	if err != nil {
+		return err
+	}
+	_, err = fmt.Fprintln(file, datadir.FileIdentity(temp), datadir.BootID())
+	if err := errors.Join(err, file.Close()); err != nil {
+		return err
+	}
+	return os.Rename(temp, path)
+}

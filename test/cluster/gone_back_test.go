@@ -1,0 +1,139 @@
+package cluster
+
+import (
+	"errors"
+	"os"
+	"path/filepath"
+	"testing"
+
+	"github.com/twmb/franz-go/pkg/kerr"
+	"github.com/twmb/franz-go/pkg/kmsg"
+
+	"millrace/internal/kafkatest"
+)
+
+// saveFolder copies the data folder of a node that is stopped, and returns the way to put that copy back.
+// In place, it keeps the inodes that tell a copy, as a filesystem's snapshot would.
+func (n *node) saveFolder(inPlace bool) (restore func()) {
+	t := n.cluster.t
+	saved := filepath.Join(t.TempDir(), "saved")
+	must(t, os.CopyFS(saved, os.DirFS(n.dataDir())))
+	if inPlace {
+		home := filepath.Join("metadata", "home")
+		must(t, errors.Join(os.Remove(filepath.Join(saved, home)), os.Link(filepath.Join(n.dataDir(), home), filepath.Join(saved, home))))
+	}
+	return func() {
+		n.wipe()
+		must(t, os.Rename(saved, n.dataDir()))
+	}
+}
+
+// grownCluster has grown from node 1 alone to three voters. restore takes node 1 back to when it was alone, and is for a stopped node.
+func grownCluster(t *testing.T, inPlace bool) (c *cluster, topic kafkatest.Topic, restore func()) {
+	c = newCluster(t, nil, recoverable...)
+	first := c.add(1, combined)
+	c.useAsBootstrapServer(first)
+	c.start(first)
+	topic = c.createTopic([]int32{1})
+	first.write(topic, acksAll, "alone")
+	first.stop()
+	restore = first.saveFolder(inPlace)
+	c.start(first, c.add(2, combined), c.add(3, combined))
+	for _, n := range c.except(first) {
+		requireCode(t, "add a voter", c.addVoter(n), nil)
+	}
+	requireCode(t, "reassign", first.reassign(topic, 1, 2, 3), nil)
+	c.await(topic, inSync(1, 2, 3))
+	first.write(topic, acksAll, "with three")
+	first.stop()
+	c.await(topic, ledByOtherThan(1))
+	return c, topic, restore
+}
+
+func (c *cluster) requireWholeAgain(topic kafkatest.Topic) {
+	c.t.Helper()
+	c.await(topic, inSync(1, 2, 3))
+	c.node(1).awaitStored(topic, "alone", "with three")
+	c.awaitVoters(1, 2, 3)
+	c.node(2).kill()
+	c.spreadTopic("with-the-refilled-voter", 1, 1)
+}
+
+// The node's settings list only itself, as they did then, so it learns of the others from their calls.
+func TestANodeFromTheDaysWhenItWasAloneRefills(t *testing.T) {
+	t.Parallel()
+	c, topic, restore := grownCluster(t, false)
+	first := c.node(1)
+	restore()
+	first.spawn()
+	await(t, func() error { return first.hasLogged("gone back in time") })
+	if first.hasLogged("start it again") == nil { // The leader's call came too late, on a busy machine.
+		first.awaitStopsSaying("gone back in time")
+		first.spawn()
+	}
+	first.process.AwaitReady()
+	c.requireWholeAgain(topic)
+}
+
+func TestANodeThatHasServedAloneStopsAndKeepsWhatItTook(t *testing.T) {
+	t.Parallel()
+	c, topic, restore := grownCluster(t, true)
+	first := c.node(1)
+	restore()
+	c.cut(first, controllerListener)
+	first.spawn()
+	first.process.AwaitReady()
+	first.write(topic, acksAll, "split")
+	c.heal()
+	first.awaitStopsSaying("gone back in time")
+	c.start(first)
+	requireEqual(t, "strays", len(first.kept(topic.Name+"-0.*-stray")), 1)
+	c.requireWholeAgain(topic)
+}
+
+// Were the restored voter to vote, it and the stale one would elect a leader that lacks a committed change.
+func TestARestoredVoterDoesNotVoteForAStaleOne(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, []roles{controllerOnly, controllerOnly, controllerOnly, brokerOnly}, recoverable...)
+	complete, restored, stale, broker := c.node(1), c.node(2), c.node(3), c.node(4)
+	c.awaitVoters(1, 2, 3)
+	restored.stop()
+	restore := restored.saveFolder(false)
+	c.start(restored)
+	c.awaitVoters(1, 2, 3)
+	stale.kill()
+	topic := c.createTopic([]int32{4})
+	broker.write(topic, acksAll, "kept")
+	complete.kill()
+	restored.kill()
+	restore()
+
+	restored.spawn()
+	stale.spawn()
+	await(t, func() error { return restored.hasLogged("may be an older copy") })
+	doomed := spreadRequest("doomed", 1, 1)
+	doomed.TimeoutMillis = 1000
+	requireCode(t, "create a topic", broker.conn().Do(doomed).(*kmsg.CreateTopicsResponse).Topics[0].ErrorCode, kerr.RequestTimedOut)
+
+	c.start(complete)
+	c.awaitVoters(1, 2, 3)
+	complete.kill()
+	broker.stop()
+	c.start(broker)
+	broker.awaitServed(topic, "kept")
+}
+
+func TestAllControllersMoveToNewDisks(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, threeCombined, recoverable...)
+	c.node(3).stop()
+	topic := c.createTopic([]int32{1})
+	c.node(1).write(topic, acksAll, "kept")
+	c.killAll()
+	for _, n := range c.nodes {
+		n.saveFolder(false)()
+	}
+	c.start(c.nodes...)
+	c.awaitVoters(1, 2, 3)
+	c.node(1).awaitServed(topic, "kept")
+}
