@@ -1,10 +1,7 @@
 package cluster
 
 import (
-	"context"
-	"errors"
 	"fmt"
-	"io"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -23,8 +20,8 @@ import (
 	"millrace/test/internal/harness"
 )
 
-// smallFiles fit a node on the smallest loop disk, and give it an admin listener.
-var smallFiles = []string{"log.segment.bytes=4194304", "admin.listener=127.0.0.1:0"}
+// smallFiles fit a node on a loop disk, and give it an admin listener.
+var smallFiles = []string{"log.segment.bytes=4194304", withAdmin}
 
 func onlyWhenLong(t *testing.T) {
 	if !*harness.Long {
@@ -33,61 +30,26 @@ func onlyWhenLong(t *testing.T) {
 	t.Parallel()
 }
 
-// putOnLoopDisk moves the data folder of a node that has not started yet.
-func (n *node) putOnLoopDisk() *loopdisk.Disk {
-	t := n.cluster.t
-	disk := loopdisk.ForTest(t, loopdisk.New, loopdisk.Ext4, loopdisk.LeastBytes)
-	must(t, errors.Join(os.Remove(n.dir), os.Symlink(disk.Path, n.dir)))
-	return disk
-}
+// frozenExt4 is for the tests in which the kind of hang makes no difference.
+var frozenExt4 = hang{filesystem: loopdisk.Ext4}
 
-// freezeUntil freezes a disk. It is thawed by the result, or before the nodes are killed at the end of the test.
-func freezeUntil(t *testing.T, disk *loopdisk.Disk) (thaw func()) {
-	must(t, disk.Freeze())
-	thaw = func() { must(t, disk.Thaw()) }
-	t.Cleanup(thaw)
-	return thaw
-}
-
-// awaitPage waits until a page of the node's admin listener has a status and holds a text.
-func (n *node) awaitPage(path string, status int, text string) {
-	n.cluster.t.Helper()
-	client := http.Client{Timeout: kafkatest.Patience}
-	await(n.cluster.t, func() error {
-		reply, err := client.Get("http://" + n.process.AdminAddr + path)
-		if err != nil {
-			return err
-		}
-		body, err := io.ReadAll(reply.Body)
-		if reply.StatusCode != status || !strings.Contains(string(body), text) {
-			err = fmt.Errorf("%s of %v has status %d, and lacks %q: %.200s", path, n, reply.StatusCode, text, body)
-		}
-		return errors.Join(err, reply.Body.Close())
+// putOnDisks gives each of the first three nodes, before they start, a disk for its data folder.
+func (c *cluster) putOnDisks(h hang) []*loopdisk.Disk {
+	return collect(c.nodes[:3], func(n *node) *loopdisk.Disk {
+		disk := h.newDisk(c.t)
+		must(c.t, os.Symlink(disk.Path, n.dataDir()))
+		return disk
 	})
 }
 
-// timeGaps watches a load. The result ends that, and returns the longest time for which a partition had no acknowledgement.
+// timeGaps is watchGap for the acknowledgements of each partition.
 func (l *load) timeGaps() (longest func() time.Duration) {
-	ctx, cancel := context.WithCancel(l.cluster.t.Context())
-	result := make(chan time.Duration, 1)
-	go func() {
-		var gap time.Duration
-		written, since := make([]int, len(l.partitions)), slices.Repeat([]time.Time{time.Now()}, len(l.partitions))
-		for ; ctx.Err() == nil; time.Sleep(10 * time.Millisecond) {
-			l.mu.Lock()
-			for i, seen := range l.partitions {
-				gap = max(gap, time.Since(since[i]))
-				if seen.written() > written[i] {
-					written[i], since[i] = seen.written(), time.Now()
-				}
-			}
-			l.mu.Unlock()
-		}
-		result <- gap
-	}()
+	var watches []func() time.Duration
+	for partition := range l.partitions {
+		watches = append(watches, watchGap(func() int { return l.acknowledgedOf(partition) }))
+	}
 	return func() time.Duration {
-		cancel()
-		return (<-result).Round(10 * time.Millisecond)
+		return slices.Max(collect(watches, func(end func() time.Duration) time.Duration { return end() }))
 	}
 }
 
@@ -105,15 +67,21 @@ func (c *cluster) requireVoteCounts(n *node) {
 
 func TestQuorumFaultsTheLeadersOnlyDiskHangs(t *testing.T) {
 	t.Parallel()
+	for _, h := range hangs() {
+		t.Run(h.String(), func(t *testing.T) { hangTheLeadersOnlyDisk(t, h) })
+	}
+}
+
+func hangTheLeadersOnlyDisk(t *testing.T, h hang) {
 	c := newCluster(t, threeCombined, smallFiles...)
-	disks := collect(c.nodes, (*node).putOnLoopDisk)
+	disks := c.putOnDisks(h)
 	c.start(c.nodes...)
 	topic := c.spreadTopic("ledger", 3, 3, "min.insync.replicas=2")
 	load := c.startLoadOf(topic, smallBatches)
 	load.awaitProgress()
 
 	leader, longestGap := c.awaitVoters(1, 2, 3), load.timeGaps()
-	thaw := freezeUntil(t, disks[leader.id-1])
+	thaw := h.begin(t, disks[leader.id-1])
 	leader.uninformed = true
 	start := time.Now()
 	c.awaitBrokers()
@@ -123,8 +91,8 @@ func TestQuorumFaultsTheLeadersOnlyDiskHangs(t *testing.T) {
 	c.spreadTopic("during-the-hang", 1, 2)
 
 	thaw()
-	leader.awaitPage("/readyz", http.StatusOK, "")
-	leader.uninformed = false
+	leader.awaitAnswer("/readyz", http.StatusOK, "")
+	leader.uninformed, leader.client = false, nil // It may have closed its connections.
 	c.await(topic, allInSync)
 	load.finish()
 	load.requireSound(c.nodes...)
@@ -139,7 +107,7 @@ func TestQuorumFaultsABrokerServesWhileItsMetadataDiskHangs(t *testing.T) {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t, threeCombined, smallFiles...)
 			disks := collect(c.nodes, func(n *node) *loopdisk.Disk {
-				disk := loopdisk.ForTest(t, loopdisk.New, loopdisk.Ext4, loopdisk.LeastBytes)
+				disk := frozenExt4.newDisk(t)
 				n.settings = []string{fmt.Sprintf(layout, filepath.Join(disk.Path, "first"), n.dataDir())}
 				return disk
 			})
@@ -175,21 +143,21 @@ func hangMetadataDisk(c *cluster, victim *node, disk *loopdisk.Disk) {
 	load.awaitProgress()
 
 	longestGap := load.timeGaps()
-	thaw := freezeUntil(t, disk)
+	thaw := frozenExt4.begin(t, disk)
 	start := time.Now()
 	c.createTopic(replicas[1:]) // which the victim must come to see
 	t.Logf("a topic was made, and shown by all, %v after the disk hung", time.Since(start).Round(10*time.Millisecond))
-	victim.awaitPage("/metrics", http.StatusOK, "millrace_metadata_log_writable 0")
+	victim.awaitAnswer("/metrics", http.StatusOK, "millrace_metadata_log_writable 0")
 	// These are more than a snapshot's worth, and take longer than a session.
 	for range 150 {
 		c.createTopic(replicas[1:2])
 	}
 	time.Sleep(3 * time.Second)
 	load.awaitProgress()
-	victim.awaitPage("/readyz", http.StatusOK, "")
+	victim.awaitAnswer("/readyz", http.StatusOK, "")
 
 	thaw()
-	victim.awaitPage("/metrics", http.StatusOK, "millrace_metadata_log_writable 1")
+	victim.awaitAnswer("/metrics", http.StatusOK, "millrace_metadata_log_writable 1")
 	c.awaitVoters(1, 2, 3)
 	t.Logf("the longest gap in the writes to its sound disk was %v", longestGap())
 	requireEqual(t, "the leader epoch", c.await(topic, ledBy(victim.id), allInSync).LeaderEpoch, epoch)
@@ -206,7 +174,7 @@ func hangMetadataDisk(c *cluster, victim *node, disk *loopdisk.Disk) {
 func TestQuorumFaultsALoneNodeServesWhileItsMetadataDiskHangs(t *testing.T) {
 	onlyWhenLong(t)
 	c := newCluster(t, []roles{combined}, smallFiles...)
-	n, disk := c.node(1), loopdisk.ForTest(t, loopdisk.New, loopdisk.Ext4, loopdisk.LeastBytes)
+	n, disk := c.node(1), frozenExt4.newDisk(t)
 	n.settings = []string{"metadata.log.dir=" + filepath.Join(disk.Path, "metadata")}
 	c.start(n)
 	topic := c.createTopic([]int32{1})
@@ -215,12 +183,12 @@ func TestQuorumFaultsALoneNodeServesWhileItsMetadataDiskHangs(t *testing.T) {
 	load.awaitProgress()
 
 	longestGap := load.timeGaps()
-	thaw := freezeUntil(t, disk)
+	thaw := frozenExt4.begin(t, disk)
 	late := spreadRequest("late", 1, 1)
 	late.TimeoutMillis = 5000
 	requireCode(t, "create a topic", n.conn().Do(late).(*kmsg.CreateTopicsResponse).Topics[0].ErrorCode, kerr.RequestTimedOut)
-	n.awaitPage("/metrics", http.StatusOK, "millrace_metadata_log_writable 0")
-	n.awaitPage("/readyz", http.StatusOK, "")
+	n.awaitAnswer("/metrics", http.StatusOK, "millrace_metadata_log_writable 0")
+	n.awaitAnswer("/readyz", http.StatusOK, "")
 	load.awaitProgress()
 
 	thaw()
@@ -239,7 +207,7 @@ func TestQuorumFaultsTheLeadersOnlyDiskDies(t *testing.T) {
 	for name, layout := range map[string][]roles{"controller": threeControllersAndABroker, "combined": threeCombined} {
 		t.Run(name, func(t *testing.T) {
 			c := newCluster(t, layout, smallFiles...)
-			disks := collect(c.nodes[:3], (*node).putOnLoopDisk)
+			disks := c.putOnDisks(frozenExt4)
 			c.start(c.nodes...)
 			brokers := int16(len(c.witnesses()))
 			load := c.startLoadOf(c.spreadTopic("ledger", 3, brokers), smallBatches)
@@ -248,10 +216,10 @@ func TestQuorumFaultsTheLeadersOnlyDiskDies(t *testing.T) {
 			leader, longestGap, start := c.awaitVoters(1, 2, 3), load.timeGaps(), time.Now()
 			must(t, disks[leader.id-1].CutPower())
 			leader.uninformed = true
-			leader.awaitPage("/readyz", http.StatusServiceUnavailable, "")
+			leader.awaitAnswer("/readyz", http.StatusServiceUnavailable, "")
 			c.awaitQuorum(func(quorum quorumState) error { return differs("it still leads", quorum.LeaderID == leader.id, false) })
 			t.Logf("after %v the node was not ready, and another led the quorum", time.Since(start).Round(10*time.Millisecond))
-			leader.awaitPage("/readyz", http.StatusServiceUnavailable, filepath.Base(leader.dir))
+			leader.awaitAnswer("/readyz", http.StatusServiceUnavailable, leader.dataDir())
 			c.awaitBrokers()
 			c.spreadTopic("afterwards", 1, 1)
 			load.awaitProgress()
@@ -283,10 +251,10 @@ func TestQuorumFaultsAVoterWhoseSyncsFailAcknowledgesNothing(t *testing.T) {
 	doomed := spreadRequest("doomed", 1, 1)
 	doomed.TimeoutMillis = 3000
 	requireCode(t, "create a topic", broker.conn().Do(doomed).(*kmsg.CreateTopicsResponse).Topics[0].ErrorCode, kerr.RequestTimedOut)
-	failing.awaitPage("/readyz", http.StatusServiceUnavailable, "input/output error")
+	failing.awaitAnswer("/readyz", http.StatusServiceUnavailable, "input/output error")
 
 	failing.syncs.Fail(0)
-	failing.awaitPage("/readyz", http.StatusOK, "")
+	failing.awaitAnswer("/readyz", http.StatusOK, "")
 	later := c.spreadTopic("afterwards", 1, 1)
 	leader.kill()
 	failing.kill()

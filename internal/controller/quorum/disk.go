@@ -74,7 +74,10 @@ func (m *Member) CheckDisk(ctx context.Context, lately time.Duration) {
 
 // UpgradeStore moves the log to the format of feature level 2, and returns once that is done or ctx has ended.
 func (m *Member) UpgradeStore(ctx context.Context) {
-	for m.awaitWork(ctx, m.store.Upgrade) != nil && Sleep(ctx, time.Second) {
+	for m.awaitWork(ctx, m.store.Upgrade) != nil {
+		if !Sleep(ctx, time.Second) {
+			return
+		}
 	}
 }
 

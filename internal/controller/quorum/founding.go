@@ -28,7 +28,7 @@ func (m *Member) identify(owner peer.Identity) (peer.Identity, error) {
 		return owner, nil
 	case m.damage != nil: // The refill stores this identity, before it asks for a seat.
 		owner.Cluster = o.Cluster
-		return owner, nil
+		return owner, nil //nolint:nilerr // Start deals with the damage.
 	case o.Cluster != "" && m.awaitsCallers():
 		owner.Cluster = o.Cluster
 		return owner, m.create(owner, nil)

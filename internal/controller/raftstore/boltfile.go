@@ -31,7 +31,9 @@ const (
 )
 
 func entryCodec() *codec.MsgpackHandle {
-	return &codec.MsgpackHandle{BasicHandle: codec.BasicHandle{TimeNotBuiltin: true}}
+	handle := &codec.MsgpackHandle{}
+	handle.TimeNotBuiltin = true
+	return handle
 }
 
 func encodeNumber(n uint64) []byte { return binary.BigEndian.AppendUint64(nil, n) }
