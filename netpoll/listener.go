@@ -70,7 +70,7 @@ func (l *Listener) Close() error {
 // the thread of the loop whose number it is given. Any goroutine may call Serve.
 func (g *Group) Serve(listener *Listener, open func(loop int, conn *Conn) Session) {
 	home := g.loops[0]
-	g.sockets.addListener(listener.fd)
+	g.sockets.guarded.AddListener(listener.fd)
 	a := &acceptor{fd: listener.fd, group: g, home: home, open: open}
 	if listener.handshake != nil {
 		a.lobby = newLobby(listener.handshake, len(g.loops), cmp.Or(home.options.MaxHandshakes, defaultMaxHandshakes))
@@ -130,7 +130,7 @@ func (a *acceptor) accepted(fd int) {
 // handOver gives a connection to a loop. Any goroutine may call it.
 func (a *acceptor) handOver(number, fd int, t *encryption) {
 	loop := a.group.loops[number]
-	a.group.sockets.add(fd)
+	a.group.sockets.guarded.Add(fd)
 	if !loop.post(func() { loop.adopt(fd, t, &loop.budget, func(c *Conn) Session { return a.open(number, c) }) }) {
 		a.group.sockets.close(fd)
 	}

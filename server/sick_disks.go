@@ -3,35 +3,63 @@ package server
 import (
 	"context"
 	"slices"
+	"time"
 
 	"millrace/internal/state/metadata"
-	"millrace/server/internal/tasks"
+	"millrace/netpoll"
 )
+
+// sentryReportsPerTimeout is how often the sentry hears from the broker within disk.timeout.ms.
+const sentryReportsPerTimeout = 4
 
 // watchDisks acts on each change of the disks' health, until ctx ends. It never waits for a disk or a handler.
 func (r *brokerRole) watchDisks(ctx context.Context) {
-	var admitClients func() // nil while they are admitted
-	for ctx.Err() == nil {
-		unfit := r.engine.Unfit()
-		r.node.controller.Session.SetUnfit(unfit)
-		r.reporter.DisksChanged()
-
-		// A stuck handler cannot tell its clients to go elsewhere, and they would wait out their timeouts.
-		turnAway := r.engine.Stuck() && r.hasSuccessor()
-		if turnAway && admitClients == nil {
-			r.node.logger.Warn("closing all connections until the disk answers again, so that clients turn to other brokers")
-			admitClients = tasks.Background(r.network.TurnAway)
-		} else if !turnAway && admitClients != nil {
-			admitClients()
-			admitClients = nil
-		}
+	door := doorkeeper{role: r}
+	defer door.dismissSentry()
+	ticker := time.NewTicker(r.node.settings.DiskTimeout / sentryReportsPerTimeout)
+	defer ticker.Stop()
+	for {
 		select {
 		case <-r.engine.DisksChanged():
+			r.node.controller.Session.SetUnfit(r.engine.Unfit())
+			r.reporter.DisksChanged()
+		case <-ticker.C:
 		case <-ctx.Done():
+			return
 		}
+		door.report()
 	}
-	if admitClients != nil {
-		admitClients()
+}
+
+// doorkeeper has the clients turned away while a disk holds up a handler, or the whole process. Nobody can tell them then
+// to go to another broker, and they would wait out their timeouts.
+type doorkeeper struct {
+	role      *brokerRole
+	sentry    *netpoll.Sentry // nil while there is no other broker to go to
+	turnsAway bool
+}
+
+func (d *doorkeeper) report() {
+	r := d.role
+	if !r.hasSuccessor() {
+		d.dismissSentry()
+		return
+	}
+	if d.sentry == nil {
+		d.sentry = r.network.PostSentry(r.node.settings.DiskTimeout)
+	}
+	stuck := r.engine.Stuck()
+	if stuck && !d.turnsAway {
+		r.node.logger.Warn("closing all connections until the disk answers again, so that clients turn to other brokers")
+	}
+	d.turnsAway = stuck
+	d.sentry.Report(stuck)
+}
+
+func (d *doorkeeper) dismissSentry() {
+	if d.sentry != nil {
+		d.sentry.Dismiss()
+		d.sentry = nil
 	}
 }
 

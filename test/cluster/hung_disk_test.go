@@ -4,6 +4,7 @@ import (
 	"context"
 	"fmt"
 	"io"
+	"net"
 	"net/http"
 	"os"
 	"path/filepath"
@@ -279,6 +280,28 @@ func startOnOwnDisk(t *testing.T, disk *loopdisk.Disk, layout []roles) (*cluster
 	return c, n
 }
 
+func (n *node) collectGarbageUntil(ctx context.Context) {
+	for ; ctx.Err() == nil; time.Sleep(500 * time.Millisecond) {
+		request, _ := http.NewRequestWithContext(ctx, http.MethodGet, "http://"+n.process.AdminAddr+"/debug/pprof/heap?gc=1", nil)
+		if response, err := http.DefaultClient.Do(request); err == nil {
+			_ = response.Body.Close()
+		}
+	}
+}
+
+func (n *node) awaitTurningAway() {
+	await(n.cluster.t, func() error {
+		conn, err := net.Dial("tcp", n.addr())
+		if err != nil {
+			return err
+		}
+		defer conn.Close() //nolint:errcheck // nothing was written
+		_ = conn.SetReadDeadline(time.Now().Add(time.Second))
+		_, err = conn.Read(make([]byte, 1))
+		return differs("the end of a new connection", err, io.EOF)
+	})
+}
+
 // A client with its default timeouts would wait for 20 s on a connection that stays open and silent.
 func TestABrokerWhoseOnlyDiskHangsSendsItsClientsAway(t *testing.T) {
 	t.Parallel()
@@ -296,15 +319,17 @@ func TestABrokerWhoseOnlyDiskHangsSendsItsClientsAway(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), 2*kafkatest.Patience)
 			defer cancel()
 			must(t, stock.ProduceSync(ctx, kgo.StringRecord("before")).FirstErr())
-			// A collection during the hang would stop the whole process. After this one, the next is far off.
-			n.awaitAnswer("/debug/pprof/heap?gc=1", http.StatusOK, "")
+			time.Sleep(time.Second) // The broker posts its sentry once it has seen the others.
 
 			end := h.begin(t, disk)
 			began := time.Now()
 			n.uninformed = true
+			go n.collectGarbageUntil(ctx) // The first collection after a page fault stops the whole process.
 			must(t, stock.ProduceSync(ctx, kgo.StringRecord("during")).FirstErr())
 			t.Logf("a client with default settings waited for %v", time.Since(began).Round(10*time.Millisecond))
-			n.awaitAnswer("/readyz", http.StatusServiceUnavailable, "hangs")
+			if !h.inDevice { // Until the filesystem notices such a hang, the handlers answer for themselves.
+				n.awaitTurningAway()
+			}
 			c.await(topic, ledBy(2), inSync(2, 3))
 			l.awaitProgress()
 
