@@ -50,7 +50,7 @@ func (e *Engine) forget(p *Partition) {
 // deleteFrom is a disk's chore.
 func (e *Engine) deleteFrom(d *disk, partitions []retiring, listed map[metadata.PartitionID]bool) {
 	e.watermarks.save(d)
-	err := inParallel(len(partitions), func(i int) error {
+	err := e.inParallel(len(partitions), func(i int) error {
 		p := partitions[i]
 		if log := p.wait().retiredLog; log != nil {
 			log.Discard()

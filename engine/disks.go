@@ -14,11 +14,25 @@ import (
 	"millrace/internal/storage/inventory"
 	"millrace/internal/storage/journal"
 	"millrace/internal/storage/reserve"
+	"millrace/internal/storage/slots"
+	"millrace/internal/sys/capacity"
 )
+
+// folderWorkers is how many partitions of one disk are recovered or closed at once.
+const folderWorkers = 16
 
 // laneThreads bounds the jobs of each kind that wait for one disk at once.
 var laneThreads = [commitlog.LaneCount]int{
 	commitlog.LaneRoom: 8, commitlog.LaneSync: 64, commitlog.LaneCheckpoint: 4, commitlog.LaneRead: 16,
+}
+
+// jobDescriptors is how many files all those jobs may have open together, beside the segments that have slots.
+// Work on a whole folder takes up to three, as does a job of LaneRoom. One of LaneCheckpoint takes two, and any other one.
+const jobDescriptors = 3*folderWorkers + 3*8 + 64 + 2*4 + 16
+
+// jobsWithin scales a number of jobs down to a disk's share of descriptors.
+func jobsWithin(share capacity.Disk, jobs int) int {
+	return max(jobs*min(share.JobDescriptors, jobDescriptors)/jobDescriptors, 1)
 }
 
 // disk is one folder of log.dirs. Once it has failed, it stays so until the next start. One that hangs may return.
@@ -29,6 +43,7 @@ type disk struct {
 	failed atomic.Bool
 	health *health.Disk
 
+	slots     *slots.Pool
 	lanes     [commitlog.LaneCount]chan struct{}
 	lastChore chan struct{} // closed when it has ended; see startChore
 	purging   sync.Mutex
@@ -46,10 +61,11 @@ type disk struct {
 	unwatched  []*Partition // those that watchFiles has yet to look for in this round
 }
 
-func newDisk(path string, room *reserve.Reserve) *disk {
+func newDisk(path string, room *reserve.Reserve, share capacity.Disk) *disk {
 	d := &disk{path: path, reserve: room, health: health.New(), replicas: make(map[string]metadata.TopicID), leaving: make(map[string]*Partition)}
+	d.slots = slots.NewPool(share.Segments, share.Witnesses)
 	for lane, threads := range laneThreads {
-		d.lanes[lane] = make(chan struct{}, threads)
+		d.lanes[lane] = make(chan struct{}, jobsWithin(share, threads))
 	}
 	return d
 }

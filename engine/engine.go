@@ -27,8 +27,6 @@ import (
 	"sync/atomic"
 	"time"
 
-	"golang.org/x/sys/unix"
-
 	"millrace/engine/internal/cpus"
 	"millrace/internal/config"
 	"millrace/internal/kafka/errcode"
@@ -37,14 +35,8 @@ import (
 	"millrace/internal/storage/datadir"
 	"millrace/internal/storage/journal"
 	"millrace/internal/storage/reserve"
+	"millrace/internal/sys/capacity"
 	"millrace/internal/sys/throttle"
-)
-
-const (
-	// An open segment takes three of the 65,530 mappings that Linux allows by default.
-	maxOpenSegments = 12_000
-	// folderWorkers is how many partitions are recovered or closed at once.
-	folderWorkers = 16
 )
 
 // Options configure an Engine.
@@ -55,6 +47,8 @@ type Options struct {
 	Reserves map[string]*reserve.Reserve
 	// LastRuns says of each of Dirs how far its inventory can be believed. Without one, it is not.
 	LastRuns map[string]datadir.LastRun
+	// Share is the descriptors and mappings for each of Dirs. Without it, the engine goes by the limits of the process.
+	Share capacity.Disk
 	// CPUs each get a handler. Nil means all that the process may use.
 	CPUs []int
 	// DiskTimeout is how long a disk may complete no write before it counts as hung.
@@ -129,11 +123,13 @@ func New(options Options) (*Engine, error) {
 	if err != nil {
 		return nil, fmt.Errorf("engine.cpus: %w", err)
 	}
-	var descriptors unix.Rlimit
-	if err := unix.Getrlimit(unix.RLIMIT_NOFILE, &descriptors); err != nil {
-		return nil, err
+	if options.Share == (capacity.Disk{}) {
+		shares, err := capacity.Divide(capacity.Read(), capacity.Node{Threads: len(plan), Disks: len(options.Dirs)})
+		if err != nil {
+			return nil, err
+		}
+		options.Share = shares.Disk
 	}
-	openSegments := int(min(descriptors.Cur/2, maxOpenSegments))
 	e := &Engine{options: options, started: time.Now(), partitions: make(map[*Partition]struct{})}
 	e.watermarks.engine, e.monitor.engine, e.monitor.changed = e, e, make(chan struct{}, 1)
 	e.lossFound, e.suspects = make(chan struct{}, 1), make(chan Suspect, maxSuspects)
@@ -147,7 +143,7 @@ func New(options Options) (*Engine, error) {
 		return nil, errors.Join(err, e.closeInventories())
 	}
 	for number, cpu := range plan {
-		e.handlers = append(e.handlers, newHandler(e, number, cpu, len(plan), max(openSegments/len(plan), 1)))
+		e.handlers = append(e.handlers, newHandler(e, number, cpu, len(plan)))
 	}
 	e.watermarks.restore()
 	return e, nil
@@ -207,7 +203,7 @@ func (e *Engine) Close() error {
 	e.tries.Wait()
 	all := e.allPartitions()
 	retired := make([]*diskJob, len(all))
-	err := inParallel(len(all), func(i int) error {
+	err := e.inParallel(len(all), func(i int) error {
 		retired[i] = all[i].retire(errcode.NotLeaderOrFollower).wait()
 		return retired[i].closeLog()
 	})
@@ -237,12 +233,13 @@ func (p *diskJob) inDoubt() bool {
 func (e *Engine) Intact() bool { return e.intact }
 
 // inParallel makes every call, whatever fails, and returns all the errors.
-func inParallel(count int, call func(i int) error) error {
+func (e *Engine) inParallel(count int, call func(i int) error) error {
 	var workers sync.WaitGroup
 	errs := make([]error, count)
-	for first := range min(count, folderWorkers) {
+	stride := jobsWithin(e.options.Share, folderWorkers)
+	for first := range min(count, stride) {
 		workers.Go(func() {
-			for i := first; i < count; i += folderWorkers {
+			for i := first; i < count; i += stride {
 				errs[i] = call(i)
 			}
 		})

@@ -19,7 +19,8 @@ import (
 //  3. If there is too little, it parks the request until records come or the time is up, and reads again.
 //  4. The results come home to the first thread.
 //
-// What only a follower's fetch needs is in fetch_follower.go. Refusals and cold pages are in fetch_failures.go.
+// What only a follower's fetch needs is in fetch_follower.go. Refusals and cold pages are in fetch_failures.go,
+// and what a shortage of open segments changes is in fetch_crowded.go.
 
 // Fetch is a request to read from some partitions, which may wait for records to come.
 // From Thread.Fetch until Done it is the engine's; after that it can be used again.
@@ -124,6 +125,10 @@ type readPass struct {
 	taken     int  // bytes in slices
 	available int  // bytes that count toward MinBytes
 	urgent    bool // the client has something to hear, however few the bytes
+
+	beganMs    int64
+	copied     int // of the bytes that are taken
+	isCutShort bool
 }
 
 func newFetchTask(request *Fetch, owner *Handler) *fetchTask {
@@ -171,6 +176,9 @@ func (task *fetchTask) deliver() {
 			part.Partition.onThread().asLeader().followerFetched(follower, part)
 		}
 	}
+	if t := task.owner.onThread(); t.clock.SteadyMs < t.rotatesUntilMs {
+		task.rotate()
+	}
 	task.resume()
 }
 
@@ -183,7 +191,7 @@ func (task *fetchTask) resume() {
 			return
 		}
 	case warmthUnknown:
-		task.pass, task.stale = readPass{}, false
+		task.pass, task.stale = readPass{beganMs: task.owner.onThread().clock.SteadyMs}, false
 	case warmed:
 	}
 	for pass := &task.pass; pass.next < len(task.parts); pass.next++ {
@@ -219,9 +227,10 @@ func (task *fetchTask) read(part *FetchPart) (cold bool) {
 		WholeFirst: pass.taken == 0, Prefetched: task.warmth == warmed,
 	}
 	hasRoom := read.MaxBytes > 0 || read.WholeFirst
-	if read.Offset >= read.Limit || !hasRoom {
+	if read.Offset >= read.Limit || !hasRoom || pass.isCutShort {
 		return false
 	}
+	read.MaxCopiedBytes = task.copyRoom()
 	moreLater, err := false, task.warmErr
 	if err == nil {
 		part.Records, moreLater, err = p.log.Slice(read)
@@ -244,6 +253,9 @@ func (task *fetchTask) read(part *FetchPart) (cold bool) {
 	}
 	if throttled {
 		p.thread.engine.throttle.Spend(part.Records.Length, p.thread.clock.SteadyMs)
+	}
+	if part.Records.Copy != nil {
+		task.noteCopy(part.Records.Length)
 	}
 	pass.taken += part.Records.Length
 	pass.urgent = pass.urgent || moreLater || throttled

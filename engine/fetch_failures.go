@@ -12,12 +12,15 @@ import (
 // readFailed has cold pages brought in. At damage the part has no records, as at the log's end, since some clients pass any
 // error on to their application; the repair wakes the request. After any other error it refuses the part.
 func (task *fetchTask) readFailed(p *ownedPartition, part *FetchPart, read segment.Read, err error) (cold bool) {
-	if errors.Is(err, segment.ErrCold) {
+	switch {
+	case segment.IsDamage(err):
+	case !errors.Is(err, segment.ErrCold):
+		task.refuse(part, errcode.KafkaStorageError)
+	case task.hasOpenedForLong(p):
+		task.cutShort()
+	default:
 		p.log.Warm(read, task.awaitWarmth())
 		return true
-	}
-	if !segment.IsDamage(err) {
-		task.refuse(part, errcode.KafkaStorageError)
 	}
 	return false
 }

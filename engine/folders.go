@@ -18,7 +18,7 @@ import (
 // scanDisks lists the partitions' folders. It changes nothing.
 func (e *Engine) scanDisks() error {
 	for _, path := range e.options.Dirs {
-		d := newDisk(path, e.options.Reserves[path])
+		d := newDisk(path, e.options.Reserves[path], e.options.Share)
 		if err := d.scan(); err != nil {
 			return fmt.Errorf("cannot read data folder %s: %w", path, err)
 		}

@@ -38,9 +38,12 @@ type Handler struct {
 	thread Thread        // reach it through onThread
 }
 
-func newHandler(e *Engine, number, cpu, handlerCount, openSegments int) *Handler {
+func newHandler(e *Engine, number, cpu, handlerCount int) *Handler {
 	h := &Handler{engine: e, number: number, requests: ring.New[message](ringCapacity), responses: ring.New[message](ringCapacity)}
-	h.thread = Thread{engine: e, handler: h, cpu: cpu, links: make([]link, handlerCount), segments: commitlog.NewCache(openSegments)}
+	h.thread = Thread{engine: e, handler: h, cpu: cpu, links: make([]link, handlerCount)}
+	for _, d := range e.disks {
+		h.thread.caches = append(h.thread.caches, commitlog.NewCache(d.slots.NewHolder(handlerCount, h.wake), e.options.Share.Merged))
+	}
 	h.thread.outboxes = h.newOutboxes()
 	if e.stagesWrites() {
 		for _, d := range e.disks {

@@ -30,7 +30,7 @@ func (e *Engine) Open(specs []PartitionSpec) []*Partition {
 	}
 	e.mu.Unlock()
 	for d, openings := range byDisk {
-		e.startChore(d, func() { openAll(d, openings) })
+		e.startChore(d, func() { e.openAll(d, openings) })
 	}
 	if e.watermarks.opened.Load() {
 		e.awaitChores()
@@ -87,16 +87,18 @@ func (e *Engine) planOpening(spec PartitionSpec) (_ *opening, placed bool) {
 		ProducerExpiration: e.options.ProducerExpiration, MaxProducers: e.options.MaxProducers, ProducerBudget: e.options.ProducerBudget,
 		Logger: e.options.Logger.With("partition", handle.folder), Journal: handle.journalOptions(), Damaged: handle.suspect,
 	}
+	diskNumber := slices.Index(e.disks, p.disk)
+	p.logOptions.Cache = p.thread.caches[diskNumber]
 	if e.stagesWrites() {
-		p.logOptions.Stage = p.thread.stages[slices.Index(e.disks, p.disk)]
+		p.logOptions.Stage = p.thread.stages[diskNumber]
 	}
 	p.truncation.state = truncationRunning
 	return o, true
 }
 
 // openAll ends by putting on disk that replicas are durable, so that a power cut in their first seconds leaves them trusted too.
-func openAll(d *disk, openings []*opening) {
-	_ = inParallel(len(openings), func(i int) error {
+func (e *Engine) openAll(d *disk, openings []*opening) {
+	_ = e.inParallel(len(openings), func(i int) error {
 		openings[i].open()
 		return nil
 	})
@@ -117,7 +119,6 @@ func (o *opening) open() {
 	if err == nil {
 		o.published().watermarkToSave.Store(min(o.savedWatermark, first.watermarkOf(log)))
 	}
-	// Waiting keeps the files that recovery left open from piling up outside the handler's cache.
 	o.await(func(owned *ownedPartition, done func()) {
 		owned.asStorage().logOpened(log, err, first)
 		done()

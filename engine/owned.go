@@ -88,7 +88,7 @@ func (p *logHost) Progressed() { (*ownedPartition)(p).markChanged() }
 
 func (p *ownedPartition) attach(opened *commitlog.Detached) {
 	opened.SetCommitted(p.replica.HighWatermark())
-	log := opened.Attach((*logHost)(p), p.thread.segments, &p.thread.clock)
+	log := opened.Attach((*logHost)(p), &p.thread.clock)
 	p.log = log
 	p.published.startOffset.Store(log.Start())
 	p.resetDurability()

@@ -3,6 +3,7 @@ package engine
 import (
 	"context"
 	"runtime/pprof"
+	"slices"
 	"strconv"
 	"time"
 
@@ -27,8 +28,8 @@ type Thread struct {
 
 	clock        commitlog.Clock
 	timers       wheel.Wheel
-	segments     *commitlog.Cache
 	outboxes     []*commitlog.Outbox // for the journal of each of the engine's disks
+	caches       []*commitlog.Cache  // of the open segments on each of those disks
 	stages       []*commitlog.Stage  // for each of those disks, if there are several
 	changed      []*ownedPartition   // to settle at the end of the turn
 	recheck      []*fetchTask        // parked fetches to read again at the end of the turn
@@ -37,6 +38,7 @@ type Thread struct {
 
 	turnBegan                      time.Duration
 	waitingAppends, waitingFetches int
+	rotatesUntilMs                 int64 // see fetchTask.cutShort
 }
 
 // Handler returns the handle by which other goroutines reach this thread.
@@ -91,7 +93,9 @@ func (t *Thread) run() {
 		t.wakePeers()
 	}
 	if invariants.Enabled {
-		t.segments.CheckEmpty()
+		for _, cache := range t.caches {
+			cache.CheckEmpty()
+		}
 	}
 	t.engine.looping.Done()
 	t.engine.looping.Wait()
@@ -117,7 +121,7 @@ func (t *Thread) sleep() {
 	t.handler.sleeping.Store(true)
 	hasMessages := t.handler.requests.Ready() || t.handler.responses.Ready()
 	hasLeftovers := len(t.changed) > 0 || len(t.recheck) > 0 || len(t.inventoryDue) > 0
-	if hasMessages || hasLeftovers {
+	if hasMessages || hasLeftovers || slices.ContainsFunc(t.caches, (*commitlog.Cache).Due) {
 		timeout = 0
 	}
 	t.handler.processor.Wait(timeout)
@@ -160,6 +164,20 @@ func (t *Thread) endTurn() {
 		task.resume()
 	}
 	t.recheck = t.recheck[:0]
+	t.tendCaches()
+}
+
+// tendCaches comes last in a turn, so that no segment is closed before those who waited for it have used it.
+func (t *Thread) tendCaches() {
+	for disk, cache := range t.caches {
+		if !cache.Due() {
+			continue
+		}
+		cache.Tend()
+		if t.engine.stagesWrites() {
+			t.stages[disk].Send()
+		}
+	}
 }
 
 // offload runs work on a thread of the partition's disk, and then done on the partition's own.

@@ -6,6 +6,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"millrace/internal/kafka/errcode"
+	"millrace/internal/storage/slots"
 )
 
 // Dir returns the one of Options.Dirs that holds the replica, or "". Any thread may call it.
@@ -69,4 +70,14 @@ func (e *Engine) Sizes(partitions []*Partition) []int64 {
 		}
 	}
 	return sizes
+}
+
+// SegmentStats returns the figures of a folder's open segments, or false if the folder is not in use. Any thread may call it.
+func (e *Engine) SegmentStats(dir string) (slots.Stats, bool) {
+	for _, d := range e.disks {
+		if d.path == dir {
+			return d.slots.Stats(), true
+		}
+	}
+	return slots.Stats{}, false
 }

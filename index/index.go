@@ -30,13 +30,14 @@ const (
 // Index is an open index file. It holds a mapping but no descriptor.
 // One goroutine owns it; the methods that say so may run beside that one.
 type Index struct {
-	path      string
-	kind      Kind
-	memory    []byte
-	count     int    // of the entries in the file
-	staged    []byte // the entries that follow those; see Stage
-	fileBytes atomic.Int64
-	window    mapped.Window
+	path        string
+	kind        Kind
+	memory      []byte // nil while it is closed
+	mappedBytes int
+	count       int    // of the entries in the file
+	staged      []byte // the entries that follow those; see Stage
+	fileBytes   atomic.Int64
+	window      mapped.Window
 }
 
 // Open maps the file, creating it if need be, with room to grow to maxBytes.
@@ -49,7 +50,8 @@ func Open(path string, kind Kind, maxBytes int) (*Index, error) {
 			return err
 		}
 		x.fileBytes.Store(info.Size())
-		x.memory, err = mapped.Map(file, max(maxBytes, int(info.Size()), 2*int(kind)))
+		x.mappedBytes = max(maxBytes, int(info.Size()), 2*int(kind))
+		x.memory, err = mapped.Map(file, x.mappedBytes)
 		return err
 	})
 	if err == nil {
@@ -156,5 +158,26 @@ func (x *Index) Keep(count int) error {
 // Sync puts the entries on disk. It may run beside the owner.
 func (x *Index) Sync() error { return durable.Sync(x.path) }
 
-// Close unmaps the file.
-func (x *Index) Close() error { return mapped.Unmap(x.memory) }
+// Close unmaps the file. Len, Keep and Sync still work, and may run beside it.
+func (x *Index) Close() error {
+	memory := x.memory
+	x.memory = nil
+	return mapped.Unmap(memory)
+}
+
+// Reopen undoes Close, without reading the file. It reports false if that is gone or has been cut.
+func (x *Index) Reopen() (whole bool, err error) {
+	file, err := os.OpenFile(x.path, os.O_RDWR, 0)
+	if errors.Is(err, os.ErrNotExist) {
+		return false, nil
+	} else if err != nil {
+		return false, err
+	}
+	info, err := file.Stat()
+	whole = err == nil && info.Size() >= x.fileBytes.Load()
+	if whole {
+		x.window = mapped.Window{}
+		x.memory, err = mapped.Map(file, x.mappedBytes)
+	}
+	return whole, errors.Join(err, file.Close())
+}

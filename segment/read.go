@@ -1,6 +1,7 @@
 package segment
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 
@@ -25,11 +26,14 @@ type Read struct {
 	Prefetched bool
 	// Epochs, unless it is nil, is the history that the batches' leader epochs are held against.
 	Epochs *epochs.History
+	// MaxCopiedBytes, unless it is 0, lowers MaxBytes if the segment cannot be lent, but never below the first batch.
+	MaxCopiedBytes int
 }
 
-// Slice is a run of whole batches. Unless it is empty, it holds a reference to its Segment.
+// Slice is a run of whole batches. Unless it is empty, it holds a reference to its Segment, or else a Copy.
 type Slice struct {
 	Segment         *Segment
+	Copy            []byte // if responses keep too many segments open
 	Position        int
 	Length          int
 	FirstBatchBytes int
@@ -39,8 +43,13 @@ type Slice struct {
 	Full bool
 }
 
-// Bytes returns the batches in the mapping. A fault in them panics.
-func (s Slice) Bytes() []byte { return s.Segment.memory[s.Position : s.Position+s.Length] }
+// Bytes returns the batches. A fault in the mapping panics.
+func (s Slice) Bytes() []byte {
+	if s.Segment == nil {
+		return s.Copy[:s.Length]
+	}
+	return s.Segment.memory[s.Position : s.Position+s.Length]
+}
 
 // Release empties the slice and drops its reference. Any goroutine may call it.
 func (s *Slice) Release() {
@@ -73,14 +82,28 @@ func (s *Segment) Slice(read Read, nowMs int64) (_ Slice, err error) {
 		return Slice{}, ErrCold
 	}
 	end, next, full := view.extend(start+first.Size(), first.LastOffset()+1, start+read.MaxBytes, read.Limit)
-	slice := Slice{Segment: s, Position: start, Length: end - start, FirstBatchBytes: first.Size(), NextOffset: next, Full: full}
+	slice := Slice{Position: start, Length: end - start, FirstBatchBytes: first.Size(), NextOffset: next, Full: full}
 	if tailing := fresh && nowMs-s.warmth.appendedAtMs <= tailingForMs; !tailing {
 		if err := s.confine(&view, &slice, &read, nowMs); err != nil {
 			return Slice{}, err
 		}
 	}
-	s.lend()
+	if !s.lendSlice() {
+		return view.copyOf(slice, first, read), nil
+	}
+	slice.Segment = s
 	return slice, nil
+}
+
+// copyOf takes the place of lending a slice.
+func (v *View) copyOf(slice Slice, first batch.Batch, read Read) Slice {
+	start := slice.Position
+	if read.MaxCopiedBytes > 0 && slice.Length > max(read.MaxCopiedBytes, first.Size()) {
+		end, next, _ := v.extend(start+first.Size(), first.LastOffset()+1, start+read.MaxCopiedBytes, read.Limit)
+		slice.Length, slice.NextOffset, slice.Full = end-start, next, true
+	}
+	slice.Copy = bytes.Clone(v.log[start : start+slice.Length])
+	return slice
 }
 
 // view is View without a reference, for the owner.

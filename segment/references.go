@@ -6,7 +6,7 @@ import (
 	"millrace/internal/sys/invariants"
 )
 
-// A segment has two kinds of reference. Its log's own are those of Open, Create and Retain, and end with Drop.
+// A segment has two kinds of reference. Its log's own are those of Open, Create, Reopen and Retain, and end with Drop or Shelve.
 // The others are lent with a Slice or a View, and end with Release. They may outlast the log, as in a socket's queue.
 
 // Retain adds a reference of the log's own, for a job to drop.
@@ -25,6 +25,9 @@ func (s *Segment) Drop() {
 	s.unreference()
 }
 
+// Lent reports whether a Slice or a View keeps the segment open.
+func (s *Segment) Lent() bool { return s.slices.Load() > 0 || s.views.Load() > 0 }
+
 func (s *Segment) lend() {
 	if invariants.Enabled {
 		s.count(0, 1)
@@ -32,19 +35,52 @@ func (s *Segment) lend() {
 	s.references.Add(1)
 }
 
-// Release ends the reference of a Slice or a View, from any goroutine.
+// lendSlice reports false if responses keep too many other segments open.
+func (s *Segment) lendSlice() bool {
+	isFirst, loans := s.slices.Add(1) == 1, s.options.Loans
+	if isFirst && loans != nil && !loans.Take() {
+		s.slices.Add(-1)
+		return false
+	}
+	s.lend()
+	return true
+}
+
+// Release ends the reference of a Slice, from any goroutine.
 func (s *Segment) Release() {
+	wasLast := s.slices.Add(-1) == 0
+	if wasLast && s.options.Loans != nil {
+		s.options.Loans.Release()
+	}
+	s.takeBack()
+}
+
+func (s *Segment) takeBack() {
 	if invariants.Enabled {
 		s.count(0, -1)
 	}
 	s.unreference()
 }
 
-// unreference closes the files after the last reference. It does so in the background, because unmapping can take long.
+// borrowIfOpen adds a reference for the length of one call, which ends it with unreference.
+func (s *Segment) borrowIfOpen() bool {
+	for count := s.references.Load(); count > 0; count = s.references.Load() {
+		if s.references.CompareAndSwap(count, count+1) {
+			return true
+		}
+	}
+	return false
+}
+
+// unreference closes the files after the last reference. That can take long, so a segment with a slot closes in the
+// background. One without has never left its job, whose share of descriptors it must give back before the job goes on.
 func (s *Segment) unreference() {
-	remaining := s.references.Add(-1)
-	if remaining == 0 {
-		go s.close() //nolint:errcheck // Sync has reported on all that was written
+	switch remaining := s.references.Add(-1); {
+	case remaining > 0:
+	case s.Slot() != nil:
+		go s.closeUnused()
+	default:
+		s.closeUnused()
 	}
 }
 
@@ -71,9 +107,10 @@ func (s *Segment) count(own, lent int32) {
 	}
 }
 
-// handOut returns a segment that is ready, with its first reference.
+// handOut returns a segment that is ready, with a reference for its owner.
 func (s *Segment) handOut() *Segment {
-	s.references.Store(1)
+	s.shelf.open = true
+	s.references.Add(1)
 	if invariants.Enabled {
 		s.count(1, 0)
 	}

@@ -5,7 +5,7 @@
 // One goroutine at a time owns a Segment, and none of the owner's methods waits for a disk read.
 // The slow methods say so, and run elsewhere beside the owner.
 //
-// A Produce passes through append.go, and a Fetch through read.go.
+// A Produce passes through append.go, and a Fetch through read.go. shelf.go closes a segment for a while.
 package segment
 
 import (
@@ -18,6 +18,7 @@ import (
 	"millrace/index"
 	"millrace/internal/kafka/batch"
 	"millrace/internal/storage/logformat"
+	"millrace/internal/storage/slots"
 	"millrace/internal/sys/mapped"
 )
 
@@ -38,6 +39,10 @@ type Options struct {
 	IndexGaps bool
 	// Damaged, unless it is nil, is told when a read of the open segment meets damage. Any thread may call it.
 	Damaged func(base int64)
+	// Pool and Loans are those of the segment's disk and handler. Without the one, shelving an unsynced segment syncs it.
+	// Without the other, any number may be lent.
+	Pool  *slots.Pool
+	Loans *slots.Loans
 	// Ledger is that of the segment's log, or nil.
 	Ledger *Ledger
 }
@@ -52,9 +57,12 @@ type Segment struct {
 	offsets *index.Index
 	times   *index.Index
 
-	references atomic.Int32
-	allocated  atomic.Int64
-	gaps       atomic.Bool
+	shelf shelf
+
+	references    atomic.Int32
+	slices, views atomic.Int32 // the references that are lent
+	allocated     atomic.Int64
+	gaps          atomic.Bool
 
 	size           int
 	next           int64
@@ -93,6 +101,7 @@ func openFiles(dir string, base int64, options Options, flags int) (_ *Segment, 
 		return nil, &DamageError{s.file.Name(), math.MaxInt32, "the file is longer than a segment can be"}
 	}
 	s.allocated.Store(info.Size())
+	s.shelf.path, s.shelf.identity = s.file.Name(), identityOf(info)
 	if s.memory, err = mapped.Map(s.file, max(options.MaxBytes, int(info.Size()))); err != nil {
 		return nil, err
 	}
@@ -175,7 +184,7 @@ func (s *Segment) Widen(maxBytes int) error {
 // Reserve allocates disk blocks up to a length, and index room to match. It is slow, and must not
 // run beside another Reserve or Trim.
 func (s *Segment) Reserve(length int) error {
-	if err := s.checkLength(); err != nil {
+	if err := s.checkLength(s.file); err != nil {
 		return err
 	}
 	from, to := s.allocated.Load(), int64(min(length, s.options.MaxBytes))
@@ -191,11 +200,11 @@ func (s *Segment) Reserve(length int) error {
 
 // checkLength notices a file that somebody else has cut short. A write beyond the cut succeeds, and
 // a later change of length would hide the hole for good.
-func (s *Segment) checkLength() error {
+func (s *Segment) checkLength(file *os.File) error {
 	allocated := s.allocated.Load()
-	info, err := s.file.Stat()
+	info, err := file.Stat()
 	if err == nil && info.Size() < allocated {
-		return fmt.Errorf("%w: %s was cut from %d bytes to %d", mapped.ErrFault, s.file.Name(), allocated, info.Size())
+		return fmt.Errorf("%w: %s was cut from %d bytes to %d", mapped.ErrFault, file.Name(), allocated, info.Size())
 	}
 	return err
 }
@@ -219,16 +228,25 @@ func (s *Segment) Finish(nowMs int64) (err error) {
 
 // Trim gives back the room that a finished segment did not use. It is slow.
 func (s *Segment) Trim() error {
-	if err := s.checkLength(); err != nil {
-		return err
-	}
-	s.allocated.Store(int64(s.size))
-	return errors.Join(s.file.Truncate(int64(s.size)), s.offsets.Keep(s.offsets.Entries().Len()), s.times.Keep(s.times.Entries().Len()))
+	return s.withFile(func(file *os.File, _ bool) error {
+		s.shelf.mu.Lock() // or Reopen could take the new lengths for somebody else's cut
+		defer s.shelf.mu.Unlock()
+		if err := s.checkLength(file); err != nil {
+			return err
+		}
+		s.allocated.Store(int64(s.size))
+		return errors.Join(file.Truncate(int64(s.size)), s.offsets.Keep(s.offsets.Len()), s.times.Keep(s.times.Len()))
+	})
 }
 
 // Sync puts on disk the batches that were appended before the call. It is slow, and must not run
-// beside Trim.
-func (s *Segment) Sync() error { return errors.Join(mapped.SyncData(s.file), s.checkLength()) }
+// beside Trim or another Sync.
+func (s *Segment) Sync() error {
+	return s.withFile(func(file *os.File, isOwn bool) error {
+		syncErr := mapped.SyncData(file)
+		return errors.Join(syncErr, s.askWitness(isOwn), s.checkLength(file))
+	})
+}
 
 // SyncIndexes does the same for the indexes. It is slow.
 func (s *Segment) SyncIndexes() error {
@@ -238,8 +256,12 @@ func (s *Segment) SyncIndexes() error {
 	return s.times.Sync()
 }
 
-// CopyOut copies batches that were just appended. Any holder of a reference may call it. It may wait for the disk.
+// CopyOut copies batches that were just appended. Any goroutine may call it. It may wait for the disk.
 func (s *Segment) CopyOut(to []byte, position int) (err error) {
+	if !s.borrowIfOpen() {
+		return s.copyFromShelf(to, position)
+	}
+	defer s.unreference()
 	if len(to) > maxStoredBytes { // Their pages may not be mapped, and a fault for each costs more than a read.
 		_, err = s.file.ReadAt(to, int64(position))
 		return err
@@ -253,7 +275,11 @@ func (s *Segment) CopyOut(to []byte, position int) (err error) {
 func (s *Segment) Fd() int { return s.fd }
 
 func (s *Segment) close() error {
+	if s.file == nil {
+		return nil
+	}
 	err := errors.Join(mapped.Unmap(s.memory), s.file.Close())
+	s.memory, s.file = nil, nil
 	for _, x := range []*index.Index{s.offsets, s.times} {
 		if x != nil {
 			err = errors.Join(err, x.Close())

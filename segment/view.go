@@ -21,6 +21,7 @@ type View struct {
 
 // View returns the segment as it is now, with a reference of its own.
 func (s *Segment) View() View {
+	s.views.Add(1)
 	s.lend()
 	return s.view()
 }
@@ -29,7 +30,10 @@ func (s *Segment) View() View {
 func (v *View) NextOffset() int64 { return v.next }
 
 // Release drops the view's reference.
-func (v *View) Release() { v.segment.Release() }
+func (v *View) Release() {
+	v.segment.views.Add(-1)
+	v.segment.takeBack()
+}
 
 // Prefetch brings in the pages that a read needs. It is slow.
 func (v *View) Prefetch(read Read) (err error) {

@@ -75,7 +75,8 @@ func (r *brokerRole) usableDirs() (dirs []string) {
 func (r *brokerRole) engineOptions() engine.Options {
 	s, folders := r.node.settings, r.node.folders
 	return engine.Options{
-		Dirs: r.usableDirs(), Reserves: folders.Reserves(), LastRuns: r.folderLastRuns(), JournalBytes: s.JournalBytes, CPUs: s.EngineCPUs, Logger: r.node.logger,
+		Dirs: r.usableDirs(), Reserves: folders.Reserves(), LastRuns: r.folderLastRuns(), JournalBytes: s.JournalBytes, CPUs: s.EngineCPUs,
+		Share: r.node.shares.Disk, Logger: r.node.logger,
 		DiskTimeout: s.DiskTimeout, CheckpointInterval: s.CheckpointInterval, RetentionInterval: s.RetentionCheckInterval, Cleaner: s.Cleaner,
 		ProducerExpiration: s.ProducerIDExpiration, MaxProducers: s.MaxProducersPerPartition, ProducerBudget: producers.NewBudget(s.MemoryBytes / producersMemoryShare),
 		NodeID: s.NodeID, MaxLag: s.ReplicaLagTimeMax, WatermarkInterval: s.WatermarkCheckpointInterval, FollowerReads: s.RackAwareFetch,

@@ -46,6 +46,7 @@ func (s scrape) node(r *Report) {
 		s.gauge("survey_age_seconds", "The age of the figures of disks, groups and log sizes.")(*r.SurveyAge)
 		s.disks(r.Disks)
 		s.journals(r.Disks)
+		s.segments(r.Disks)
 		s.groups(r.Groups)
 	}
 }
@@ -161,6 +162,31 @@ func (s scrape) journals(disks []Disk) {
 			refusals(float64(j.Refusals), dir)
 			used(float64(j.UsedBytes), dir)
 			capacity(float64(j.CapacityBytes), dir)
+		}
+	}
+}
+
+func (s scrape) segments(disks []Disk) {
+	open := s.gauge("segments_open", "Segments that hold a descriptor and three mappings.", "dir")
+	openLimit := s.gauge("segments_open_limit", "How many may.", "dir")
+	lent := s.gauge("segments_lent", "Open segments from which responses are being sent.", "dir")
+	waiting := s.gauge("segments_waiting", "Segments that wait for another to close.", "dir")
+	witnesses := s.gauge("segments_closed_unsynced", "Segments that keep one mapping, as they were closed with unsynced records.", "dir")
+	witnessLimit := s.gauge("segments_closed_unsynced_limit", "How many may.", "dir")
+	evictions := s.counter("segment_evictions_total", "Times that a segment was closed so that another could open.", "dir")
+	earlySyncs := s.counter("segment_eviction_syncs_total", "Times that it had to be synced for that.", "dir")
+	copies := s.counter("segment_copied_reads_total", "Reads that copied their records, as too many segments were lent.", "dir")
+	for _, d := range disks {
+		if stats, dir := d.Segments, printable(d.Dir); stats != nil {
+			open(float64(stats.Open), dir)
+			openLimit(float64(stats.Limit), dir)
+			lent(float64(stats.Lent), dir)
+			waiting(float64(stats.Waiting), dir)
+			witnesses(float64(stats.Witnesses), dir)
+			witnessLimit(float64(stats.WitnessLimit), dir)
+			evictions(float64(stats.Evictions), dir)
+			earlySyncs(float64(stats.EarlySyncs), dir)
+			copies(float64(stats.Copies), dir)
 		}
 	}
 }

@@ -1,6 +1,9 @@
 package admin
 
-import "millrace/internal/kafka/scrubbing"
+import (
+	"millrace/internal/kafka/scrubbing"
+	"millrace/internal/storage/slots"
+)
 
 // MaxTopics is how many topics are reported by name. The rest are summed under Others.
 const MaxTopics = 2000
@@ -114,6 +117,8 @@ type Disk struct {
 	ReserveBytes int64  `json:"reserveBytes"`
 	// Journal is nil for a folder that had failed before the broker started.
 	Journal *Journal `json:"journal"`
+	// Segments is nil in the same case.
+	Segments *slots.Stats `json:"-"`
 }
 
 // Journal is that of a Disk. Its counters begin with the broker's start.

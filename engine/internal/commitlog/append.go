@@ -71,7 +71,7 @@ func (l *Log) ensureRoom(f *logFile, b batch.Batch, wantedBytes int) error {
 	switch {
 	case !hasRoom:
 		return l.room.makeRoom(f, b, wantedBytes, roll)
-	case l.stageIsFull():
+	case f.cacheNode.draining || l.stageIsFull():
 		return ErrNotYet
 	}
 	return nil
@@ -118,7 +118,7 @@ func (l *Log) store(f *logFile, batches []byte) error {
 		return err
 	}
 	l.end, l.appendedBytes = f.segment.NextOffset(), l.appendedBytes+int64(len(batches))
-	f.cacheNode.used, f.modifiedMs = true, l.clock.WallMs
+	f.cacheNode.usedMs, f.modifiedMs = l.clock.SteadyMs, l.clock.WallMs
 	size, reserved := f.segment.Size(), f.segment.Reserved()
 	runsLow := reserved-size < step(size)/2 && reserved < f.segment.MaxBytes()
 	if runsLow {

@@ -3,8 +3,6 @@ package commitlog
 import "math"
 
 const (
-	// maxMergedFiles bounds the files that a swap keeps open.
-	maxMergedFiles = 64
 	// earlyDirtyRatio is the share of a log that must be new for old timestamps alone to bring on a compaction.
 	// Records that are overdue when they arrive then cost at most ten times their size.
 	earlyDirtyRatio = 0.1
@@ -30,6 +28,8 @@ type Backlog struct {
 	MayPurge bool
 	// Urgency is the share of the files' bytes that is not compacted; above 1 if max.compaction.lag.ms has run out.
 	Urgency float64
+	// MaxMerged bounds the files that a swap keeps open.
+	MaxMerged int
 }
 
 // Cleaned returns the offset below which every key is unique.
@@ -91,7 +91,7 @@ func (c *Cleaner) markUndated(backlog *Backlog) *logFile {
 
 func (c *Cleaner) dueBacklog(mayPurge bool) *Backlog {
 	l := c.log
-	backlog := &Backlog{Files: c.cleanableFiles(), Cleaned: c.Cleaned(), MayPurge: mayPurge}
+	backlog := &Backlog{Files: c.cleanableFiles(), Cleaned: c.Cleaned(), MayPurge: mayPurge, MaxMerged: l.opener.cache.merged}
 	overdue := c.overdue()
 	tombstone, hasTombstone := c.dirtyTombstone()
 	last := l.files.active()
@@ -226,7 +226,7 @@ func (b *Backlog) Groups(below int64, segmentBytes int) (groups [][]Extent) {
 		}
 		last := len(groups) - 1
 		overflows := bytes+file.Bytes > int64(segmentBytes)
-		if last < 0 || overflows || !mayJoin(groups[last], file) {
+		if last < 0 || overflows || !b.mayJoin(groups[last], file) {
 			groups, bytes, last = append(groups, nil), 0, last+1
 		}
 		groups[last], bytes = append(groups[last], file), bytes+file.Bytes
@@ -234,7 +234,7 @@ func (b *Backlog) Groups(below int64, segmentBytes int) (groups [][]Extent) {
 	return groups
 }
 
-func mayJoin(group []Extent, file Extent) bool {
+func (b *Backlog) mayJoin(group []Extent, file Extent) bool {
 	hidesUndated := file.Undated && !group[0].Undated
-	return len(group) < maxMergedFiles && file.End-group[0].Base <= math.MaxInt32 && !hidesUndated
+	return len(group) < b.MaxMerged && file.End-group[0].Base <= math.MaxInt32 && !hidesUndated
 }

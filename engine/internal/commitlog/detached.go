@@ -29,15 +29,15 @@ func (d *Detached) Failure() error { return d.log.failure }
 func (d *Detached) SetCommitted(offset int64) { d.log.SetCommitted(offset) }
 
 // Attach hands the log to a handler thread, on which it must be called. The Detached is then used up.
-func (d *Detached) Attach(host Host, cache *Cache, clock *Clock) *Log {
+func (d *Detached) Attach(host Host, clock *Clock) *Log {
 	l := d.log
 	d.log = nil
-	l.host, l.opener.cache, l.clock = host, cache, clock
+	l.host, l.opener.cache, l.clock = host, l.options.Cache, clock
 	l.producers.ChargeTo(l.options.ProducerBudget)
 	for _, f := range l.files {
 		f.firstWriteMs, f.jitter = min(f.modifiedMs, clock.WallMs), rand.Float64()
 		if f.segment != nil {
-			cache.add(f)
+			l.opener.cache.add(f)
 		}
 	}
 	l.Syncer.resume()
@@ -82,16 +82,14 @@ func (d *Detached) Close() error {
 	return err
 }
 
-func (d *Detached) trimActive() (err error) {
+func (d *Detached) trimActive() error {
 	l := d.log
 	f := l.files.active()
 	if f == nil || f.broken != nil {
 		return nil // the damage is reported, and the file stays as it is
 	}
-	if f.segment == nil { // the cache closed it with its reserved room
-		if f.segment, err = l.Folder.reopenSegment(f.base, l.end, true); err != nil {
-			return err
-		}
+	if err := f.openNow(); err != nil { // The cache may have closed it with its reserved room.
+		return err
 	}
 	if err := f.segment.Finish(l.clock.SteadyMs); err != nil {
 		return err

@@ -1,6 +1,7 @@
 package commitlog
 
 import (
+	"cmp"
 	"sort"
 
 	"millrace/segment"
@@ -13,6 +14,7 @@ type logFile struct {
 	end  int64 // the next file's base; math.MaxInt64 for the last
 
 	segment   *segment.Segment // nil while closed
+	shelved   *segment.Segment // in its place, if the cache has closed it before it was settled
 	waiters   []func(error)    // for the opening that is under way
 	cacheNode cacheNode
 
@@ -48,13 +50,67 @@ func (f *logFile) knowsLargestTimestamp() bool {
 	return f.segment != nil || f.wasOpen
 }
 
+// openOrShelved returns the segment for a job that needs no mapping, or nil if the disk has all of it.
+func (f *logFile) openOrShelved() *segment.Segment { return cmp.Or(f.segment, f.shelved) }
+
+func (f *logFile) unsynced() bool { return min(f.end, f.log.end) > f.log.Syncer.synced }
+
+func (f *logFile) hasStaged() bool {
+	return f.segment != nil && (f.segment.Unwritten() > 0 || f.segment.HasStagedEntries())
+}
+
+// inUse reports whether an open file must stay so for now. One that is finished need not, or rolls could hold all slots and wait for more.
+func (f *logFile) inUse() bool {
+	room := &f.log.room
+	takesRoom := !f.sealed() && room.working && !room.rolling
+	return takesRoom || f.pinned || f.segment.Lent()
+}
+
+// take makes a segment that has been opened the file's.
+func (f *logFile) take(opened *segment.Segment) {
+	if f.shelved != nil && f.shelved != opened {
+		f.shelved.Forget()
+	}
+	f.segment, f.shelved = opened, nil
+}
+
+// openNow is for a log without a handler. It is slow.
+func (f *logFile) openNow() error {
+	if f.segment != nil {
+		return nil
+	}
+	opened, err := f.log.Folder.openClosed(f.shelved, nil, f.base, min(f.end, f.log.end), !f.sealed())
+	if err == nil {
+		f.take(opened)
+	}
+	return err
+}
+
+// putAway closes an open file that stays in the log.
+func (f *logFile) putAway() {
+	if f.log.Syncer.settled(f) {
+		f.close()
+		return
+	}
+	f.shelved = f.letGo()
+	f.shelved.Shelve(f.unsynced())
+}
+
+// close is for a file that the disk has all of, or that is given up.
 func (f *logFile) close() {
 	if f.segment != nil {
-		f.firstTimestamp, f.largestTimestamp = f.segment.Timestamps()
-		f.wasOpen, f.size = true, f.segment.Size()
-		f.segment.Drop()
-		f.segment = nil
+		f.letGo().Drop()
+	} else if f.shelved != nil {
+		f.shelved.Forget()
+		f.shelved = nil
 	}
+}
+
+func (f *logFile) letGo() *segment.Segment {
+	s := f.segment
+	f.firstTimestamp, f.largestTimestamp = s.Timestamps()
+	f.wasOpen, f.size, f.segment = true, s.Size(), nil
+	return s
 }
 
 // fileList is a log's files, by base offset.

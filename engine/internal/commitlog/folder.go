@@ -13,6 +13,7 @@ import (
 	"millrace/internal/state/metadata"
 	"millrace/internal/storage/logformat"
 	"millrace/internal/storage/reserve"
+	"millrace/internal/storage/slots"
 	"millrace/internal/sys/durable"
 	"millrace/segment"
 )
@@ -27,21 +28,29 @@ type Folder struct {
 	journal   JournalOptions
 	staged    bool
 	damaged   func(base int64)
+	cache     *Cache // or nil; only its holder is for any goroutine
 
 	shape  atomic.Pointer[segment.Options] // from the settings, which only the handler may read
 	ledger segment.Ledger
 }
 
 func folderOf(o *Options) Folder {
-	return Folder{dir: o.Dir, logger: o.Logger, reserve: o.Reserve, essential: o.Essential, journal: o.Journal, staged: o.Stage != nil, damaged: o.Damaged}
+	return Folder{
+		dir: o.Dir, logger: o.Logger, reserve: o.Reserve, essential: o.Essential, journal: o.Journal,
+		staged: o.Stage != nil, damaged: o.Damaged, cache: o.Cache,
+	}
 }
 
 // reshape sets the options of the segments that are opened from now on.
 func (f *Folder) reshape(settings *config.Topic, gaps bool) {
-	f.shape.Store(&segment.Options{
+	options := &segment.Options{
 		MaxBytes: settings.SegmentBytes, MaxIndexBytes: settings.SegmentIndexBytes, IndexIntervalBytes: settings.IndexIntervalBytes,
 		Synced: settings.FlushMessages == 1 && !f.journal.inUse(), Staged: f.staged, Gaps: gaps, Ledger: &f.ledger, Damaged: f.damaged,
-	})
+	}
+	if f.cache != nil {
+		options.Pool, options.Loans = f.cache.holder.Pool(), &f.cache.holder.Loans
+	}
+	f.shape.Store(options)
 }
 
 // rationed reports whether the log takes only markers, as its disk is full.
@@ -73,6 +82,33 @@ func (f *Folder) reopenSegment(base, end int64, writable bool) (*segment.Segment
 	if err == nil && s.NextOffset() > end {
 		defer s.Drop()
 		return nil, f.overrun(base, s, end)
+	}
+	return s, err
+}
+
+// openClosed opens a segment that is closed, or else shelved. The slot is nil for a log without a handler, and is released after an error.
+func (f *Folder) openClosed(shelved *segment.Segment, slot *slots.Slot, base, end int64, writable bool) (s *segment.Segment, err error) {
+	defer func() {
+		if err != nil && slot != nil {
+			slot.Release()
+		}
+	}()
+	if shelved != nil {
+		err = shelved.Reopen(slot)
+		if err == nil {
+			return shelved, nil
+		}
+		// Once all is synced, the files alone say what is damaged and what can be mended.
+		if !errors.Is(err, segment.ErrChanged) || shelved.Unsynced() {
+			return nil, err
+		}
+	}
+	err = f.reserve.Draw(func() (err error) { // its indexes may have to be mended
+		s, err = f.reopenSegment(base, end, writable)
+		return err
+	})
+	if err == nil {
+		s.Assign(slot)
 	}
 	return s, err
 }

@@ -23,8 +23,8 @@ func TestBrokenInvariantsPanic(t *testing.T) {
 			l.Detach()
 		}, "from 0 to 10, and the next begins at 20"},
 		"a log that stays attached": {func(l *Log) { l.opener.cache.CheckEmpty() }, "still has 3 open segments"},
-		"a sync that never ran": {func(l *Log) {
-			l.Syncer.plan(false)
+		"a write that never ran": {func(l *Log) {
+			l.files.active().segment.Retain()
 			l.Detach().Discard()
 		}, "a closed log still has 1 references"},
 	} {

@@ -60,6 +60,8 @@ type Options struct {
 	Reserve   *reserve.Reserve
 	Essential bool
 	Journal   JournalOptions
+	// Cache is that of the log's handler and disk. It is nil for a log that is never attached.
+	Cache *Cache
 	// Stage is that of the log's handler and disk. Without one, the handler writes to the files itself.
 	Stage *Stage
 	// Damaged, unless it is nil, is told of a segment in which a read has met damage. Any thread may call it.

@@ -82,5 +82,20 @@ func openClaimed(options Options, expected Expected) (*Detached, error) {
 			return nil, err
 		}
 	}
+	opened.fitIntoCache()
 	return opened, nil
+}
+
+// fitIntoCache shelves the last segment, unless a slot is to spare. Until now it counted among the files of a job.
+func (d *Detached) fitIntoCache() {
+	f, cache := d.log.files.active(), d.log.options.Cache
+	if f == nil || f.segment == nil || cache == nil {
+		return
+	}
+	if slot := cache.holder.Spare(); slot != nil {
+		f.segment.Assign(slot)
+		slot.Opened()
+	} else {
+		f.putAway()
+	}
 }

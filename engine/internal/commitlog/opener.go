@@ -3,45 +3,56 @@ package commitlog
 import (
 	"errors"
 
+	"millrace/internal/storage/slots"
 	"millrace/internal/sys/mapped"
 	"millrace/segment"
 )
 
-// opener opens a log's segments when they are needed, and tells the cache which it may close. It belongs to the log's handler.
+// opener opens a log's segments when they are needed. It belongs to the log's handler.
 type opener struct {
 	log   *Log
 	cache *Cache
 }
 
+// withSlot calls start on the handler, at once or later, when one more segment may be open. The log is Busy meanwhile.
+func (o *opener) withSlot(purpose slots.Purpose, start func(*slots.Slot)) {
+	o.log.jobs++
+	o.cache.holder.Acquire(purpose, func(slot *slots.Slot) {
+		o.log.jobs--
+		start(slot)
+	})
+}
+
 // open calls done on the handler, at once or later. Unless that is with an error, f is open then.
-func (o *opener) open(f *logFile, done func(error)) {
-	l := o.log
+func (o *opener) open(f *logFile, done func(error)) { o.openFor(slots.ToRead, f, done) }
+
+func (o *opener) openFor(purpose slots.Purpose, f *logFile, done func(error)) {
 	if f.segment != nil || f.broken != nil {
 		o.log.Folder.suspect(f.base, f.broken)
 		done(f.broken)
 		return
 	}
 	f.waiters = append(f.waiters, done)
-	if len(f.waiters) > 1 {
-		return
+	if len(f.waiters) == 1 {
+		o.withSlot(purpose, func(slot *slots.Slot) { o.openWith(slot, f) })
 	}
+}
+
+func (o *opener) openWith(slot *slots.Slot, f *logFile) {
+	l := o.log
 	var opened *segment.Segment
 	var err error
-	writable, end := !f.sealed(), min(f.end, l.end)
-	l.offload(LaneRead, func() {
-		err = l.Folder.reserve.Draw(func() (err error) { // its indexes may have to be mended
-			opened, err = l.Folder.reopenSegment(f.base, end, writable)
-			return err
-		})
-	}, func() {
-		f.segment = opened
+	shelved, writable, end := f.shelved, !f.sealed(), min(f.end, l.end)
+	l.offload(LaneRead, func() { opened, err = l.Folder.openClosed(shelved, slot, f.base, end, writable) }, func() {
 		if err == nil {
+			f.take(opened)
 			o.adopt(f)
 		} else {
 			o.readFailed(f, err)
 		}
 		if segment.IsDamage(err) {
 			f.broken = err
+			f.close() // What was shelved no longer describes the file.
 		}
 		// While an open file has waiters, none of them can have it removed under the next.
 		waiters := f.waiters
@@ -64,16 +75,6 @@ func (o *opener) adopt(f *logFile) {
 		f.segment.AllowGaps()
 	}
 	o.cache.add(f)
-}
-
-// mayClose reports whether the disk has all of f, and no job is changing it.
-func (o *opener) mayClose(f *logFile) bool {
-	l := o.log
-	if f.sealed() {
-		return l.Syncer.settled(f) && !f.pinned
-	}
-	idle := !l.room.working && !l.room.rolling && !l.Syncer.working
-	return idle && l.end == l.Syncer.checkpointed
 }
 
 // readFailed reports a file's damage once. A fault in its mapping takes the whole log offline.

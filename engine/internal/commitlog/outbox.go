@@ -24,9 +24,8 @@ type parcel struct {
 }
 
 type sender struct {
-	log     *Log
-	segment *segment.Segment
-	end     mark
+	log *Log
+	end mark
 }
 
 // NewOutbox returns one that no log uses until enabled is set. post runs a function on the handler's thread.
@@ -34,16 +33,15 @@ func NewOutbox(j *journal.Journal, enabled *atomic.Bool, post func(func())) *Out
 	return &Outbox{journal: j, enabled: enabled, post: post}
 }
 
-// add keeps the segment open, and the log Busy, until the journal has answered.
+// add keeps the log Busy until the journal has answered.
 func (o *Outbox) add(l *Log, s *segment.Segment, part journal.Part, end mark) {
 	if o.filling == nil {
 		o.filling = o.emptyParcel()
 	}
-	s.Retain()
 	l.jobs++
 	part.Segment = s
 	p := o.filling
-	p.Parts, p.senders = append(p.Parts, part), append(p.senders, sender{l, s, end})
+	p.Parts, p.senders = append(p.Parts, part), append(p.senders, sender{l, end})
 }
 
 func (o *Outbox) emptyParcel() *parcel {
@@ -68,7 +66,6 @@ func (o *Outbox) Send() {
 
 func (o *Outbox) unpack(p *parcel) {
 	for i, from := range p.senders {
-		from.segment.Drop()
 		from.log.jobs--
 		from.log.Securer.journalAnswered(from.end, p.Parts[i].Secured)
 		from.log.host.Progressed()

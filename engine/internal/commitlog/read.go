@@ -18,7 +18,7 @@ func (l *Log) Slice(read segment.Read) (slice segment.Slice, moreLater bool, err
 		l.Folder.suspect(f.base, f.broken)
 		return segment.Slice{}, false, cmp.Or(f.broken, segment.ErrCold)
 	}
-	f.cacheNode.used, read.Epochs = true, &l.epochs
+	f.cacheNode.usedMs, read.Epochs = l.clock.SteadyMs, &l.epochs
 	slice, err = f.segment.Slice(read, l.clock.SteadyMs)
 	if err != nil && !errors.Is(err, segment.ErrCold) {
 		l.opener.readFailed(f, err)
@@ -46,8 +46,8 @@ func (l *Log) Warm(read segment.Read, done func(error)) {
 			if err = view.Prefetch(read); err == nil {
 				checked, err = view.Check(read)
 			}
-			view.Release()
 		}, func() {
+			view.Release() // only now, so that the segment is still open for the read
 			opened.Remember(checked, l.clock.SteadyMs)
 			if err != nil {
 				l.opener.readFailed(f, err)

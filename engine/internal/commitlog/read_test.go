@@ -100,7 +100,6 @@ func TestSearchFindsTheFirstAmongUnorderedTimestamps(t *testing.T) {
 			r.must(r.open())
 		}
 		r.verify()
-		r.cache.limit = math.MaxInt
 		for timestamp := range int64(62) {
 			r.verifySearch(timestamp)
 		}

@@ -162,7 +162,7 @@ func TestInjuredSideFilesLoseNothing(t *testing.T) {
 }
 
 func TestCleanStopLeavesTrimmedFilesThatNeedNoRepair(t *testing.T) {
-	r := newRig(t, func(r *rig) { r.cache = NewCache(1) })
+	r := newRig(t, func(r *rig) { r.host = newHost(1, 1) })
 	r.fill(25)
 	r.checkpoint()
 	r.must(r.warm(segment.Read{Offset: 0}))

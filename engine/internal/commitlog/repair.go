@@ -115,7 +115,7 @@ func overwrite(path string, position int, content []byte) error {
 func (r Repairer) Reopen(s *Stored) {
 	f := s.file
 	f.broken, f.damageReported = nil, false
-	if f.segment != nil && f.sealed() && len(f.waiters) == 0 && r.log.opener.mayClose(f) {
+	if r.log.Syncer.settled(f) && len(f.waiters) == 0 && !f.pinned {
 		r.log.opener.cache.remove(f)
 		f.close()
 	}

@@ -75,7 +75,7 @@ func TestStalledCheckpointsHoldUpRollsUntilRetried(t *testing.T) {
 }
 
 func TestDamagedActiveSegmentRefusesAppendsWithoutStalling(t *testing.T) {
-	r := newRig(t, func(r *rig) { r.cache = NewCache(1) })
+	r := newRig(t, func(r *rig) { r.host = newHost(1, 1) })
 	r.fill(15)
 	r.checkpoint()
 	r.must(r.warm(r.from(0)))
@@ -106,10 +106,10 @@ func wantOpenSegments(t *testing.T, root string, limit int) {
 
 func TestCacheBoundsOpenSegments(t *testing.T) {
 	const limit = 3
-	root, cache, jobs := t.TempDir(), NewCache(limit), new(host)
+	root, jobs := t.TempDir(), newHost(limit, 0)
 	rigs := make([]*rig, 8)
 	for i := range rigs {
-		rigs[i] = startRig(t, root, func(r *rig) { r.cache, r.host = cache, jobs })
+		rigs[i] = startRig(t, root, func(r *rig) { r.host = jobs })
 		rigs[i].fill(1)
 	}
 	jobs.drain()
@@ -118,13 +118,14 @@ func TestCacheBoundsOpenSegments(t *testing.T) {
 		r.fill(25)
 		r.checkpoint()
 	}
+	rigs[7].must(rigs[7].warm(rigs[7].from(25)))
 	held, _, err := rigs[7].log.Slice(rigs[7].from(25))
 	rigs[7].must(err)
 	for _, r := range rigs {
 		r.verify()
 		r.verifySearch(0)
 	}
-	wantOpenSegments(t, root, limit+1)
+	wantOpenSegments(t, root, limit)
 	for _, r := range rigs {
 		r.stop()
 	}

@@ -8,6 +8,7 @@ import (
 	"math"
 	"os"
 	"path/filepath"
+	"runtime"
 	"slices"
 	"strings"
 	"testing"
@@ -22,6 +23,7 @@ import (
 	"millrace/internal/state/metadata"
 	"millrace/internal/state/producers"
 	"millrace/internal/storage/logformat"
+	"millrace/internal/storage/slots"
 	"millrace/segment"
 )
 
@@ -43,7 +45,28 @@ var testTopic = metadata.TopicID{1, 2, 3}
 
 // host keeps jobs until the test runs them. A job takes two steps: its work, then its outcome.
 type host struct {
-	jobs [][]func()
+	jobs  [][]func()
+	cache *Cache
+	stage *Stage // or nil
+}
+
+// newHost returns one that may have so many segments open, and so many closed with unsynced records.
+func newHost(segments, witnesses int) *host {
+	return &host{cache: NewCache(slots.NewPool(segments, witnesses).NewHolder(1, func() {}), 64)}
+}
+
+// awaitJob closes segments for as long as one waits to be opened, and reports whether there is a job.
+func (h *host) awaitJob() bool {
+	for {
+		if h.stage != nil {
+			h.stage.Send()
+		}
+		if len(h.jobs) > 0 || h.cache.holder.Pool().Stats().Waiting == 0 {
+			return len(h.jobs) > 0
+		}
+		h.cache.Tend()
+		runtime.Gosched()
+	}
 }
 
 func (h *host) Offload(_ Lane, work, done func()) { h.jobs = append(h.jobs, []func(){work, done}) }
@@ -58,7 +81,7 @@ func (h *host) step(i int) {
 }
 
 func (h *host) drain() {
-	for len(h.jobs) > 0 {
+	for h.awaitJob() {
 		h.step(0)
 	}
 }
@@ -76,7 +99,6 @@ type rig struct {
 	*host
 	root     string
 	options  Options
-	cache    *Cache
 	clock    Clock
 	logged   bytes.Buffer
 	log      *Log
@@ -97,7 +119,7 @@ func checkProperty(t *testing.T, property func(*rapid.T, *rig)) {
 		r := startRig(t, root, func(r *rig) {
 			r.options.Config.IndexIntervalBytes = rapid.SampledFrom([]int{0, 150, 500}).Draw(t, "index interval")
 			r.options.Config.SegmentIndexBytes = rapid.SampledFrom([]int{4096, 60}).Draw(t, "index bytes")
-			r.cache = NewCache(rapid.IntRange(1, 4).Draw(t, "open segments"))
+			r.host = newHost(rapid.IntRange(1, 4).Draw(t, "open segments"), rapid.IntRange(0, 2).Draw(t, "witnesses"))
 		})
 		defer r.discard()
 		property(t, r)
@@ -105,7 +127,7 @@ func checkProperty(t *testing.T, property func(*rapid.T, *rig)) {
 }
 
 func startRig(t rapid.TB, root string, adjust ...func(*rig)) *rig {
-	r := &rig{TB: t, host: new(host), root: root, cache: NewCache(100), clock: Clock{WallMs: time.Now().UnixMilli()}}
+	r := &rig{TB: t, host: newHost(100, 100), root: root, clock: Clock{WallMs: time.Now().UnixMilli()}}
 	r.options = Options{
 		Dir: r.newFolder(), TopicID: testTopic, ProducerExpiration: time.Hour, Logger: slog.New(slog.NewTextHandler(&r.logged, nil)),
 		Config: config.Topic{
@@ -116,6 +138,7 @@ func startRig(t rapid.TB, root string, adjust ...func(*rig)) *rig {
 	for _, change := range adjust {
 		change(r)
 	}
+	r.options.Cache = r.cache
 	r.must(r.open())
 	return r
 }
@@ -149,7 +172,7 @@ func (r *rig) open() error {
 }
 
 func (r *rig) lead(detached *Detached) {
-	r.log = detached.Attach(r.host, r.cache, &r.clock)
+	r.log = detached.Attach(r.host, &r.clock)
 	r.log.BeginEpoch(r.log.Epochs().Latest() + 1)
 }
 
@@ -197,8 +220,8 @@ func (r *rig) try(b batch.Batch) (Appended, error) {
 }
 
 func (r *rig) makeRoom() {
-	if len(r.jobs) == 0 {
-		r.Fatalf("the append waits, but no job is under way")
+	if !r.awaitJob() {
+		r.Fatalf("the log waits, but no job is under way")
 	}
 	r.step(len(r.jobs) - 1)
 }
@@ -305,7 +328,7 @@ func (r *rig) warm(read segment.Read) (err error) {
 	finished := false
 	r.log.Warm(read, func(outcome error) { err, finished = outcome, true })
 	for !finished {
-		r.step(len(r.jobs) - 1)
+		r.makeRoom()
 	}
 	return err
 }

@@ -6,6 +6,7 @@ import (
 
 	"millrace/internal/kafka/batch"
 	"millrace/internal/storage/reserve"
+	"millrace/internal/storage/slots"
 	"millrace/internal/sys/mapped"
 	"millrace/segment"
 )
@@ -56,7 +57,7 @@ func (r *roomMaker) makeRoom(f *logFile, b batch.Batch, wantedBytes int, roll bo
 		r.grow(f.segment, f.segment.Size()+wantedBytes, r.sourceFor(b))
 	default:
 		r.working = true
-		l.opener.open(f, r.finished)
+		l.opener.openFor(slots.ToAppend, f, r.finished)
 	}
 	return ErrNotYet
 }
@@ -125,12 +126,12 @@ func (r *roomMaker) roll(previous *logFile, needed int, last source) {
 		if err != nil {
 			r.finished(err)
 		} else {
-			r.createSegment(previous, needed, last)
+			l.opener.withSlot(slots.ToAppend, func(slot *slots.Slot) { r.createSegment(slot, previous, needed, last) })
 		}
 	})
 }
 
-func (r *roomMaker) createSegment(previous *logFile, needed int, last source) {
+func (r *roomMaker) createSegment(slot *slots.Slot, previous *logFile, needed int, last source) {
 	l := r.log
 	var created *segment.Segment
 	var err error
@@ -143,8 +144,10 @@ func (r *roomMaker) createSegment(previous *logFile, needed int, last source) {
 	}, func() {
 		r.finished(err)
 		if err != nil {
+			slot.Release()
 			return
 		}
+		created.Assign(slot)
 		f := &logFile{log: l, base: base, end: unsealed, segment: created, modifiedMs: l.clock.WallMs, jitter: rand.Float64()}
 		l.files = append(l.files, f)
 		r.rolling, l.Syncer.namesChanged = false, true

@@ -51,7 +51,7 @@ func (s *Securer) resume() {
 		s.syncDirectly()
 		return
 	}
-	active, bytes := l.files.active().segment, int(written.bytes-s.handed.bytes)
+	active, bytes := l.files.active().openOrShelved(), int(written.bytes-s.handed.bytes)
 	part := journal.Part{Source: s.source, From: s.handed.offset, Next: written.offset, Position: active.Size() - active.Unwritten() - bytes, Bytes: bytes}
 	s.handed = written
 	l.options.Journal.Outbox.add(l, active, part, written)
@@ -59,7 +59,7 @@ func (s *Securer) resume() {
 
 func (s *Securer) suitsJournal(written mark) bool {
 	l := s.log
-	active, bytes := l.files.active().segment, written.bytes-s.handed.bytes
+	active, bytes := l.files.active().openOrShelved(), written.bytes-s.handed.bytes
 	inOneSegment := active != nil && bytes <= int64(active.Size()-active.Unwritten())
 	if s.source == nil || !l.options.Journal.inUse() || !inOneSegment || bytes > int64(l.options.Journal.Outbox.journal.MaxPartBytes()) {
 		return false

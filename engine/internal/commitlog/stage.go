@@ -220,8 +220,7 @@ func (l *Log) stageIsFull() bool {
 // Unless the log has failed, another try may work.
 func (l *Log) afterWrites(then func(error)) {
 	f := l.files.active()
-	isStaged := f != nil && f.segment != nil && (f.segment.Unwritten() > 0 || f.segment.HasStagedEntries())
-	if !isStaged {
+	if f == nil || !f.hasStaged() {
 		then(nil)
 		return
 	}

@@ -40,7 +40,12 @@ func (s *stagedLog) checkRead(t *rapid.T) {
 		return
 	}
 	offset := rapid.Int64Range(0, written-1).Draw(t, "offset")
-	slice, _, err := s.log.Slice(segment.Read{Offset: offset, Limit: written, MaxBytes: 1 << 20, WholeFirst: true, Prefetched: true})
+	read := segment.Read{Offset: offset, Limit: written, MaxBytes: 1 << 20, WholeFirst: true, Prefetched: true}
+	slice, _, err := s.log.Slice(read)
+	if errors.Is(err, segment.ErrCold) { // The cache has closed it.
+		s.log.Warm(read, s.must)
+		return
+	}
 	s.must(err)
 	defer slice.Release()
 	if slice.NextOffset > written || !bytes.Equal(slice.Bytes(), bytes.Join(s.batches[offset:slice.NextOffset], nil)) {
@@ -50,7 +55,7 @@ func (s *stagedLog) checkRead(t *rapid.T) {
 
 func (s *stagedLog) checkKill(t *rapid.T) {
 	options := s.options
-	options.Dir = s.copyOf(options.Dir)
+	options.Dir, options.Cache = s.copyOf(options.Dir), nil
 	recovered, err := Open(options)
 	s.must(err)
 	defer recovered.Discard()
@@ -62,9 +67,10 @@ func (s *stagedLog) checkKill(t *rapid.T) {
 func TestStagedAppendsAreReadAndKeptOnceTheyAreWritten(t *testing.T) {
 	root := t.TempDir()
 	rapid.Check(t, func(t *rapid.T) {
-		h := new(host)
+		h := newHost(rapid.SampledFrom([]int{100, 1, 2}).Draw(t, "open segments"), 1)
 		later := func(run func()) { h.jobs = append(h.jobs, []func(){run}) }
 		stage := NewStage(later, later)
+		h.stage = stage
 		var logs []*stagedLog
 		for range 2 {
 			logs = append(logs, &stagedLog{rig: startRig(t, root, func(r *rig) {
@@ -79,6 +85,7 @@ func TestStagedAppendsAreReadAndKeptOnceTheyAreWritten(t *testing.T) {
 			case action < 30 && len(h.jobs) > 0:
 				h.step(rapid.IntRange(0, len(h.jobs)-1).Draw(t, "job"))
 			case action < 35:
+				h.cache.Tend()
 				stage.Send()
 			case action < 38:
 				s.checkRead(t)
@@ -90,10 +97,8 @@ func TestStagedAppendsAreReadAndKeptOnceTheyAreWritten(t *testing.T) {
 				s.checkKill(t)
 			}
 		}
-		for stage.Send(); len(h.jobs) > 0; stage.Send() {
-			h.step(0)
-		}
 		for _, s := range logs {
+			h.drain()
 			s.checkRead(t)
 			s.stop()
 			s.logged.Reset()

@@ -112,7 +112,6 @@ func (s *Syncer) resume() {
 		l.offload(lane, job.run, func() {
 			s.working = false
 			s.apply(job)
-			l.opener.cache.shed(job.files)
 			s.resume()
 			l.Securer.resume()
 			l.Retention.resumeRemoval()
@@ -125,10 +124,10 @@ type syncJob struct {
 	dir                         string
 	draw                        func(write func() error) error // on the reserve
 	end                         mark
-	source                      *journal.Source // or nil
-	key                         *keyMaker       // or nil
-	files                       []*logFile      // for the handler only
-	segments                    []*segment.Segment
+	source                      *journal.Source    // or nil
+	key                         *keyMaker          // or nil
+	files                       []*logFile         // for the handler only
+	segments                    []*segment.Segment // the cache may shelve them while the job waits in its lane
 	trim                        []bool
 	aborts                      []abortsWrite
 	folderIsNew, namesChanged   bool
@@ -165,9 +164,8 @@ func (s *Syncer) plan(checkpoint bool) *syncJob {
 			job.aborts = append(job.aborts, write)
 		}
 		unsettled := f.end > s.checkpointed || f.untrimmed
-		if f.segment != nil && unsettled {
-			f.segment.Retain()
-			job.files, job.segments = append(job.files, f), append(job.segments, f.segment)
+		if held := f.openOrShelved(); held != nil && unsettled {
+			job.files, job.segments = append(job.files, f), append(job.segments, held)
 			job.trim = append(job.trim, checkpoint && f.untrimmed)
 		}
 	}
@@ -176,11 +174,14 @@ func (s *Syncer) plan(checkpoint bool) *syncJob {
 
 func (j *syncJob) run() {
 	for i, s := range j.segments {
-		defer s.Drop()
 		if j.trim[i] {
 			j.passing = errors.Join(j.passing, s.Trim())
 		}
-		j.fatal = errors.Join(j.fatal, s.Sync())
+		if err := s.Sync(); errors.Is(err, segment.ErrCannotOpen) {
+			j.passing = errors.Join(j.passing, err)
+		} else {
+			j.fatal = errors.Join(j.fatal, err)
+		}
 	}
 	if j.folderIsNew {
 		j.note(durable.Sync(filepath.Join(j.dir, logformat.TopicIDFile)))
@@ -254,6 +255,11 @@ func (s *Syncer) apply(job *syncJob) {
 	if job.synced {
 		s.synced, s.log.Securer.source = job.end.offset, job.source
 		s.log.Securer.reach(job.end)
+		for _, f := range job.files {
+			if f.shelved != nil && !f.unsynced() {
+				f.shelved.MarkSynced()
+			}
+		}
 	} else {
 		s.syncWanted = true
 		s.folderIsNew, s.namesChanged = job.folderIsNew, s.namesChanged || job.namesChanged

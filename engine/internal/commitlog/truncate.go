@@ -102,7 +102,7 @@ func (t *truncation) rewind() error {
 }
 
 // replay takes the producers from one offset to the cut, and returns where that is.
-func (t *truncation) replay(from int64) (_ int64, err error) {
+func (t *truncation) replay(from int64) (int64, error) {
 	l := t.log
 	cut := from
 	record := func(b []byte) {
@@ -114,16 +114,14 @@ func (t *truncation) replay(from int64) (_ int64, err error) {
 			break
 		}
 		wasClosed := f.segment == nil
-		if wasClosed {
-			if f.segment, err = l.Folder.reopenSegment(f.base, min(f.end, l.end), !f.sealed()); err != nil {
-				return 0, err
-			}
+		if err := f.openNow(); err != nil {
+			return 0, err
 		}
 		if err := f.segment.Replay(max(from, f.base), t.offset, record); err != nil {
 			return 0, err
 		}
 		if wasClosed && f.end <= t.offset { // the one to be cut stays open
-			f.close()
+			f.putAway()
 		}
 	}
 	return cut, nil

@@ -18,6 +18,7 @@ import (
 	"millrace/internal/config"
 	"millrace/internal/kafka/batch"
 	"millrace/internal/state/producers"
+	"millrace/internal/storage/slots"
 	"millrace/segment"
 )
 
@@ -76,6 +77,7 @@ func newRig(t rapid.TB, root string) *rig {
 		SegmentBytes: 600, SegmentIndexBytes: 4096, IndexIntervalBytes: 100, SegmentMs: math.MaxInt64, FlushMessages: math.MaxInt64, FlushMs: math.MaxInt64,
 		Compacts: true, MaxCompactionLagMs: math.MaxInt64, DeleteRetentionMs: deleteRetention,
 	}}
+	r.options.Cache = commitlog.NewCache(slots.NewPool(10_000, 0).NewHolder(1, func() {}), 64)
 	r.open(r.newFolder())
 	return r
 }
@@ -90,7 +92,7 @@ func (r *rig) open(dir string) {
 	r.options.Dir = dir
 	opened, err := commitlog.Open(r.options)
 	r.must(err)
-	r.log = opened.Attach(r, commitlog.NewCache(3), &r.clock)
+	r.log = opened.Attach(r, &r.clock)
 	r.log.BeginEpoch(r.log.Epochs().Latest() + 1)
 	r.log.SetCommitted(r.log.End())
 }

@@ -178,7 +178,7 @@ func TestACutDoesNotReopenATransactionWhoseMarkerIsPurged(t *testing.T) {
 	detached := r.log.Detach()
 	truncated, err := detached.Truncate(detached.End() - 1)
 	r.must(err)
-	r.log = truncated.Attach(r, commitlog.NewCache(3), &r.clock)
+	r.log = truncated.Attach(r, &r.clock)
 	if stable := r.log.StableEnd(r.log.End()); stable != r.log.End() {
 		t.Fatalf("a transaction is open at %d", stable)
 	}

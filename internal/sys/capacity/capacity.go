@@ -79,7 +79,7 @@ const (
 	// What is open for as long as the node runs, or is opened by one goroutine for a moment.
 	nodeDescriptors    = 20 // the standard streams, Go's poller, the metadata, the other listeners, /proc
 	threadDescriptors  = 2  // its ring and its wake-up
-	diskDescriptors    = 18 // its lock, its inventory, its journal, and what watches it
+	diskDescriptors    = 24 // its lock, its inventory, its journal, and what watches, scrubs and repairs it
 	cleanerDescriptors = 3  // a draft, and two to sync or remove it
 
 	// A thread fetches from each other broker, and the quorum's members keep a few connections to one another.

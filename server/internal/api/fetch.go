@@ -420,7 +420,7 @@ func (x *fetchExchange) send(frame []byte) (err error) {
 		switch {
 		case x.conversion != nil:
 			socket.Write(x.conversion.parts[i].messages)
-		case worthCopying && !socket.OutputShort():
+		case records.Copy != nil, worthCopying && !socket.OutputShort():
 			copied += records.Length
 			socket.Write(records.Bytes())
 			records.Release()

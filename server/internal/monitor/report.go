@@ -65,6 +65,9 @@ func (b *broker) withNewFigures(surveyed []admin.Disk) []admin.Disk {
 	for i := range disks {
 		disks[i].Hangs, disks[i].Hung = b.Engine.Hangs(disks[i].Dir)
 		disks[i].Online = disks[i].Online && !disks[i].Hung
+		if stats, inUse := b.Engine.SegmentStats(disks[i].Dir); inUse {
+			disks[i].Segments = &stats
+		}
 		if s, inUse := b.Engine.JournalStats(disks[i].Dir); inUse {
 			disks[i].Journal = &admin.Journal{
 				Syncs: s.Rounds, WrittenBytes: s.WrittenBytes, Refusals: s.RefusedParts, UsedBytes: s.UsedBytes, CapacityBytes: s.CapacityBytes,
