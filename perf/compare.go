@@ -29,12 +29,14 @@ type CompareOptions struct {
 	// WithoutKafka leaves Kafka out, so that the first millrace is the baseline.
 	WithoutKafka bool
 	// Millrace lists the broker's binaries. Without any, the checkout around the working directory is built.
-	// There is a column for each binary, on each of the Backends, with each count of Handlers, in each of the Modes.
+	// There is a column for each binary, on each of the Backends, with each count of Handlers and of Folders, in each of the Modes.
 	Millrace []string
 	// Backends lists millrace's network back ends; empty means "auto".
 	Backends []string
 	// Handlers lists counts of millrace's handler threads; empty means one on each of the BrokerCPUs.
 	Handlers []int
+	// Folders lists counts of millrace's data folders, which all lie in Dir; empty means one.
+	Folders []int
 	// Modes lists "durable", which is millrace's default, and "caching", which sets log.write.caching=true; empty means both.
 	// A binary that lacks the setting always caches, and gets only that column.
 	Modes []string
@@ -146,6 +148,11 @@ func (o *CompareOptions) checkMillraces() error {
 			return fmt.Errorf("cannot run %d handlers on the broker's CPUs %v; each needs one of its own", count, o.BrokerCPUs)
 		}
 	}
+	for _, count := range o.Folders {
+		if count < 1 {
+			return fmt.Errorf("cannot run a broker on %d folders", count)
+		}
+	}
 	for _, binary := range o.Millrace {
 		if _, err := exec.LookPath(binary); err != nil {
 			return fmt.Errorf("%w; name a millrace binary, or none to have it built", err)
@@ -161,7 +168,7 @@ func firstOutside(cpus, taken []int) int {
 
 // mostContenders counts every mode for every binary.
 func (o *CompareOptions) mostContenders() int {
-	count := max(1, len(o.Millrace)) * len(o.Backends) * max(1, len(o.Handlers)) * len(o.Modes)
+	count := max(1, len(o.Millrace)) * len(o.Backends) * max(1, len(o.Handlers)) * max(1, len(o.Folders)) * len(o.Modes)
 	if !o.WithoutKafka {
 		count++
 	}
@@ -183,25 +190,38 @@ func (o *CompareOptions) contenders(kafka *kafkadist.Dist, millraces []*bench.Mi
 }
 
 func (o *CompareOptions) millraces(ctx context.Context, dir string) (millraces []*bench.Millrace, err error) {
-	handlers := o.Handlers
-	if len(handlers) == 0 {
-		handlers = []int{0}
-	}
 	for _, binary := range o.Millrace {
 		modes, err := o.modesOf(ctx, dir, binary)
 		if err != nil {
 			return nil, err
 		}
-		for _, backend := range o.Backends {
-			for _, count := range handlers {
-				for _, mode := range modes {
-					millraces = append(millraces,
-						&bench.Millrace{Setup: o.setup(), Binary: binary, Backend: backend, Mode: mode, Handlers: count, Label: o.label(binary)})
-				}
+		for _, variant := range o.variants() {
+			for _, mode := range modes {
+				millrace := variant
+				millrace.Binary, millrace.Label, millrace.Mode = binary, o.label(binary), mode
+				millraces = append(millraces, &millrace)
 			}
 		}
 	}
 	return millraces, nil
+}
+
+// variants returns the ways in which each binary is to run, whatever its mode.
+func (o *CompareOptions) variants() (variants []bench.Millrace) {
+	orDefault := func(counts []int) []int {
+		if len(counts) == 0 {
+			return []int{0}
+		}
+		return counts
+	}
+	for _, backend := range o.Backends {
+		for _, handlers := range orDefault(o.Handlers) {
+			for _, folders := range orDefault(o.Folders) {
+				variants = append(variants, bench.Millrace{Setup: o.setup(), Backend: backend, Handlers: handlers, Folders: folders})
+			}
+		}
+	}
+	return variants
 }
 
 func (o *CompareOptions) modesOf(ctx context.Context, dir, binary string) (modes []bench.Mode, err error) {

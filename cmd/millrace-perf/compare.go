@@ -24,6 +24,7 @@ func newCompareCommand() *cobra.Command {
 	flags.BoolVar(&options.WithoutKafka, "without-kafka", false, "leave Kafka out; the first millrace is the baseline")
 	flags.StringArrayVar(&options.Millrace, "millrace", nil, "millrace `binary`; repeat it for a column each (default: build this checkout)")
 	flags.StringSliceVar(&options.Backends, "backends", []string{"auto"}, "millrace's network back ends, a column each: auto, io_uring, epoll")
+	flags.IntSliceVar(&options.Folders, "folders", nil, "counts of millrace's data folders, a column each, like 1,2 (default: one)")
 	flags.IntSliceVar(&options.Handlers, "handlers", nil, "counts of millrace's handlers, a column each, like 1,2 (default: one on each broker CPU)")
 	flags.StringSliceVar(&options.Modes, "modes", []string{"durable", "caching"},
 		"millrace's modes, a column each: durable (its default settings), caching (log.write.caching=true)")

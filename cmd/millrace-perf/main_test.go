@@ -24,6 +24,7 @@ func TestFlagsReachTheOptions(t *testing.T) {
 		"run --broker name":            "not key=value",
 		"compare --quick --runs 0":     "number of runs",
 		"compare --handlers 0":         "0 handlers",
+		"compare --folders 0":          "0 folders",
 		"report":                       "no results",
 		"report --update a.md b.json":  "goes alone",
 		"compare --set oops":           "not key=value",

@@ -81,6 +81,7 @@ type Millrace struct {
 	Backend  string
 	Mode     Mode
 	Handlers int    // on the last of the CPUs; 0 puts one on each
+	Folders  int    // in log.dirs; 0 means one
 	Label    string // tells it from other binaries; empty means "millrace"
 
 	chosenBackend string
@@ -94,6 +95,9 @@ func (m *Millrace) Name() string {
 	} else if m.Handlers > 1 {
 		traits += fmt.Sprintf(", %d handlers", m.Handlers)
 	}
+	if m.Folders > 1 {
+		traits += fmt.Sprintf(", %d folders", m.Folders)
+	}
 	switch m.Mode {
 	case Durable:
 		traits += ", durable"
@@ -105,7 +109,7 @@ func (m *Millrace) Name() string {
 }
 
 func (m *Millrace) differsOnlyInMode(other *Millrace) bool {
-	return m.Binary == other.Binary && m.Backend == other.Backend && m.Handlers == other.Handlers
+	return m.Binary == other.Binary && m.Backend == other.Backend && m.Handlers == other.Handlers && m.Folders == other.Folders
 }
 
 // settings leaves a durable broker to its default.
@@ -154,6 +158,13 @@ func (m *Millrace) argv(site Site, node brokerproc.Node) []string {
 		m.Binary, "serve", node.Properties,
 		"--override", "admin.listener=" + node.SpareAddr, "--override", "network.backend=" + m.Backend,
 	})
+	if m.Folders > 1 {
+		folders := []string{node.DataDir}
+		for number := 2; number <= m.Folders; number++ {
+			folders = append(folders, fmt.Sprint(node.DataDir, number))
+		}
+		argv = append(argv, "--override", "log.dirs="+strings.Join(folders, ","))
+	}
 	if m.Handlers == 0 {
 		return argv
 	}
