@@ -27,8 +27,8 @@ func (b *Broker) openController(ctx context.Context) (err error) {
 		Dir: s.MetadataDir, NodeID: s.NodeID, ClusterID: b.folders.ClusterID, Generation: b.folders.Generation(), Logger: b.logger,
 		BrokerOnly: !s.IsController, DirectoryID: b.folders.ID(), Controllers: s.Controllers,
 		QuorumTimeout: s.QuorumTimeout, HeartbeatInterval: s.HeartbeatInterval, SessionTimeout: s.SessionTimeout,
-		InterBrokerListener: s.InterBrokerListener,
-		DefaultPartitions:   s.NumPartitions, DefaultReplicationFactor: s.DefaultReplicationFactor,
+		InterBrokerListener: s.InterBrokerListener, MaxCalls: b.shares.Calls,
+		DefaultPartitions: s.NumPartitions, DefaultReplicationFactor: s.DefaultReplicationFactor,
 		Settings: s, Gate: b.security.controllerGate, Dialer: b.security.toControllers, Reserve: b.folders.Reserves()[s.MetadataDir],
 	}
 	if s.AutoLeaderRebalance {

@@ -17,7 +17,7 @@ type Connections struct {
 var limitSettings = []setting{
 	{
 		name: "max.connections", kind: int32From(0, ""), byDefault: "2147483647", scope: perListener,
-		doc:   "How many connections may be open, but never more than three quarters of the limit on open files.",
+		doc:   "How many connections may be open, but never more than their [share of the open files](limits.md#open-files-and-mappings).",
 		store: func(b *Broker, v value) { b.Connections.Max = int(v.number) },
 	},
 	{

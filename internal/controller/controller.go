@@ -17,6 +17,7 @@
 package controller
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"log/slog"
@@ -92,6 +93,7 @@ func (c *Controller) start(ctx context.Context) error {
 // assemble makes the parts. It starts no goroutine.
 func (c *Controller) assemble() {
 	c.Quorum = &QuorumClient{life: c.lifetime, metadata: c.Metadata, finder: c.finder, outageLog: quiet.New(c.options.Logger)}
+	c.Quorum.turns = make(chan struct{}, cmp.Or(c.options.MaxCalls, defaultMaxCalls))
 	c.Session = &Session{options: c.options, life: c.lifetime, metadata: c.Metadata, quorum: c.Quorum, member: c.member, fitnessChanged: make(chan struct{}, 1)}
 	c.Admin = &Admin{options: c.options, metadata: c.Metadata, quorum: c.Quorum, settingsLock: make(chan struct{}, 1)}
 	c.ProducerIDs = &ProducerIDs{quorum: c.Quorum, lock: make(chan struct{}, 1)}

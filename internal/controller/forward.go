@@ -14,7 +14,8 @@ const (
 	firstRetryDelay = 5 * time.Millisecond
 	maxRetryDelay   = 100 * time.Millisecond
 	// outageNotice is how long a call goes without a leader before that is logged.
-	outageNotice = 3 * time.Second
+	outageNotice    = 3 * time.Second
+	defaultMaxCalls = 64
 )
 
 // leaderCall is something that only the quorum's leader can do.
@@ -64,6 +65,14 @@ func needsAnotherTry(err error) bool {
 }
 
 func (call leaderCall[Request, Result]) forward(ctx context.Context, q *QuorumClient, request Request) (result Result, err error) {
+	if call.method == peer.Propose || call.method == peer.ReadBarrier {
+		select {
+		case q.turns <- struct{}{}:
+			defer func() { <-q.turns }()
+		case <-ctx.Done():
+			return result, ctx.Err()
+		}
+	}
 	try, cancel := context.WithTimeout(ctx, call.patience)
 	defer cancel()
 	defer context.AfterFunc(q.life.alive, cancel)()

@@ -34,6 +34,7 @@ type Options struct {
 	Address      string           // under which others reach Listener
 	Gate         transport.Gate   // guards Listener
 	Dialer       transport.Dialer // calls controllers
+	MaxCalls     int              // the proposals and reads that are forwarded at once; 0 for 64
 
 	QuorumTimeout       time.Duration
 	HeartbeatInterval   time.Duration

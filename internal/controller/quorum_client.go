@@ -19,6 +19,8 @@ type QuorumClient struct {
 	metadata *MetadataCache
 	finder   *quorum.Finder
 	local    *leader // nil on a broker-only node
+	// turns has a place for each call of a kind that clients can bring on. Each takes a connection, here and at the leader.
+	turns chan struct{}
 
 	outageLog      *slog.Logger
 	reportsOutages atomic.Bool // only while the broker serves; a start and a stop have messages of their own

@@ -2,6 +2,8 @@ package cluster
 
 import (
 	"fmt"
+	"net/http"
+	"os"
 	"path/filepath"
 	"slices"
 	"strings"
@@ -12,6 +14,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/internal/kafkatest"
+	"millrace/internal/launch/loopdisk"
 	"millrace/test/internal/harness"
 )
 
@@ -30,7 +33,7 @@ func startWithFewOpenFiles(t *testing.T, layout []roles, prepare func(*node), se
 	return c
 }
 
-func withAdminListener(n *node) { n.settings = append(n.settings, "admin.listener="+harness.AnyPort) }
+func withAdminListener(n *node) { n.settings = append(n.settings, withAdmin) }
 
 func withTwoDisks(n *node) {
 	n.settings = append(n.settings, "log.dirs="+n.dataDir()+","+filepath.Join(n.dir, "second"))
@@ -127,6 +130,55 @@ func TestThreeReplicasOfMorePartitionsThanABrokerMayOpenFiles(t *testing.T) {
 	c.stopTogether(victim, c.node(3))
 	for _, n := range c.nodes {
 		n.requireNoShortage()
+	}
+}
+
+func TestOpenFilesFaultsADiskThatHangsLeavesTheOtherItsShare(t *testing.T) {
+	onlyWhenLong(t)
+	for _, h := range hangs()[:2] {
+		t.Run(h.String(), func(t *testing.T) {
+			disk, folder := h.newDisk(t), ""
+			c := startWithFewOpenFiles(t, []roles{combined}, func(n *node) { folder = n.addDisk(disk) })
+			n := c.nodes[0]
+			both := c.wideTopic("both", widePartitions, 1)
+			both.write(-1, 10)
+
+			end := h.begin(t, disk)
+			kafkatest.Dial(t, n.addr()).Send(both.produceRequest(both.byLeader()[n], -1, 20_000))
+			n.awaitAnswer("/metrics", http.StatusOK, fmt.Sprintf("millrace_disk_hung{dir=%q} 1", folder))
+			late := c.wideTopic("late", widePartitions, 1) // It goes to the other disk.
+			late.write(-1, 10)
+			late.write(-1, 20_000)
+			late.requireAll(widePartitions)
+
+			end()
+			n.awaitAnswer("/metrics", http.StatusOK, fmt.Sprintf("millrace_disk_hung{dir=%q} 0", folder))
+			c.await(both.Topic, ledBy(n.id))
+			both.requireAll(widePartitions)
+			n.requireNoShortage()
+		})
+	}
+}
+
+func TestOpenFilesFaultsClosedSegmentsSurviveAPowerCut(t *testing.T) {
+	onlyWhenLong(t)
+	disk := loopdisk.ForTest(t, loopdisk.New, loopdisk.Ext4, 1<<30)
+	c := startWithFewOpenFiles(t, []roles{combined}, func(n *node) { must(t, os.Symlink(disk.Path, n.dataDir())) })
+	n := c.nodes[0]
+	wide := c.wideTopic("wide", widePartitions, 1)
+	for range 3 {
+		for _, paddingBytes := range []int{10, 5000, 10} {
+			wide.write(-1, paddingBytes)
+		}
+		n.process.Signal(syscall.SIGKILL)
+		must(t, disk.CutPower())
+		n.process.AwaitExit()
+		n.unplug()
+		n.requireNoShortage()
+		must(t, disk.PowerOn())
+		must(t, loopdisk.FakeReboot(n.dataDir()))
+		c.start(n)
+		wide.requireAll(widePartitions)
 	}
 }
 

@@ -45,17 +45,10 @@ func (w *wideTopic) byLeader() map[*node][]int32 {
 
 // write adds a record to each partition. All have the same key.
 func (w *wideTopic) write(acks int16, paddingBytes int) {
-	t, led, padding := w.cluster.t, w.byLeader(), "|"+strings.Repeat("x", paddingBytes)
+	t, led := w.cluster.t, w.byLeader()
 	t.Helper()
 	for leader, partitions := range led {
-		req := kafkatest.ProduceRequest(9, w.Topic, 0, nil)
-		req.Acks, req.Topics[0].Partitions = acks, nil
-		for _, partition := range partitions {
-			record := kafkatest.Record{Key: []byte("key"), Value: []byte(w.titleAt(partition, w.written) + padding), Timestamp: time.Now().UnixMilli()}
-			batch := kafkatest.Batch{Records: []kafkatest.Record{record}}
-			req.Topics[0].Partitions = append(req.Topics[0].Partitions, kmsg.ProduceRequestTopicPartition{Partition: partition, Records: batch.Bytes()})
-		}
-		leader.conn().Send(req)
+		leader.conn().Send(w.produceRequest(partitions, acks, paddingBytes))
 	}
 	for leader := range led {
 		for _, p := range leader.conn().Receive().(*kmsg.ProduceResponse).Topics[0].Partitions {
@@ -64,6 +57,16 @@ func (w *wideTopic) write(acks int16, paddingBytes int) {
 		}
 	}
 	w.written++
+}
+
+func (w *wideTopic) produceRequest(partitions []int32, acks int16, paddingBytes int) *kmsg.ProduceRequest {
+	req, padding := kafkatest.ProduceRequest(9, w.Topic, 0, nil), "|"+strings.Repeat("x", paddingBytes)
+	req.Acks = acks
+	req.Topics[0].Partitions = collect(partitions, func(partition int32) kmsg.ProduceRequestTopicPartition {
+		record := kafkatest.Record{Key: []byte("key"), Value: []byte(w.titleAt(partition, w.written) + padding), Timestamp: time.Now().UnixMilli()}
+		return kmsg.ProduceRequestTopicPartition{Partition: partition, Records: kafkatest.Batch{Records: []kafkatest.Record{record}}.Bytes()}
+	})
+	return req
 }
 
 // fetchRequest always names the partitions in the same order, as the least helpful client would.
@@ -75,7 +78,7 @@ func (w *wideTopic) fetchRequest(partitions []int32, offsets map[int32]int64) *k
 	return req
 }
 
-// fetch checks each record against its place, and returns them by partition.
+// fetch checks each record against its place, and returns the acknowledged ones by partition.
 func (w *wideTopic) fetch(leader *node, partitions []int32, offsets map[int32]int64) map[int32][]entry {
 	t, found := w.cluster.t, map[int32][]entry{}
 	t.Helper()
@@ -88,7 +91,9 @@ func (w *wideTopic) fetch(leader *node, partitions []int32, offsets map[int32]in
 		must(t, errors.Join(splitErr, err))
 		for _, e := range entries {
 			requireEqual(t, "value", e.value, w.titleAt(p.Partition, e.offset))
-			found[p.Partition] = append(found[p.Partition], e)
+			if e.offset < w.written {
+				found[p.Partition] = append(found[p.Partition], e)
+			}
 		}
 	}
 	return found
