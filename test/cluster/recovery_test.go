@@ -164,6 +164,38 @@ func TestTheRunbookFromABackup(t *testing.T) {
 	}
 }
 
+// The same backup serves every round, so each recovery has to rise above what the one before has used.
+func TestClientsWorkOnThroughRecoveries(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, threeBrokers, recoverable...)
+	r, controller := c.runbook(), c.node(4)
+	brokers := c.except(controller)
+	r.follow("Backing up the metadata", brokers[0])
+	topic := c.spreadTopic("unknown-to-the-backup", 3, 3)
+	load := c.startLoad(topic)
+	rounds := 1
+	if *harness.Long {
+		rounds = 6
+	}
+	for round := range rounds {
+		load.awaitProgress()
+		behind := brokers[round%len(brokers)]
+		behind.kill()
+		load.awaitProgress()
+		controller.destroy()
+		r.follow("From a backup", controller)
+		for _, n := range c.where(func(n *node) bool { return n != controller && n != behind }) {
+			n.awaitStopsSaying("the metadata quorum was rebuilt")
+		}
+		c.start(behind)
+		c.repair()
+		c.await(topic, inSync(1, 2, 3))
+	}
+	load.awaitProgress()
+	load.finish()
+	load.requireSound(brokers...)
+}
+
 func TestTheOldQuorumIsShutOut(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, []roles{combined, controllerOnly, controllerOnly, brokerOnly, brokerOnly}, recoverable...)
