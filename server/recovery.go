@@ -14,6 +14,9 @@ import (
 func (b *Broker) openCurrentController(ctx context.Context) error {
 	for {
 		cause := b.openController(ctx)
+		if cause == nil {
+			return b.noteIfGivenUp()
+		}
 		wasLeftBehind, err := b.noteLeftBehind(cause)
 		if !wasLeftBehind {
 			return cause
@@ -37,6 +40,20 @@ func (b *Broker) noteLeftBehind(cause error) (wasLeftBehind bool, err error) {
 		return true, b.folders.MarkDiverged()
 	}
 	return ok, nil
+}
+
+// noteIfGivenUp is for a broker that had reported its replicas to a rebuilt quorum, and was given up before they were
+// compared with the others. It must come before the registration, which hides that.
+func (b *Broker) noteIfGivenUp() error {
+	hasMetThisQuorum := b.controller.Generation() > 0 && b.folders.Generation() == b.controller.Generation()
+	isRegistered := b.controller.Metadata.Image().Broker(b.settings.NodeID) != nil
+	if !hasMetThisQuorum || isRegistered || !b.settings.IsBroker {
+		return nil
+	}
+	if err := b.folders.MarkDiverged(); err != nil {
+		return errors.Join(err, b.controller.Close())
+	}
+	return nil
 }
 
 // recordControllersEnd is a step of the stop.

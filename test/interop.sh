@@ -107,7 +107,7 @@ run_interop_tests
 if [[ $mode == full ]]; then
 	go test -race -tags invariants -timeout 30m ./test/... ./perf/...
 	go test -tags invariants -count 1 -timeout 30m ./test -run 'Kill9|Siege' -long
-	go test -count 1 -timeout 2h -tags interop,invariants ./test/cluster -run 'Faults|GroupsOutlive' -long
+	go test -count 1 -timeout 2h -tags interop,invariants ./test/cluster -run 'Faults|WorkOnThroughRecoveries|GroupsOutlive' -long
 	go test -tags invariants -count 1 -timeout 30m -v ./test/cluster -run TwentyThousand -long
 	cut_power
 	go test -tags invariants -count 1 -timeout 2h ./test/simulation -sim.seeds 10000 -sim.mutants

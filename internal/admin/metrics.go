@@ -67,6 +67,7 @@ func (s scrape) cluster(r *Report) {
 	brokers(fenced, "fenced")
 	brokers(float64(len(r.Brokers))-fenced, "unfenced")
 	s.gauge("cluster_offline_partitions", "Partitions of the cluster that have no leader.")(float64(r.Offline))
+	s.gauge("recovery_unfinished", "1 from millrace recover until that is finished, while retention and compaction are paused.")(oneIf(r.RecoveryUnfinished))
 	s.gauge("active_controller", "1 on the node that leads the metadata quorum.")(oneIf(r.ActiveController))
 	if log := r.MetadataLog; log != nil {
 		s.gauge("metadata_log_writable", "0 while a write to this controller's metadata log hangs or fails.")(oneIf(log.Writable))

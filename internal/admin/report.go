@@ -26,6 +26,9 @@ type Report struct {
 	// MetadataLog is nil on a node that is only a broker.
 	MetadataLog *MetadataLog `json:"-"`
 
+	// RecoveryUnfinished says that the quorum was rebuilt, and that retention and compaction are still paused.
+	RecoveryUnfinished bool `json:"-"`
+
 	Brokers []Broker `json:"brokers"`
 	// Offline counts the cluster's partitions, and the others this broker's.
 	Offline         int `json:"offline"`

@@ -87,7 +87,7 @@ func TestANodeThatHasServedAloneStopsAndKeepsWhatItTook(t *testing.T) {
 	c.heal()
 	first.awaitStopsSaying("gone back in time")
 	c.start(first)
-	requireEqual(t, "strays", len(first.kept(topic.Name+"-0.*-stray")), 1)
+	first.requireStrayWith(topic, "split")
 	c.requireWholeAgain(topic)
 }
 

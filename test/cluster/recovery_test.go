@@ -4,6 +4,7 @@ import (
 	"context"
 	"errors"
 	"fmt"
+	"net/http"
 	"os"
 	"path/filepath"
 	"slices"
@@ -253,11 +254,46 @@ func TestTheOldQuorumIsShutOut(t *testing.T) {
 	c.awaitVoters(1, 2, 3)
 	c.await(topic, inSync(1, 4))
 	givenUp.awaitStored(topic, "on both", "since")
-	strays := givenUp.kept(topic.Name + "-0.*-stray/*.log")
-	requireEqual(t, "segments of strays", len(strays), 1)
-	content, err := os.ReadFile(strays[0])
+	givenUp.requireStrayWith(topic, "on one")
+}
+
+func TestABrokerThatIsGivenUpAfterItsReportKeepsItsRecords(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, []roles{brokerOnly, brokerOnly, controllerOnly}, append(slices.Clone(recoverable), withAdmin)...)
+	r, ahead, behind := c.runbook(), c.node(1), c.node(2)
+	topic := c.createTopic([]int32{1, 2})
+	ahead.write(topic, acksAll, "on both")
+	behind.stop()
+	ahead.write(topic, acksAll, "on one")
+	c.killAll()
+	r.follow("From a survivor", c.node(3))
+	c.start(ahead)
+	ahead.kill()
+	await(t, func() error { return c.node(3).hasLogged("fenced a broker") })
+	c.start(behind)
+	c.await(topic, ledBy(noLeader))
+	r.requireRefused(behind, "millrace cluster recovery --give-up 2", "does not wait for broker 2")
+	// It has said where the committed records end, so their loss takes the operator's word.
+	requireSays(t, r.do(behind, "millrace cluster recovery --give-up 1"), "a missing replica back, or an unclean election")
+	r.do(behind, "millrace cluster elect --unclean "+topic.Name)
+	c.await(topic, ledBy(2))
+	c.start(ahead)
+	c.await(topic, inSync(1, 2))
+	ahead.requireStrayWith(topic, "on one")
+
+	behind.awaitAnswer("/metrics", http.StatusOK, "millrace_recovery_unfinished 1")
+	r.do(behind, "millrace cluster recovery --finish")
+	behind.awaitAnswer("/metrics", http.StatusOK, "millrace_recovery_unfinished 0")
+}
+
+func (n *node) requireStrayWith(topic kafkatest.Topic, value string) {
+	t := n.cluster.t
+	t.Helper()
+	segments := n.kept(topic.Name + "-0.*-stray/*.log")
+	requireEqual(t, "segments of strays", len(segments), 1)
+	content, err := os.ReadFile(segments[0])
 	must(t, err)
-	requireEqual(t, "the stray has the record that only it had", strings.Contains(string(content), "on one"), true)
+	requireEqual(t, "the stray has "+value, strings.Contains(string(content), value), true)
 }
 
 func (n *node) newProducerID() int64 {

@@ -82,7 +82,7 @@ func (r *runbook) try(n *node, command string) (printed string, status int) {
 		case "/etc/millrace/server.properties":
 			args = append(args, n.settingsAsFlags()...)
 			args = append(args, "--yes")
-		case "--finish", "--give-up":
+		case "--finish", "--give-up", "--unclean":
 			args = append(args, "--yes", word)
 		default:
 			args = append(args, word)

@@ -17,13 +17,15 @@ type Progress struct {
 	Leaderless int      `json:"partitions_without_leader"`
 	Adopted    []string `json:"adopted_topics"`
 	// Unheld are the topics with partitions that no broker has reported, once all have been heard.
-	Unheld []UnheldTopic `json:"topics_without_records"`
+	Unheld []Partitions `json:"topics_without_records"`
+	// Incomplete are those with partitions whose latest records may be in a replica that is damaged, failed or given up.
+	Incomplete []Partitions `json:"incomplete_topics"`
 }
 
-// UnheldTopic is a topic of which the brokers have no replica, or not of every partition.
-type UnheldTopic struct {
-	Name       string  `json:"name"`
-	Partitions []int32 `json:"partitions"`
+// Partitions are some of one topic's.
+type Partitions struct {
+	Topic   string  `json:"topic"`
+	Indexes []int32 `json:"partitions"`
 }
 
 // ProgressOf returns what an image says of a recovery. It names only the topics that are visible.
@@ -35,20 +37,28 @@ func ProgressOf(image *metadata.Image, isVisible func(topic string) bool) Progre
 	progress := Progress{Recovered: time.UnixMilli(restoration.Generation).UTC(), Finished: restoration.Finished}
 	awaited := slices.Clone(restoration.Awaited)
 	for _, t := range image.Topics() {
-		unheld := UnheldTopic{Name: t.Name}
+		unheld, incomplete := Partitions{Topic: t.Name}, Partitions{Topic: t.Name}
 		for index := range t.Partitions {
 			p := &t.Partitions[index]
 			if p.Census() == nil {
 				continue
 			}
 			progress.Leaderless++
-			awaited = append(awaited, stoppedReplicas(image, p)...)
-			if len(p.Census().Holders) == 0 && len(restoration.Awaited) == 0 {
-				unheld.Partitions = append(unheld.Partitions, int32(index))
+			stopped := stoppedReplicas(image, p)
+			awaited = append(awaited, stopped...)
+			switch {
+			case len(restoration.Awaited) > 0:
+			case len(p.Census().Holders) == 0:
+				unheld.Indexes = append(unheld.Indexes, int32(index))
+			case len(stopped) == 0:
+				incomplete.Indexes = append(incomplete.Indexes, int32(index))
 			}
 		}
-		if len(unheld.Partitions) > 0 && isVisible(t.Name) {
+		if len(unheld.Indexes) > 0 && isVisible(t.Name) {
 			progress.Unheld = append(progress.Unheld, unheld)
+		}
+		if len(incomplete.Indexes) > 0 && isVisible(t.Name) {
+			progress.Incomplete = append(progress.Incomplete, incomplete)
 		}
 	}
 	slices.Sort(awaited)

@@ -19,7 +19,7 @@ type lineage struct {
 	Generation int64 `json:"generation"`
 	// Reported is the generation of the quorum that has been told which replicas the folder holds.
 	Reported int64 `json:"reported"`
-	// Diverged says that the replicas may have records which were written under metadata that the cluster never had.
+	// Diverged says that the replicas may have records which the cluster has gone on without.
 	Diverged bool `json:"diverged,omitempty"`
 	// Brokers are those of the cluster, since a backup may be older than some of them.
 	Brokers  []int32 `json:"brokers"`
@@ -38,10 +38,11 @@ func readLineage(path, cluster string) (l lineage, err error) {
 		return l, nil
 	case err != nil:
 		return l, unusable(path, err)
-	case json.Unmarshal(content, &l) != nil || l.Checksum != l.sum(cluster):
-		return lineage{}, nil // A generation that never existed would stop every node that heard of it.
 	}
-	return l, nil
+	if isSound := json.Unmarshal(content, &l) == nil && l.Checksum == l.sum(cluster); isSound {
+		return l, nil
+	}
+	return lineage{}, nil // A generation that never existed would stop every node that heard of it.
 }
 
 // amendLineage saves the change in those of the folders where it makes a difference. Any goroutine may call it.
@@ -82,7 +83,7 @@ func (s *Set) MeetGeneration(generation int64) error {
 	return amendLineage(s.all, func(l *lineage) { l.Generation = max(l.Generation, generation) })
 }
 
-// MarkDiverged records that the broker has served under metadata that the cluster never had.
+// MarkDiverged records that the broker's replicas may have records which the cluster has gone on without.
 func (s *Set) MarkDiverged() error {
 	return amendLineage(s.Usable, func(l *lineage) { l.Diverged = true })
 }

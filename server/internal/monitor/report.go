@@ -95,6 +95,7 @@ func reportCluster(r *admin.Report, image *metadata.Image) {
 			}
 		}
 	}
+	r.RecoveryUnfinished = image.Restoration().Unfinished()
 	r.Led, r.Replicas, r.Offline = led[r.Node], held[r.Node], led[metadata.NoLeader]
 	for _, b := range image.Brokers() {
 		shown := admin.Broker{ID: b.ID, Rack: b.Rack, Fenced: b.Fenced, Stopping: b.ShuttingDown, Led: led[b.ID], Replicas: held[b.ID]}

@@ -132,7 +132,10 @@ func progressTables(progress backup.Progress) []table {
 		topics.add(name, "its settings and its replica count checked; it was found on the brokers' disks")
 	}
 	for _, t := range progress.Unheld {
-		topics.add(t.Name, fmt.Sprintf("deleting, or an unclean election; no broker has its partitions %s", cellText(t.Partitions)))
+		topics.add(t.Topic, fmt.Sprintf("deleting, or an unclean election; no broker has its partitions %s", cellText(t.Indexes)))
+	}
+	for _, t := range progress.Incomplete {
+		topics.add(t.Topic, fmt.Sprintf("a missing replica back, or an unclean election; its partitions %s may lack records", cellText(t.Indexes)))
 	}
 	if len(topics) == 1 {
 		return []table{summary}
