@@ -290,7 +290,16 @@ func serveOnSlowDisks(c *cluster) {
 		step()
 		t.Logf("%s took %v", what, time.Since(start).Round(10*time.Millisecond))
 	}
-	timed("the first start", func() { c.start(c.nodes...) })
+	timed("the first start", func() { // Its fifty syncs leave too little of the usual patience.
+		for _, n := range c.nodes {
+			n.spawn()
+		}
+		for _, n := range c.nodes {
+			awaitWithin(t, 3*kafkatest.Patience, func() error { return differs("ready", strings.Contains(n.process.Log(), "msg=ready"), true) })
+			n.process.AwaitReady()
+		}
+		c.awaitBrokers()
+	})
 	var topic kafkatest.Topic
 	timed("making a topic", func() { topic = c.spreadTopic("ledger", 3, int16(len(c.nodes))) })
 	term := c.awaitQuorum(func(quorumState) error { return nil }).LeaderEpoch
