@@ -40,6 +40,7 @@ func withTwoDisks(n *node) {
 }
 
 func TestOneBrokerServesMorePartitionsThanItMayOpenFiles(t *testing.T) {
+	t.Parallel()
 	c := startWithFewOpenFiles(t, []roles{combined}, withAdminListener, "log.cleaner.backoff.ms=50", "socket.listen.backlog.size=1024")
 	n := c.nodes[0]
 	stopWatching := watchPeaks(t, n, 20*time.Millisecond)
@@ -104,6 +105,7 @@ func besiege(t *testing.T, n *node, wide *wideTopic) {
 }
 
 func TestThreeReplicasOfMorePartitionsThanABrokerMayOpenFiles(t *testing.T) {
+	t.Parallel()
 	c := startWithFewOpenFiles(t, threeCombined, func(n *node) {
 		if n.id == 2 {
 			withTwoDisks(n)
