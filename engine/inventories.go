@@ -83,7 +83,7 @@ func (p *diskJob) openLog(held inventory.Entry) (*commitlog.Detached, error) {
 	}
 	p.slot = slot
 	lastRun := p.thread.engine.options.LastRuns[p.disk.path]
-	expected := commitlog.Expected{End: held.End, Start: held.Start, Layout: held.Layout, StartIsCurrent: lastRun.Whole && !held.Lags}
+	expected := commitlog.Expected{End: held.End, Start: held.Start, Layout: held.Layout, Bytes: held.Bytes, StartIsCurrent: lastRun.Whole && !held.Lags}
 	journalWasLeftOut := held.Durable && p.disk.journal.LacksFile() // The time that copying takes does not explain that.
 	expected.LiveCopy = lastRun.Outdated && !lastRun.Whole && !journalWasLeftOut
 	if held.Durable {

@@ -13,8 +13,8 @@ import (
 const (
 	// tailingForMs is how soon after an append a read of fresh batches goes unchecked.
 	tailingForMs = 250
-	// checkedForMs is how long a check counts. Pages that leave the cache are checked when they come back, whatever the time.
-	checkedForMs = 10_000
+	// checkedForMs is how long a check counts. None counts once a read finds that pages have left the cache.
+	checkedForMs = 60_000
 	// maxOwnCheckBytes is the most that the owner checks for one read, which takes some tens of microseconds.
 	maxOwnCheckBytes = 128 << 10
 )

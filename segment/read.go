@@ -69,6 +69,7 @@ func (s *Segment) Slice(read Read, nowMs int64) (_ Slice, err error) {
 	if mayBeCold {
 		cached := s.warmth.indexResident(view.offsets, nowMs) && mapped.Resident(view.touchedBy(read))
 		if !cached {
+			s.checks = checks{} // The kernel reads ahead, so more will come back from the disk than this read checks.
 			return Slice{}, ErrCold
 		}
 	}

@@ -223,6 +223,12 @@ func (s *Segment) Finish(nowMs int64) (err error) {
 	if _, err := s.indexLatest(nowMs); err != nil {
 		return err
 	}
+	// Open rebuilds an index whose last entry the log contradicts. The last batch alone could not have moved unnoticed then.
+	if s.options.IndexGaps && s.offsets.Len() > 0 {
+		if err := s.indexBatch(s.next-1-s.base, s.lastAt, nowMs); err != nil {
+			return err
+		}
+	}
 	return s.WriteEntries()
 }
 

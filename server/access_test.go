@@ -9,6 +9,7 @@ import (
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/internal/kafka/errcode"
+	"millrace/internal/kafka/scrubbing"
 	"millrace/internal/kafkatest"
 )
 
@@ -47,7 +48,8 @@ func nodeRequestsRefused(conn *kafkatest.Conn, topic kafkatest.Topic) (refused [
 	marker := &kmsg.WriteTxnMarkersRequest{Version: 1, Markers: []kmsg.WriteTxnMarkersRequestMarker{{
 		Topics: []kmsg.WriteTxnMarkersRequestMarkerTopic{{Topic: topic.Name, Partitions: []int32{0}}},
 	}}}
-	for _, request := range []kmsg.Request{follow, backlog, marker, &kmsg.AddPartitionsToTxnRequest{Version: 4}} {
+	copying, digest := scrubbing.NewRequest(scrubbing.CopyTag, nil), scrubbing.NewRequest(scrubbing.DigestTag, nil)
+	for _, request := range []kmsg.Request{follow, backlog, marker, &kmsg.AddPartitionsToTxnRequest{Version: 4}, copying, digest} {
 		response := conn.Do(request)
 		if reveals(response, topicDenied) || reveals(response, reaches(errcode.ClusterAuthorizationFailed)) {
 			refused = append(refused, kmsg.NameForKey(request.Key()))
@@ -62,7 +64,7 @@ func TestWithoutAnAuthorizerAUserCannotActAsANode(t *testing.T) {
 	own.StoreUser(alice)
 	own.StoreUser(bob)
 	topic := kafkatest.Dial(t, addr).As(alice).CreateTopic("t", 1)
-	for user, want := range map[kafkatest.User][]string{nodesOwn: nil, bob: nil, alice: {"Fetch", "ListOffsets", "WriteTxnMarkers", "AddPartitionsToTxn"}} {
+	for user, want := range map[kafkatest.User][]string{nodesOwn: nil, bob: nil, alice: {"Fetch", "ListOffsets", "WriteTxnMarkers", "AddPartitionsToTxn", "DescribeLogDirs", "DescribeLogDirs"}} {
 		if got := nodeRequestsRefused(kafkatest.Dial(t, addr).As(user), topic); !slices.Equal(got, want) {
 			t.Errorf("%s is refused %v, want %v", user.Name, got, want)
 		}
@@ -107,7 +109,7 @@ func TestWithoutAnAuthorizerAClientsCertificateIsNoNodes(t *testing.T) {
 	}
 	client := dial(authority.Issue("client"))
 	topic := client.CreateTopic("t", 1)
-	if refused := nodeRequestsRefused(client, topic); len(refused) != 4 {
+	if refused := nodeRequestsRefused(client, topic); len(refused) != 6 {
 		t.Errorf("a client is refused only %v", refused)
 	}
 	requireCode(t, "a client's new user", setPassword(client, alice), errcode.ClusterAuthorizationFailed)
@@ -186,7 +188,7 @@ func TestACLsStayInForceWhenALoneNodeLosesItsAuthorizer(t *testing.T) {
 	admin, visitor := dialBoth(t, start(t, dir))
 	read := kafkatest.FetchRequest(12, topic, 0, 0)
 	requireCode(t, "a guest's read", fetched(visitor.Do(read)).ErrorCode, errcode.TopicAuthorizationFailed)
-	if refused := nodeRequestsRefused(visitor, topic); len(refused) != 4 {
+	if refused := nodeRequestsRefused(visitor, topic); len(refused) != 6 {
 		t.Errorf("a guest is refused only %v", refused)
 	}
 	admin.Do(&kmsg.DeleteACLsRequest{Version: 3, Filters: []kmsg.DeleteACLsRequestFilter{{

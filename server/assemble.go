@@ -53,14 +53,14 @@ func (r *brokerRole) assemble() (err error) {
 	r.coordinators = coordinators.New(coordinators.Options{
 		Settings: s, Catalog: r.catalog, Engine: r.engine, Tasks: r.tasks, Dialer: node.security.toBrokers, MaxCalls: node.shares.Calls, Logger: node.logger,
 	})
-	scrubber := scrub.New(scrub.Options{
+	r.scrubber = scrub.New(scrub.Options{
 		Settings: s.Scrub, Dirs: r.usableDirs(), Engine: r.engine, Catalog: r.catalog, Dialer: node.security.toBrokers, Logger: node.logger,
 	})
 	r.connections = conn.NewServer(conn.Options{Settings: s, Shares: node.shares, Catalog: r.catalog, Authorizer: node.authorizer, Tasks: r.tasks, Logger: node.logger})
 	r.apis = api.NewService(api.Options{
 		Settings: s, ClusterID: node.controller.ClusterID(), Engine: r.engine, Catalog: r.catalog,
 		Metadata: node.controller.Metadata, Quorum: node.controller.Quorum, Admin: node.controller.Admin, ProducerIDs: node.controller.ProducerIDs,
-		Authorizer: node.authorizer, Coordinators: r.coordinators, Scrubber: scrubber, Tasks: r.tasks, Logger: node.logger,
+		Authorizer: node.authorizer, Coordinators: r.coordinators, Scrubber: r.scrubber, Tasks: r.tasks, Logger: node.logger,
 	})
 	return nil
 }
@@ -98,7 +98,7 @@ func (r *brokerRole) folderLastRuns() map[string]datadir.LastRun {
 // monitoredParts returns what the metrics are taken from.
 func (r *brokerRole) monitoredParts() monitor.Broker {
 	parts := monitor.Broker{
-		Engine: r.engine, Catalog: r.catalog, Groups: r.coordinators.Groups, Scrubber: r.apis.Scrubber, Tasks: r.tasks,
+		Engine: r.engine, Catalog: r.catalog, Groups: r.coordinators.Groups, Scrubber: r.scrubber, Tasks: r.tasks,
 		Dialer: r.node.security.toBrokers, MaxCalls: r.node.shares.Calls, Connections: r.connections.Connections,
 	}
 	for _, p := range r.processors {

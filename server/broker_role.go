@@ -14,6 +14,7 @@ import (
 	"millrace/server/internal/coordinators"
 	"millrace/server/internal/follower"
 	"millrace/server/internal/replicas"
+	"millrace/server/internal/scrub"
 	"millrace/server/internal/tasks"
 )
 
@@ -38,6 +39,7 @@ type brokerRole struct {
 	apis         *api.Service
 	connections  *conn.Server
 	reporter     *replicas.Reporter
+	scrubber     *scrub.Scrubber
 	processors   []*processor
 	followerRate throttle.Rate
 
@@ -62,6 +64,7 @@ func (r *brokerRole) start(ctx context.Context) error {
 	followMetadata := tasks.Whenever(controller.Metadata.Changed(), func(context.Context) { r.catalog.CatchUp() })
 	stops.addInfallible(tasks.Background(followMetadata, r.isrChanges.Sender(controller.Session), r.watchDisks, r.reporter.WatchSickReplicas, r.reporter.WatchLosses))
 	stops.addInfallible(tasks.Background(r.census().RememberBrokers))
+	stops.addInfallible(r.scrubber.Start())
 
 	if err := controller.Session.Serve(ctx, func() uint64 { return r.catalog.Current().Image.Index() }); err != nil {
 		return err

@@ -125,11 +125,7 @@ func (b *Broker) start(ctx context.Context) error {
 		return nil
 	}
 	b.role = &brokerRole{node: b}
-	if err := b.role.start(ctx); err != nil {
-		return err
-	}
-	b.stops.addInfallible(b.role.apis.Scrubber.Start())
-	return nil
+	return b.role.start(ctx)
 }
 
 func (b *Broker) divideCapacity() (err error) {

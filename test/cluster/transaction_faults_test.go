@@ -9,7 +9,7 @@ import (
 )
 
 func TestFaultsLeaveTransactionsAtomic(t *testing.T) {
-	tr := startTrial(t, 3)
+	tr := startTrial(t, 3, "log.scrub.interval.ms=1000", "log.scrub.bytes.per.second=50000000")
 	load := tr.startTransactions(tr.topic)
 	tr.load, tr.loadBlocks = load, true
 	tr.strikeInTurn("kill -9", "SIGSTOP", "kill -9 with records that no follower has", "all links cut", "kill -9 of all nodes")
@@ -37,6 +37,11 @@ func TestFaultsLeaveTransactionsAtomic(t *testing.T) {
 		tr.await(tr.topic, ledByOtherThan(n.id))
 		requireNone("without "+n.String(), load.check(tr.startReader(tr.topic, kgo.ReadCommitted())))
 		tr.start(n)
+	}
+	// None of that may look like damage to the scrubber, which has run throughout.
+	folders, _ := tr.scrub("--start", "--wait")
+	for _, folder := range folders {
+		requireEqual(t, "findings", folder.Findings, []finding{})
 	}
 	t.Logf("checked %v commits; the last errors were %v", load.commits, load.setbacks)
 }

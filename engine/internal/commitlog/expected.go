@@ -29,6 +29,7 @@ type Expected struct {
 	Secured int64
 	Start   int64 // negative if it is not known
 	Layout  uint32
+	Bytes   int64 // of all segments
 	// StartIsCurrent says that no deletion beyond Start was acknowledged. After a power cut, one may have been.
 	StartIsCurrent bool
 	// LiveCopy says that the folder was copied from under a running broker. The inventory and the journal
@@ -60,6 +61,10 @@ func OpenExpecting(options Options, expected Expected) (*Detached, error) {
 }
 
 func (d *Detached) compareWith(expected Expected) error {
+	// A damaged last segment of another length has been cut, or may have records beyond the checkpoint.
+	if last := d.log.files.active(); last != nil && last.broken != nil && d.log.Size() != expected.Bytes {
+		return last.broken
+	}
 	if expected.StartIsCurrent && expected.Start >= 0 {
 		if err := d.confineStart(max(expected.Start, d.log.First())); err != nil {
 			return err

@@ -246,6 +246,24 @@ func TestAHoleInTheJournalIsALoss(t *testing.T) {
 	}
 }
 
+// The journal's checksum vouches for a batch that has moved between its append and its copy.
+func TestAReplayRefusesABatchThatHasMoved(t *testing.T) {
+	j := newJournalRig(t)
+	j.fillJournaled(2)
+	j.fill(1)
+	last := j.model[len(j.model)-1]
+	file, err := os.OpenFile(filepath.Join(j.options.Dir, logName(last.file)), os.O_WRONLY, 0)
+	j.must(err)
+	_, err = file.WriteAt([]byte{byte(last.BaseOffset()) ^ 0x10}, int64(last.position+7))
+	j.must(errors.Join(err, file.Close()))
+	j.secure()
+	j.loseUnsynced()
+	j.openJournal()
+	if err := j.open(); !Lost(err) {
+		t.Errorf("got %v", err)
+	}
+}
+
 func TestLargeAppendsAreNotWrittenTwice(t *testing.T) {
 	j := newJournalRig(t)
 	j.options.Config.SegmentBytes = 1 << 20

@@ -65,7 +65,12 @@ func (r *recoverer) replay() error {
 		}
 		recovery := segment.Recovery{Synced: min(max(synced, r.held), f.end), Replay: replay, ReplayFrom: replayFrom}
 		recovery.Rewrite, recovery.RewriteFrom = true, max(synced, r.onDisk)
-		if err := r.recoverFile(f, recovery); err != nil {
+		err := r.recoverFile(f, recovery)
+		checkpointCoversAll := !f.sealed() && !wholeLog && r.held > 0 && r.held <= replayFrom && !r.journalGoesBeyond(replayFrom)
+		if segment.IsDamage(err) && checkpointCoversAll {
+			f.broken = err // Recovery needs nothing from it, so it can be repaired like any other. OpenExpecting checks its length.
+			l.Folder.suspect(f.base, err)
+		} else if err != nil {
 			return err
 		}
 		l.forgetExpiredProducers()
@@ -74,6 +79,10 @@ func (r *recoverer) replay() error {
 		}
 	}
 	return nil
+}
+
+func (r *recoverer) journalGoesBeyond(offset int64) bool {
+	return len(r.journaled) > 0 && r.journaled[len(r.journaled)-1].Next > offset
 }
 
 // heardAt returns the latest time at which a batch that recovery reads may have been stored. Its own

@@ -37,8 +37,10 @@ type Stretch struct {
 // Reader goes through a segment. It waits for the disk.
 type Reader struct {
 	Segment
-	// WrongHistory is where several batches have agreed with each other on their epoch, against the log's history.
-	WrongHistory []epochs.Span
+	// DoubtsHistory lets batches pass that agree with each other on their epoch, against the log's history.
+	// WrongHistory then says where they are.
+	DoubtsHistory bool
+	WrongHistory  []epochs.Span
 
 	source   Source
 	log      *window
@@ -118,7 +120,7 @@ func (r *Reader) Next() (batch.Batch, *Stretch, error) {
 	if err != nil {
 		return nil, nil, err
 	}
-	if fault == WrongEpoch && r.outweighsHistory(b) {
+	if fault == WrongEpoch && r.DoubtsHistory && r.outweighsHistory(b) {
 		fault = None
 	}
 	if fault == None {
@@ -209,8 +211,15 @@ func (r *Reader) outweighsHistory(b batch.Batch) bool {
 // passDamage moves to the next sound batch, or to the end. It follows the batches' lengths for as long as it can,
 // because a search may come upon a batch inside a record.
 func (r *Reader) passDamage() error {
-	for r.position < r.log.size {
+	for likelyNext := r.due; r.position < r.log.size; {
 		damagedAt := r.position
+		header, err := r.log.at(damagedAt, batch.HeaderBytes)
+		if err != nil {
+			return err
+		}
+		if len(header) == batch.HeaderBytes {
+			likelyNext += int64(batch.Batch(header).LastOffsetDelta()) + 1
+		}
 		size, err := r.damagedSize()
 		if err != nil {
 			return err
@@ -221,7 +230,7 @@ func (r *Reader) passDamage() error {
 				return err
 			}
 		}
-		resumes, err := r.resumeAfter(damagedAt)
+		resumes, err := r.resumeAfter(damagedAt, likelyNext)
 		if resumes || err != nil {
 			return err
 		}
@@ -279,9 +288,9 @@ func (r *Reader) search() error {
 	return nil
 }
 
-// resumeAfter reports whether the batch at the reader's position is sound, and then makes it due. Nothing before it vouches
-// for its offset, so it is judged as if it followed a gap.
-func (r *Reader) resumeAfter(damagedAt int) (bool, error) {
+// resumeAfter reports whether the batch at the reader's position is sound, and then makes it due. Its offset has to be borne out
+// by the index, by the next batch, or by likelyNext, which is where the damaged batches say that they end.
+func (r *Reader) resumeAfter(damagedAt int, likelyNext int64) (bool, error) {
 	before, _, err := r.intactAt(damagedAt)
 	if err != nil {
 		return false, err
@@ -296,10 +305,14 @@ func (r *Reader) resumeAfter(damagedAt int) (bool, error) {
 	}
 	order, place := r.Order, Place{Due: r.due, Rest: b[b.Size():], Indexed: r.offsets.lastOffsetAt(r.position)}
 	order.Gaps = true
+	adjoinsDamage := b.BaseOffset() == likelyNext && likelyNext > r.due
+	if adjoinsDamage {
+		place.Due = likelyNext
+	}
 	if order.Judge(b, place) != None {
 		return false, nil
 	}
-	vouchedFor := place.Indexed == b.LastOffset() || !place.hasNext()
+	vouchedFor := adjoinsDamage || place.Indexed == b.LastOffset() || !place.hasNext()
 	adjoinsNext := !vouchedFor && place.Rest.BaseOffset() == b.LastOffset()+1
 	// Of two batches among gaps that overlap, either may have moved.
 	eitherMoved := !vouchedFor && before != nil && beforeLast >= b.BaseOffset() && beforeLast < place.Rest.BaseOffset()

@@ -90,7 +90,7 @@ func TestStagesMeasureWhatTheirGoalsNameAndLeaveNoTopic(t *testing.T) {
 	s := embeddedSession(t)
 	for _, w := range []Workload{
 		smallRequests("small", javaDepth), keyed(15), compressed(wire.LZ4), compressed(wire.Zstd), tailing(3), flushed(),
-		leaderAcked(), keyedSynced(15), halfPeak(), tenfoldData(), soak(8 << 20),
+		leaderAcked(), keyedSynced(15), halfPeak(), tenfoldData(), endToEndWhileScrubbing(1000), soak(8 << 20),
 	} {
 		t.Run(w.Name, func(t *testing.T) {
 			s.workload = w

@@ -80,14 +80,11 @@ func tenfold(what, title string, usual, larger stage) Workload {
 }
 
 func tenfoldFigures(s load.Sample) []report.Figure {
-	var sizes [2]load.Sample
-	for i, part := range s.Parts {
-		sizes[i%2].Add(part)
-	}
+	usual, larger := s.Halves()
 	cost := func(s load.Sample) float64 { return microseconds(s.BrokerCPU) / float64(s.Batches) }
 	return []report.Figure{
-		figure(requestCost, report.Lower, cost(sizes[0])),
-		figure("the same at ten times", report.Lower, cost(sizes[1])),
-		figure(costGrowth, report.Neutral, cost(sizes[1])/cost(sizes[0])),
+		figure(requestCost, report.Lower, cost(usual)),
+		figure("the same at ten times", report.Lower, cost(larger)),
+		figure(costGrowth, report.Neutral, cost(larger)/cost(usual)),
 	}
 }

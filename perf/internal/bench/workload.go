@@ -67,6 +67,7 @@ func workloads(rate int) []Workload {
 		quickToo(tailing(100)),
 		flushed(),
 		endToEnd(rate),
+		onlyIfNamed(endToEndWhileScrubbing(rate)),
 		halfPeak(),
 		halfPeakWithBacklog(),
 		tenfoldPartitions(),

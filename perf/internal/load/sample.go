@@ -63,6 +63,15 @@ func (s *Sample) Add(other Sample) {
 	s.Latency, s.SendLag, s.EndLatency = merge(s.Latency, other.Latency), merge(s.SendLag, other.SendLag), merge(s.EndLatency, other.EndLatency)
 }
 
+// Halves sums up the Parts of rounds that each have two.
+func (s *Sample) Halves() (first, second Sample) {
+	for i := 0; i+1 < len(s.Parts); i += 2 {
+		first.Add(s.Parts[i])
+		second.Add(s.Parts[i+1])
+	}
+	return first, second
+}
+
 func merge(into, other *hdrhistogram.Histogram) *hdrhistogram.Histogram {
 	if other == nil {
 		return into

@@ -17,7 +17,7 @@ import (
 // Version 4 adds the filesystem's size, and 5 says whether a folder is cordoned. Kafka's reassignment tool asks this before it moves anything.
 var describeLogDirsAPI = api{
 	key: kmsg.DescribeLogDirs, minVersion: 0, maxVersion: 5, start: control(answerDescribeLogDirs),
-	rule: needs(authz.DescribeCluster),
+	rule: needs(authz.DescribeCluster).noting("To start [scrubbing](scrubbing.md): Alter instead. For what brokers ask each other about it: ClusterAction."),
 }
 
 func answerDescribeLogDirs(c *call, request *kmsg.DescribeLogDirsRequest) kmsg.Response {

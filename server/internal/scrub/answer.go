@@ -40,6 +40,8 @@ type piece struct {
 	// Lacking says that the replica has no sound copy of them. Otherwise, what Batches leave out has been compacted away.
 	Lacking bool
 	Batches []byte
+	// Mendable says that it lacks them only until it has put them right by itself.
+	Mendable bool
 	// Damaged is the replica's own bytes, if just the question's offsets are damaged there too.
 	Damaged []byte
 
@@ -207,8 +209,8 @@ func (f *folder) readPiece(ctx context.Context, p *engine.Partition, q question)
 	err = f.visitFrom(p, file, q.From, damage.Cache, unpaced(ctx), func(reader *damage.Reader, b batch.Batch, stretch *damage.Stretch) (err error) {
 		switch {
 		case stretch != nil:
-			if stretch.From == q.From && stretch.To == q.To && stretch.Bytes <= copyBytes {
-				answer.Damaged, err = reader.Read(*stretch)
+			if stretch.From <= q.From && stretch.Bytes <= damage.MaxMendedBytes {
+				err = answer.describeDamage(reader, *stretch, q)
 			}
 			return cmp.Or(err, endAt(stretch.From, stretch.To))
 		case damage.IsStandIn(b):
@@ -227,4 +229,17 @@ func (f *folder) readPiece(ctx context.Context, p *engine.Partition, q question)
 	})
 	answer.LastEpoch = file.EpochAt(answer.To - 1)
 	return answer, err
+}
+
+func (p *piece) describeDamage(reader *damage.Reader, stretch damage.Stretch, q question) error {
+	damaged, err := reader.Read(stretch)
+	if err != nil {
+		return err
+	}
+	if stretch.From == q.From && stretch.To == q.To && stretch.Bytes <= copyBytes {
+		p.Damaged = damaged
+	}
+	mended, err := reader.Mend(stretch, damaged)
+	p.Mendable = len(mended) > 0
+	return err
 }

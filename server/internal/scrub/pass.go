@@ -21,7 +21,7 @@ const (
 	// hungPoll is how often a pass looks whether its disk answers again.
 	hungPoll = time.Second
 	// A file that is just being written or replaced is looked at again, so many times and after such a pause.
-	maxTries   = 5
+	maxTries   = 4
 	retryDelay = 200 * time.Millisecond
 )
 
@@ -201,7 +201,7 @@ func (w *walk) segment(ctx context.Context, p *engine.Partition, file *engine.Fi
 	if err := cmp.Or(file.Current(), err); err != nil {
 		return err
 	}
-	if len(report.Stretches) > 0 || report.Index != "" || len(reader.WrongHistory) > 0 {
+	if len(report.Stretches) > 0 || report.Index != "" {
 		s := suspect{partition: p, base: file.Base, withAborts: report.Index == logformat.TxnIndexSuffix}
 		if failed := w.repair(ctx, s).failed; failed {
 			w.queue.add(s)

@@ -21,7 +21,7 @@ import (
 
 const (
 	// maxRounds is enough for the history, the batches and each index to be put right in turn, and for a last look.
-	maxRounds = 6
+	maxRounds = 8
 	// settleTimeout bounds the wait for a segment to be sealed and synced.
 	settleTimeout = 30 * time.Second
 )
@@ -49,8 +49,9 @@ type repair struct {
 	source damage.Source
 	reader *damage.Reader
 
-	reading time.Duration // of the longest examination
-	failed  bool          // it is to be tried again
+	historyIsRight bool          // as another replica has said
+	reading        time.Duration // of the longest examination
+	failed         bool          // it is to be tried again
 }
 
 func (f *folder) repair(ctx context.Context, s suspect) *repair {
@@ -99,12 +100,13 @@ func (r *repair) round() (sound bool, err error) {
 		return false, r.unlessOvertaken(err)
 	}
 	defer r.reader.Close()
+	r.reader.DoubtsHistory = !r.historyIsRight
 	report, err := r.examine(r.reader, nil)
 	switch {
 	case err != nil:
 		return false, err
 	case len(r.reader.WrongHistory) > 0:
-		return false, r.correctHistory(r.reader.WrongHistory)
+		return false, r.judgeHistory(r.reader.WrongHistory)
 	case len(report.Stretches) > 0:
 		return false, r.replaceStretches(report.Stretches)
 	case report.Index != "":
@@ -167,6 +169,40 @@ func (r *repair) finding(suffix string, from, to int64, problem string) scrubbin
 
 func (r *repair) findingOf(s damage.Stretch) scrubbing.Finding {
 	return r.finding(logformat.LogSuffix, s.From, s.To, fmt.Sprintf("at byte %d, %v", s.Position, s.Fault))
+}
+
+// judgeHistory asks the other replicas about batches that agree with each other against the history, as they may have been damaged alike.
+func (r *repair) judgeHistory(spans []epochs.Span) error {
+	var confirmed []epochs.Span
+	for _, span := range spans {
+		epoch, err := r.epochElsewhere(span)
+		if err != nil {
+			r.note(r.finding(logformat.LogSuffix, span.From, span.To, damage.WrongEpoch.String()), scrubbing.Waiting, err.Error())
+			return err
+		}
+		if epoch == span.Epoch {
+			confirmed = append(confirmed, span)
+		}
+	}
+	if len(confirmed) == 0 {
+		r.historyIsRight = true
+		return nil
+	}
+	return r.correctHistory(confirmed)
+}
+
+// epochElsewhere returns which of the two epochs another replica has where a span begins. If none has either, the batches count.
+func (r *repair) epochElsewhere(span epochs.Span) (_ int32, unanswered error) {
+	for _, broker := range r.othersOf(r.partition).all {
+		var p piece
+		err := r.ask(r.ctx, broker, scrubbing.CopyTag, question{r.partition.ID(), span.From, span.From + 1}, &p)
+		hasEither := p.LastEpoch == span.Epoch || p.LastEpoch == r.file.EpochAt(span.From)
+		if err == nil && !p.Lacking && hasEither {
+			return p.LastEpoch, nil
+		}
+		unanswered = cmp.Or(unanswered, err)
+	}
+	return span.Epoch, unanswered
 }
 
 func (r *repair) correctHistory(spans []epochs.Span) error {

@@ -6,9 +6,11 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"strings"
 
 	"millrace/internal/kafka/batch"
 	"millrace/internal/kafka/scrubbing"
+	"millrace/internal/state/metadata"
 	"millrace/internal/storage/damage"
 )
 
@@ -68,6 +70,10 @@ func (r *repair) findRemedy(stretch damage.Stretch) (*remedy, error) {
 			return exact(spliced, "joined with a copy that is damaged elsewhere"), nil
 		}
 	}
+	refusesAppends := r.file.Settled && !r.file.Sealed
+	if cannotAsk := r.Catalog.Current().Image.Level() < metadata.Level2; cannotAsk && refusesAppends && len(others.inSync) > 0 {
+		copyErr = fmt.Errorf("%w before the upgrade is finished", errNotInPlace)
+	}
 	if copyErr == nil && r.reader.BadBlocks() > 0 {
 		copyErr = errBadBlocks // they may be readable again later
 	}
@@ -99,7 +105,7 @@ type copying struct {
 	damaged         []byte // ours
 	brokers, inSync []int32
 
-	givers        []int32
+	givers        []string
 	damagedCopies [][]byte
 }
 
@@ -111,18 +117,8 @@ func (c *copying) run() error {
 		}
 		from = next
 	}
-	c.how = fmt.Sprint("copied from broker ", joined(c.givers))
+	c.how = "copied from " + strings.Join(c.givers, " and ")
 	return nil
-}
-
-func joined(brokers []int32) (text string) {
-	for i, broker := range brokers {
-		if i > 0 {
-			text += " and "
-		}
-		text += fmt.Sprint(broker)
-	}
-	return text
 }
 
 // takePiece adds what any replica has from an offset on, or else stand-ins as far as all lack it. It returns where that ends.
@@ -139,14 +135,17 @@ func (c *copying) takePiece(from int64) (int64, error) {
 		case err != nil:
 			unanswered = cmp.Or(unanswered, err)
 			continue
+		case p.Mendable:
+			unanswered = cmp.Or(unanswered, fmt.Errorf("broker %d has to repair its own copy first", broker))
+			continue
 		case p.Lacking:
 			lackingTo, c.damagedCopies = min(lackingTo, p.To), append(c.damagedCopies, p.Damaged)
 			continue
 		}
 		err = c.take(from, &p)
 		if err == nil {
-			if !slices.Contains(c.givers, broker) {
-				c.givers = append(c.givers, broker)
+			if giver := fmt.Sprint("broker ", broker); !slices.Contains(c.givers, giver) {
+				c.givers = append(c.givers, giver)
 			}
 			return p.To, nil
 		}
