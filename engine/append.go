@@ -209,7 +209,7 @@ func (p leader) appendBatch(part *AppendPart) (commitlog.Appended, error) {
 // logGrew applies the settings on syncing to new records, and passes them on as far as they may go.
 func (p *ownedPartition) logGrew() {
 	end, settings := p.log.End(), &p.spec.Config
-	if end-max(p.syncOwed, p.syncAsked, p.log.Securer.Secured()) >= settings.FlushMessages {
+	if end-max(p.syncOwed, p.syncAsked, p.log.Secured()) >= settings.FlushMessages {
 		p.syncOwed = end
 		p.markChanged()
 	}
@@ -218,7 +218,7 @@ func (p *ownedPartition) logGrew() {
 	} else if end > p.syncAsked {
 		p.startTimer(&p.flushTimer, settings.FlushMs)
 	}
-	if !p.checkpointTimer.IsSet() && p.log.Syncer.NeedsCheckpoint() {
+	if !p.checkpointTimer.IsSet() && p.log.NeedsCheckpoint() {
 		p.startCheckpointTimer()
 	}
 	p.advance()
@@ -236,7 +236,7 @@ func (p *ownedPartition) advance() {
 		p.writtenEnd = written
 		p.wake(&p.followers)
 	}
-	reached := p.log.Securer.Secured()
+	reached := p.log.Secured()
 	if reached >= p.syncOwed {
 		reached = written
 	}
@@ -281,7 +281,7 @@ func (p *ownedPartition) settle() {
 	case code == errcode.None:
 		p.asStorage().secureOwed()
 		p.asStorage().purgeDeleted()
-		if p.log.Syncer.Stalled() {
+		if p.log.SyncStalled() {
 			p.startTimer(&p.stallTimer, stallRetryMs)
 		}
 	case code == errcode.KafkaStorageError && p.isBroken():

@@ -31,7 +31,7 @@ func (p *Partition) backlog(offset int64) (Backlog, errcode.Code) {
 				done(nil)
 				return
 			}
-			owned.log.ViewFrom(offset, math.MinInt64, func(found *segment.View, err error) {
+			owned.files().ViewFrom(offset, math.MinInt64, func(found *segment.View, err error) {
 				view = found
 				done(err)
 			})

@@ -130,7 +130,7 @@ func (p cleaner) planCleaning() (work *cleaning) {
 			done()
 			return
 		}
-		log := owned.log
+		log := owned.files()
 		mayPurge := owned.replica.MayPurge(log.Cleaner.Purged(), log.Cleaner.Cleaned(), log.End(), owned.thread.clock.SteadyMs)
 		log.Cleaner.Backlog(mayPurge, func(backlog *commitlog.Backlog) {
 			defer done()
@@ -192,7 +192,7 @@ func (p cleaner) withLog(log *commitlog.Log, run func(done func(error))) (err er
 			err = outcome
 			done()
 		}
-		if owned.log != log || owned.unavailable() != errcode.None {
+		if owned.files() != log || owned.unavailable() != errcode.None {
 			finish(commitlog.ErrOvertaken)
 		} else {
 			run(finish)

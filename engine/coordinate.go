@@ -24,7 +24,7 @@ func (l LeaderLog) Scan(ctx context.Context, visit func(batch.Batch) error) (end
 		var view *segment.View
 		code := p.consult(l.LeaderEpoch, func(owned *ownedPartition, done func(error)) {
 			end = max(end, owned.log.Start())
-			owned.log.ViewFrom(end, math.MinInt64, func(found *segment.View, err error) {
+			owned.files().ViewFrom(end, math.MinInt64, func(found *segment.View, err error) {
 				view = found
 				done(err)
 			})
@@ -55,19 +55,21 @@ func (l LeaderLog) Scan(ctx context.Context, visit func(batch.Batch) error) (end
 func (l LeaderLog) Store(b batch.Batch, info producers.BatchInfo, committed func(errcode.Code)) errcode.Code {
 	info.Unsequenced = true
 	request := &Append{AcksAll: true, TimeoutMs: math.MaxInt64, leaderLog: &l, Parts: []AppendPart{{Partition: l.Partition, Batch: b, Info: info}}}
-	stored, part, taken := make(chan errcode.Code, 1), &request.Parts[0], false
+	stored, part := make(chan struct{}), &request.Parts[0]
+	var refusal errcode.Code
 	request.Stored = func() {
-		taken = part.Code == errcode.None
-		stored <- part.Code
+		refusal = part.Code
+		close(stored)
 	}
 	request.Done = func() {
-		if taken {
+		if refusal == errcode.None {
 			committed(part.Code)
 		}
 	}
 	h := l.Partition.handler
 	h.Post(func() { h.onThread().Append(request) })
-	return <-stored
+	h.wait(stored)
+	return refusal
 }
 
 // Submit runs a request for a goroutine that is no handler, and returns when it is done.
@@ -88,7 +90,7 @@ func (p *Partition) Producers() (states []producers.State, code errcode.Code) {
 	p.await(func(owned *ownedPartition, done func()) {
 		code = owned.unavailable()
 		if code == errcode.None {
-			states = owned.log.Producers()
+			states = owned.files().Producers()
 		}
 		done()
 	})

@@ -75,7 +75,7 @@ func TestACacheThatIsTooSmallCostsNoSyncs(t *testing.T) {
 		appendToAll(e, partitions, kafkatest.Sized(100))
 	}
 	for _, p := range partitions {
-		if offsets := inspect(p, func() [2]int64 { return [2]int64{p.owned.log.Securer.Secured(), p.owned.log.End()} }); offsets != [2]int64{0, 10} {
+		if offsets := inspect(p, func() [2]int64 { return [2]int64{p.owned.log.Secured(), p.owned.log.End()} }); offsets != [2]int64{0, 10} {
 			t.Errorf("%s is secured up to offset %d, and ends at %d", p.folder, offsets[0], offsets[1])
 		}
 	}

@@ -40,6 +40,7 @@ func jobsWithin(share capacity.Disk, jobs int) int {
 type disk struct {
 	path   string
 	found  os.FileInfo // the folder, as it was at the start
+	medium Medium      // how replication reaches it
 	failed atomic.Bool
 	health *health.Disk
 
@@ -64,6 +65,7 @@ type disk struct {
 func newDisk(path string, room *reserve.Reserve, share capacity.Disk) *disk {
 	d := &disk{path: path, reserve: room, health: health.New(), replicas: make(map[string]metadata.TopicID), leaving: make(map[string]*Partition)}
 	d.slots = slots.NewPool(share.Segments, share.Witnesses)
+	d.medium = dataFolder{d}
 	for lane, threads := range laneThreads {
 		d.lanes[lane] = make(chan struct{}, jobsWithin(share, threads))
 	}

@@ -40,7 +40,7 @@ type durability struct {
 
 // resetDurability is for a log that has just been attached.
 func (p *ownedPartition) resetDurability() {
-	secured := p.log.Securer.Secured()
+	secured := p.log.Secured()
 	p.storedEnd, p.syncOwed, p.syncAsked, p.lastSecured, p.earlyEnd = secured, secured, secured, secured, secured
 	p.durable, p.cachedBelow = p.durable || p.slot.Entry().Durable, p.log.End()
 	p.followWriteCaching()
@@ -49,7 +49,7 @@ func (p *ownedPartition) resetDurability() {
 // answeredEnd ends the records that count toward the high watermark.
 func (p *ownedPartition) answeredEnd() int64 {
 	if p.durable {
-		return p.log.Securer.Secured()
+		return p.log.Secured()
 	}
 	return p.storedEnd
 }
@@ -57,7 +57,7 @@ func (p *ownedPartition) answeredEnd() int64 {
 // isWholeAfterPowerCut reports whether the replica has secured all that it has answered for, and will go on doing so.
 func (p *ownedPartition) isWholeAfterPowerCut() bool {
 	staysDurable := p.durable && !p.spec.Config.WriteCaching && !p.withdrawing
-	return staysDurable && p.log.Securer.Secured() >= p.cachedBelow
+	return staysDurable && p.log.Secured() >= p.cachedBelow
 }
 
 // followWriteCaching applies the topic's setting.
@@ -81,8 +81,8 @@ func (p *ownedPartition) withdrawDurability() {
 	}
 	p.withdrawing = true
 	var err error
-	inventory := p.disk.inventory
-	p.offload(commitlog.LaneSync, func() { err = inventory.Sync() }, func() {
+	medium := p.disk.medium
+	p.offload(commitlog.LaneSync, func() { err = medium.SyncInventory() }, func() {
 		if p.retired != errcode.None {
 			return
 		}
@@ -106,7 +106,7 @@ func (p storage) secureOwed() {
 		p.flush()
 	case !p.hasUnsecured():
 	case p.syncIsAwaited():
-		p.log.Securer.Secure()
+		p.log.Secure()
 	default: // The timers of all partitions end together, and so share a sync.
 		p.startTimer(&p.secureTimer, min(unawaitedSyncMs-p.thread.clock.SteadyMs%unawaitedSyncMs, p.spec.Config.FlushMs))
 	}
@@ -114,7 +114,7 @@ func (p storage) secureOwed() {
 
 // hasUnsecured reports whether records are held back until they are secured. The log must be available.
 func (p *ownedPartition) hasUnsecured() bool {
-	return p.durable && p.log.Securer.Secured() < p.log.End()
+	return p.durable && p.log.Secured() < p.log.End()
 }
 
 // syncIsAwaited assumes the worst of a replicated partition, whose clients may be waiting at another broker.
@@ -133,15 +133,15 @@ func (p *ownedPartition) hurrySync() {
 // flush is the sync of flush.messages and flush.ms.
 func (p storage) flush() {
 	p.syncAsked = p.log.End()
-	p.log.Securer.Secure()
+	p.log.Secure()
 }
 
 // announceSyncs tells those who wait for the log to be secured. The high watermark has been advanced.
 func (p *ownedPartition) announceSyncs() {
 	available := p.unavailable() == errcode.None
 	p.releaseQuestions()
-	if p.syncEnded != nil && available && p.lastSecured != p.log.Securer.Secured() {
-		p.lastSecured = p.log.Securer.Secured()
+	if p.syncEnded != nil && available && p.lastSecured != p.log.Secured() {
+		p.lastSecured = p.log.Secured()
 		if p.durable && !p.replica.Leads() {
 			p.syncEnded()
 		}

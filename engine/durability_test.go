@@ -59,7 +59,7 @@ func TestAcksAllAndConsumersWaitForTheJournalAndAcksOneDoesNot(t *testing.T) {
 	if code, end := receive(t, write).Code, receive(t, ends); code != errcode.None || end != 3 {
 		t.Errorf("the write got code %d, and the end is %d", code, end)
 	}
-	if synced := inspect(p, p.owned.log.Syncer.Synced); synced != 1 {
+	if synced := inspect(p, p.owned.files().Syncer.Synced); synced != 1 {
 		t.Errorf("the partition has synced its own files to offset %d", synced)
 	}
 }
@@ -120,7 +120,7 @@ func TestTheWatermarkWaitsForTheSyncsOfLeaderAndFollower(t *testing.T) {
 	receive(t, first)
 
 	second := startWrite(t, p, forEver)
-	kafkatest.Eventually(t, "the leader syncs", func() bool { return inspect(p, p.owned.log.Securer.Secured) == 2 })
+	kafkatest.Eventually(t, "the leader syncs", func() bool { return inspect(p, p.owned.log.Secured) == 2 })
 	if fetchPartAsPeer(t, p, replica.Position{Offset: 2}, func(part *FetchPart) { part.Unsynced = 1 }); watermarkOf(p) != 1 {
 		t.Error("the watermark passed the follower's sync")
 	}
@@ -178,7 +178,7 @@ func TestFlushMsCoversRecordsThatCameAsWriteCachingBegan(t *testing.T) {
 			time.Sleep(time.Millisecond)
 		}
 	})
-	kafkatest.Eventually(t, "the record is synced", func() bool { return inspect(p, p.owned.log.Securer.Secured) == 2 })
+	kafkatest.Eventually(t, "the record is synced", func() bool { return inspect(p, p.owned.log.Secured) == 2 })
 }
 
 func TestOnlyDurableReplicasAreWholeAfterAPowerCut(t *testing.T) {

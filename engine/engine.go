@@ -12,7 +12,8 @@
 // pinned thread must not call a method that waits. Thread and Follower are for the one pinned thread that
 // was given them, which a build with the tag "invariants" checks.
 //
-// To read the code, begin with append.go and fetch.go, which follow a request from start to end.
+// To read the code, begin with append.go and fetch.go, which follow a request from start to end. All that they and
+// the rest of replication ask of a disk is in medium.go, so that the simulation can run them through stepped.go.
 package engine
 
 import (
@@ -22,6 +23,7 @@ import (
 	"hash/fnv"
 	"log/slog"
 	"maps"
+	"math/rand/v2"
 	"slices"
 	"sync"
 	"sync/atomic"
@@ -94,6 +96,11 @@ type Engine struct {
 	started  time.Time
 	handlers []*Handler
 
+	// A simulation replaces these.
+	startJob    func(job func())
+	randomBelow func(limit int64) int64
+	stepped     *Stepped // nil in a broker
+
 	jobs         sync.WaitGroup // offloaded work, chores, and the removal of folders
 	tries        sync.WaitGroup // work that nobody waits for while a disk hangs
 	looping      sync.WaitGroup // handlers that may still wake one another
@@ -107,6 +114,7 @@ type Engine struct {
 	intact     bool
 
 	disks         []*disk
+	staged        bool
 	sources       journal.Sources
 	journalsInUse atomic.Bool
 	monitor       diskMonitor
@@ -131,6 +139,7 @@ func New(options Options) (*Engine, error) {
 		options.Share = shares.Disk
 	}
 	e := &Engine{options: options, started: time.Now(), partitions: make(map[*Partition]struct{})}
+	e.startJob, e.randomBelow, e.staged = e.jobs.Go, rand.Int64N, len(options.Dirs) > 1
 	e.watermarks.engine, e.monitor.engine, e.monitor.changed = e, e, make(chan struct{}, 1)
 	e.lossFound, e.suspects = make(chan struct{}, 1), make(chan Suspect, maxSuspects)
 	if err := e.scanDisks(); err != nil {
@@ -143,7 +152,7 @@ func New(options Options) (*Engine, error) {
 		return nil, errors.Join(err, e.closeInventories())
 	}
 	for number, cpu := range plan {
-		e.handlers = append(e.handlers, newHandler(e, number, cpu, len(plan)))
+		e.handlers = append(e.handlers, newHandler(e, number, cpu, len(plan), ringCapacity))
 	}
 	e.watermarks.restore()
 	return e, nil
@@ -154,7 +163,7 @@ func (e *Engine) Abandon() error { return errors.Join(e.closeJournals(), e.close
 
 // stagesWrites reports whether the handlers leave all writing to other threads. That costs a hand-over and a copy, and
 // gains nothing where one disk has all the partitions.
-func (e *Engine) stagesWrites() bool { return len(e.disks) > 1 }
+func (e *Engine) stagesWrites() bool { return e.staged }
 
 // HandlerCount returns how many pinned threads there are.
 func (e *Engine) HandlerCount() int { return len(e.handlers) }

@@ -239,9 +239,9 @@ func (task *fetchTask) read(part *FetchPart) (cold bool) {
 		return task.readFailed(p, part, read, err)
 	}
 	if task.request.ReadCommitted && part.Records.Length > 0 {
-		part.Aborted, err = p.log.Aborts.Find(read.Offset, part.Records.NextOffset)
+		part.Aborted, err = p.log.FindAborted(read.Offset, part.Records.NextOffset)
 		if err != nil {
-			p.log.Aborts.Warm(read.Offset, part.Records.NextOffset, task.awaitWarmth())
+			p.log.WarmAborted(read.Offset, part.Records.NextOffset, task.awaitWarmth())
 			part.Records.Release()
 			return true
 		}

@@ -18,7 +18,7 @@ func (p leader) followerFetched(follower *metadata.Member, part *FetchPart) {
 		Follower: follower.ID, BrokerEpoch: follower.Epoch, LogStart: part.FollowerStart, Unsynced: part.Unsynced, Full: part.FollowerIsFull,
 		Position: replica.Position{LeaderEpoch: part.CurrentLeaderEpoch, Offset: part.Offset, LastFetchedEpoch: part.LastFetchedEpoch},
 	}
-	p.replica.SetFull(p.disk.reserve.Full())
+	p.replica.SetFull(p.disk.medium.Full())
 	_, code := p.replica.ServeFollower(p.logFor(fetch.Offset), fetch, p.thread.clock.SteadyMs)
 	if code == errcode.None {
 		p.advance()
@@ -42,7 +42,7 @@ func (p leader) locateFollower(follower int32, part *FetchPart) errcode.Code {
 // limitForFollower fills in what only a follower is told. Its results are those of fetchTask.locate.
 func (p leader) limitForFollower(follower int32, part *FetchPart, pass *readPass) (limit int64, throttled bool) {
 	e, inSync := p.thread.engine, p.replica.InSync(follower)
-	if purge := p.log.Cleaner.Purged(); purge.Below > part.Offset {
+	if purge := p.log.Purged(); purge.Below > part.Offset {
 		part.Purge = purge
 	}
 	catchingUp := part.Offset < part.HighWatermark || !inSync

@@ -49,7 +49,7 @@ func TestFlushMessagesHidesAndHoldsRecordsUntilTheyAreSynced(t *testing.T) {
 	release()
 	for i := range int64(requests) {
 		part := receive(t, results)
-		if synced := inspect(p, p.owned.log.Syncer.Synced); part.Code != errcode.None || part.BaseOffset != i/2 || synced <= part.BaseOffset {
+		if synced := inspect(p, p.owned.files().Syncer.Synced); part.Code != errcode.None || part.BaseOffset != i/2 || synced <= part.BaseOffset {
 			t.Errorf("append %d got code %d and offset %d, with %d synced", i, part.Code, part.BaseOffset, synced)
 		}
 	}
@@ -59,7 +59,7 @@ func TestFlushMessagesCountsRecords(t *testing.T) {
 	p := startEngine(t, t.TempDir(), time.Hour).lead(specs("t", 1, func(c *config.Topic) { c.FlushMessages = 5 }))[0]
 	for i, want := range []int64{0, 0, 6, 6, 6, 12} {
 		appendBatch(t, p, kafkatest.Values("a", "b"))
-		if synced := inspect(p, p.owned.log.Syncer.Synced); synced != want {
+		if synced := inspect(p, p.owned.files().Syncer.Synced); synced != want {
 			t.Errorf("after batch %d, %d records are synced", i, synced)
 		}
 	}
@@ -72,7 +72,7 @@ func TestTimersSyncAQuietLog(t *testing.T) {
 	} {
 		for end := int64(1); end <= 2; end++ {
 			appendBatch(t, p, kafkatest.Values("v"))
-			kafkatest.Eventually(t, name+" syncs the log", func() bool { return inspect(p, p.owned.log.Syncer.Synced) == end })
+			kafkatest.Eventually(t, name+" syncs the log", func() bool { return inspect(p, p.owned.files().Syncer.Synced) == end })
 		}
 	}
 }

@@ -48,7 +48,7 @@ func (p Follower) NextFetch() (replica.Position, bool) {
 func (p Follower) Unsynced() int64 { return p.log.End() - p.answeredEnd() }
 
 // Full reports whether the replica's disk has no room for records. NextFetch must have reported true.
-func (p Follower) Full() bool { return p.disk.reserve.Full() }
+func (p Follower) Full() bool { return p.disk.medium.Full() }
 
 // Durable reports whether the replica answers only for what it has synced.
 func (p Follower) Durable() bool { return p.durable }
@@ -57,7 +57,7 @@ func (p Follower) Durable() bool { return p.durable }
 func (p Follower) WhenSyncEnds(notify func()) { p.syncEnded = notify }
 
 // SavedStart returns a start of the log that no restart will lower. NextFetch must have reported true.
-func (p Follower) SavedStart() int64 { return p.log.Retention.SavedStart() }
+func (p Follower) SavedStart() int64 { return p.log.SavedStart() }
 
 // Copy applies a leader's answer.
 func (p Follower) Copy(answer *Copy) {
@@ -136,7 +136,7 @@ func (p Follower) storeCopy(answer *Copy) (err error) {
 			return purgeErr
 		}
 		var used int
-		used, err = p.log.Copier.Copy(answer.Batches, answer.Asked.LeaderEpoch, answer.HighWatermark)
+		used, err = p.log.Copy(answer.Batches, answer.Asked.LeaderEpoch, answer.HighWatermark)
 		answer.Batches = answer.Batches[used:]
 		if !errors.Is(err, commitlog.ErrNotYet) {
 			answer.Batches = nil // what is left is cut off, or no use
@@ -150,24 +150,24 @@ func (p Follower) storeCopy(answer *Copy) (err error) {
 			p.logGrew()
 		}
 	}
-	p.log.Copier.ForgetAsLeader(answer.Forgotten, answer.Asked.LeaderEpoch)
+	p.log.ForgetAsLeader(answer.Forgotten, answer.Asked.LeaderEpoch)
 	moved := p.replica.Follow(answer.HighWatermark, p.log.Written())
 	if moved {
 		p.watermarkMoved()
 		p.updateInventory()
 	}
-	p.log.Retention.RaiseStart(min(answer.LogStartOffset, p.replica.HighWatermark()))
+	p.log.RaiseStart(min(answer.LogStartOffset, p.replica.HighWatermark()))
 	p.noteStart()
 	return err
 }
 
 // matchPurge reports whether the leader's batches may be stored, given the tombstones and markers that they lack.
 func (p Follower) matchPurge(leader replica.Purge) (ready bool, err error) {
-	switch p.replica.PlanCopy(p.log.Cleaner.Purged(), leader, p.log.End(), p.log.Empty()) {
+	switch p.replica.PlanCopy(p.log.Purged(), leader, p.log.End(), p.log.Empty()) {
 	case replica.AdoptPurge:
-		return false, p.log.Cleaner.AdoptPurge(leader)
+		return false, p.log.AdoptPurge(leader)
 	case replica.ConfinePurge:
-		return false, p.log.Cleaner.ConfinePurge()
+		return false, p.log.ConfinePurge()
 	case replica.BeginAnew:
 		p.asStorage().planTruncation(truncation{whole: true, outdated: true})
 		return false, nil

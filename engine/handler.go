@@ -38,8 +38,8 @@ type Handler struct {
 	thread Thread        // reach it through onThread
 }
 
-func newHandler(e *Engine, number, cpu, handlerCount int) *Handler {
-	h := &Handler{engine: e, number: number, requests: ring.New[message](ringCapacity), responses: ring.New[message](ringCapacity)}
+func newHandler(e *Engine, number, cpu, handlerCount, ringSize int) *Handler {
+	h := &Handler{engine: e, number: number, requests: ring.New[message](ringSize), responses: ring.New[message](ringSize)}
 	h.thread = Thread{engine: e, handler: h, cpu: cpu, links: make([]link, handlerCount)}
 	for _, d := range e.disks {
 		h.thread.caches = append(h.thread.caches, commitlog.NewCache(d.slots.NewHolder(handlerCount, h.wake), e.options.Share.Merged))
@@ -91,6 +91,15 @@ func (h *Handler) Post(run func()) {
 		time.Sleep(fullRingRetry)
 	}
 	h.wake()
+}
+
+// wait is for a goroutine that has posted something, and needs the handler to close a channel.
+func (h *Handler) wait(done <-chan struct{}) {
+	if s := h.engine.stepped; s != nil {
+		s.wait(done)
+		return
+	}
+	<-done
 }
 
 // RingDepths returns how many messages wait for the handler.

@@ -49,7 +49,7 @@ func TestOnlyItsThreadMayTouchAHandlerOrAPartition(t *testing.T) {
 func TestOffsetsOutOfOrderAreCaught(t *testing.T) {
 	for want, spoil := range map[string]func(*ownedPartition){
 		"start 0, last stable offset 5, high watermark 5 and end 1": func(p *ownedPartition) { p.replica.Follow(5, 5) },
-		"start 1, last stable offset 1, high watermark 0 and end 1": func(p *ownedPartition) { p.log.Retention.RaiseStart(1) },
+		"start 1, last stable offset 1, high watermark 0 and end 1": func(p *ownedPartition) { p.log.RaiseStart(1) },
 	} {
 		p := startEngine(t, t.TempDir(), time.Hour).Open(specs("t", 1, nil))[0]
 		assign(p, self, 0, self, peer)

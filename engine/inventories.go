@@ -44,10 +44,10 @@ func (e *Engine) closeInventories() (err error) {
 func (e *Engine) lastEntry(spec *PartitionSpec, holder string) inventory.Entry {
 	held, existed := inventory.Nothing(), false
 	for _, d := range e.disks {
-		slot := d.inventory.Find(spec.id())
+		entry, listed := d.medium.Entry(spec.id())
 		preferred := !existed || d.path == holder
-		if slot != nil && preferred {
-			held, existed = slot.Entry(), true
+		if listed && preferred {
+			held, existed = entry, true
 		}
 	}
 	if existed || !spec.CountedOn || e.watermarks.opened.Load() {
@@ -76,8 +76,8 @@ func lastWatermark(saved int64, held inventory.Entry, lastRun datadir.LastRun) (
 }
 
 // openLog gives the replica its slot, and opens its log if that has all that it held. It is slow.
-func (p *diskJob) openLog(held inventory.Entry) (*commitlog.Detached, error) {
-	slot, err := p.disk.inventory.Put(p.spec.id(), held)
+func (p *diskJob) openLog(held inventory.Entry) (DetachedLog, error) {
+	slot, err := p.disk.medium.PutEntry(p.spec.id(), held)
 	if err != nil {
 		return nil, err
 	}
@@ -89,9 +89,9 @@ func (p *diskJob) openLog(held inventory.Entry) (*commitlog.Detached, error) {
 	if held.Durable {
 		expected.Secured = held.Synced
 	}
-	log, err := commitlog.OpenExpecting(p.logOptions, expected)
+	log, err := p.disk.medium.Open(p.logOptions, expected)
 	if commitlog.Lost(err) {
-		return nil, &lossError{cause: err, remainingBytes: commitlog.SegmentBytes(p.logOptions.Dir)}
+		return nil, &lossError{cause: err, remainingBytes: p.disk.medium.SegmentBytes(p.logOptions.Dir)}
 	} else if err != nil {
 		return nil, err
 	}
@@ -143,8 +143,8 @@ func (p *ownedPartition) updateInventory() {
 	if entry.End.Offset > p.log.Written() { // After kill -9 that would look like a loss. The end of the write calls again.
 		entry.Acknowledged = p.slot.Entry().Acknowledged
 	}
-	entry.Lags = p.logOptions.Stage != nil
-	entry.Synced, entry.Start = min(p.log.Securer.Secured(), entry.End.Offset), p.log.Start()
+	entry.Lags = p.thread.engine.stagesWrites()
+	entry.Synced, entry.Start = min(p.log.Secured(), entry.End.Offset), p.log.Start()
 	entry.Durable = p.isWholeAfterPowerCut()
 	entry.Bytes, entry.Layout = p.log.CachedSize(), p.log.Layout()
 	entry.Watermark = p.replica.HighWatermark()
@@ -166,7 +166,7 @@ func (p *ownedPartition) storeEntry(entry inventory.Entry) {
 }
 
 // truncateLog gives the records up in the inventory first, or a crash would leave a log that seems to have lost them. It is slow.
-func (p *diskJob) truncateLog(detached *commitlog.Detached, planned truncation) (*commitlog.Detached, error) {
+func (p *diskJob) truncateLog(detached DetachedLog, planned truncation) (DetachedLog, error) {
 	entry, change := inventory.Nothing(), detached.Reset
 	if !planned.whole {
 		// It is not known yet how far below the offset the batch begins. The entry rises again once the log is back.

@@ -62,7 +62,7 @@ func (p *Partition) journalOptions() commitlog.JournalOptions {
 	e := p.handler.engine
 	freeJournal := func() {
 		if owned := p.onThread(); owned.hasLog() {
-			owned.log.Syncer.FreeJournal()
+			owned.files().Syncer.FreeJournal()
 		}
 	}
 	return commitlog.JournalOptions{
@@ -115,7 +115,7 @@ func (e *Engine) SyncedReplicas() (synced []metadata.PartitionID) {
 	}
 	whole := make(map[metadata.PartitionID]bool)
 	for _, d := range e.disks {
-		for id, entry := range d.inventory.Entries() {
+		for id, entry := range d.medium.Entries() {
 			if entry.Durable && d.journal.LacksFile() && !e.options.LastRuns[d.path].Whole {
 				e.options.Logger.Error("files of the journal are gone; the latest records may be lost, and other brokers' replicas are preferred as leaders",
 					"folder", filepath.Join(d.path, journal.FolderName))

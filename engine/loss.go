@@ -1,15 +1,11 @@
 package engine
 
 import (
-	"os"
-
-	"millrace/engine/internal/commitlog"
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/metadata"
 	"millrace/internal/state/replica"
 	"millrace/internal/storage/inventory"
 	"millrace/internal/storage/logformat"
-	"millrace/internal/sys/durable"
 )
 
 // A replica that lacks what it held has no log, and its folder stays as it is. The server tells the cluster, and then calls
@@ -138,7 +134,7 @@ func (p recovery) salvage() {
 	options.Logger.Warn("leading with what remains of a replica, after an unclean election; the offsets of lost records are skipped")
 	p.loss = loss{}
 	// Followers cross a gap only below the watermark.
-	p.reopening = reopening{watermark: end, open: func() (*commitlog.Detached, error) { return commitlog.Salvage(options, end) }}
+	p.reopening = reopening{watermark: end, open: func() (DetachedLog, error) { return p.disk.medium.Salvage(options, end) }}
 	p.asStorage().reopen()
 }
 
@@ -147,25 +143,20 @@ func (p recovery) refill() {
 	options.Logger.Info("copying a replica again from its leader; what remains of it is kept meanwhile", "folder", aside)
 	p.loss.state, p.loss.aside = lossRefilling, aside
 	p.published.watermarkToSave.Store(0)
-	p.reopening = reopening{open: func() (*commitlog.Detached, error) {
-		if _, err := os.Stat(aside); err != nil { // An earlier try may have got further.
-			if err := p.disk.rename(options.Dir, aside); err != nil {
-				return nil, err
-			}
-		}
+	p.reopening = reopening{open: func() (DetachedLog, error) {
 		// Without its entry, the damaged folder would pass for sound if a power cut brought it back.
-		if err := durable.Sync(p.disk.path); err != nil {
+		if err := p.disk.medium.SetAside(options.Dir, aside); err != nil {
 			return nil, err
 		}
 		if err := p.slot.StoreDurably(inventory.Nothing()); err != nil {
 			return nil, err
 		}
-		return commitlog.Open(options)
+		return p.disk.medium.Create(options)
 	}}
 	p.asStorage().reopen()
 }
 
-func (p recovery) currentLogOptions() commitlog.Options {
+func (p recovery) currentLogOptions() LogOptions {
 	options := p.logOptions
 	options.Config = p.spec.Config
 	return options
@@ -182,8 +173,9 @@ func (p recovery) dropRemains() {
 		logger.Warn("kept what remains of a damaged replica, which may have records that the new copy lacks; remove it once you are sure", "folder", aside)
 		return
 	}
-	p.thread.engine.jobs.Go(func() {
-		if err := os.RemoveAll(aside); err != nil {
+	medium := p.disk.medium
+	p.thread.engine.startJob(func() {
+		if err := medium.Remove(aside); err != nil {
 			logger.Warn("cannot remove what remains of a damaged replica", "error", err.Error())
 		}
 	})

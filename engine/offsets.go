@@ -80,7 +80,7 @@ func (p *Partition) firstAtOrAfter(leaderEpoch int32, readCommitted bool, timest
 		code := p.consult(leaderEpoch, func(owned *ownedPartition, done func(error)) {
 			from, limit = max(from, owned.log.Start()), owned.readableEnd(readCommitted)
 			_, unsure = owned.replica.Latest()
-			owned.log.ViewFrom(from, timestamp, func(found *segment.View, err error) {
+			owned.files().ViewFrom(from, timestamp, func(found *segment.View, err error) {
 				view = found
 				done(err)
 			})
@@ -135,7 +135,7 @@ func (p *Partition) raiseLargest(leaderEpoch int32, largest, from, limit int64) 
 		var start int64
 		code := p.consult(leaderEpoch, func(owned *ownedPartition, done func(error)) {
 			start = owned.log.Start()
-			owned.log.ViewFrom(max(from, start), largest+1, func(found *segment.View, err error) {
+			owned.files().ViewFrom(max(from, start), largest+1, func(found *segment.View, err error) {
 				view = found
 				done(err)
 			})

@@ -74,8 +74,8 @@ func (e *Engine) planOpening(spec PartitionSpec) (_ *opening, placed bool) {
 	p.published.lastFile.Store(noFile)
 	p.published.disprovedEpoch.Store(-1)
 	p.flushTimer.Expire, p.purgeTimer.Expire, p.isrTimer.Expire = p.asStorage().flush, p.asStorage().purgeDeleted, p.asLeader().checkISR
-	p.checkpointTimer.Expire, p.stallTimer.Expire = func() { p.log.Syncer.Checkpoint() }, func() { p.log.Syncer.Retry() }
-	p.secureTimer.Expire = func() { p.log.Securer.Secure() }
+	p.checkpointTimer.Expire, p.stallTimer.Expire = func() { p.log.Checkpoint() }, func() { p.log.RetrySync() }
+	p.secureTimer.Expire = func() { p.log.Secure() }
 	folder, err := e.place(handle, &spec)
 	p.disk = handle.disk
 	if err != nil {
@@ -96,14 +96,18 @@ func (e *Engine) planOpening(spec PartitionSpec) (_ *opening, placed bool) {
 	return o, true
 }
 
-// openAll ends by putting on disk that replicas are durable, so that a power cut in their first seconds leaves them trusted too.
 func (e *Engine) openAll(d *disk, openings []*opening) {
 	_ = e.inParallel(len(openings), func(i int) error {
 		openings[i].open()
 		return nil
 	})
+	d.promiseDurability(openings)
+}
+
+// promiseDurability puts on disk that replicas are durable, so that a power cut in their first seconds leaves them trusted too.
+func (d *disk) promiseDurability(openings []*opening) {
 	anyIsDurable := slices.ContainsFunc(openings, func(o *opening) bool { return !o.spec.Config.WriteCaching })
-	if anyIsDurable && !d.hasFailed() && d.inventory.Sync() != nil {
+	if anyIsDurable && !d.hasFailed() && d.medium.SyncInventory() != nil {
 		d.health.Suspect()
 	}
 }
@@ -114,7 +118,7 @@ func (o *opening) open() {
 	held := e.lastEntry(&o.spec, o.foundIn)
 	first := reopening{unmade: o.foundIn == "" && held.End.Offset == 0}
 	first.watermark, first.watermarkIsCurrent = lastWatermark(o.savedWatermark, held, e.options.LastRuns[o.disk.path])
-	first.open = func() (*commitlog.Detached, error) { return o.owned.asDiskJob().openLog(held) }
+	first.open = func() (DetachedLog, error) { return o.owned.asDiskJob().openLog(held) }
 	log, err := first.open()
 	if err == nil {
 		o.published().watermarkToSave.Store(min(o.savedWatermark, first.watermarkOf(log)))

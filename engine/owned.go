@@ -2,14 +2,12 @@ package engine
 
 import (
 	"math"
-	"math/rand/v2"
 
 	"millrace/engine/internal/commitlog"
 	"millrace/engine/internal/wheel"
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/producers"
 	"millrace/internal/state/replica"
-	"millrace/internal/storage/inventory"
 	"millrace/internal/sys/invariants"
 )
 
@@ -22,20 +20,20 @@ type ownedPartition struct {
 	thread     *Thread
 	disk       *disk // as the handle's
 	spec       PartitionSpec
-	log        *commitlog.Log // nil if it could not be opened, and while it is being truncated
+	log        Log // nil if it could not be opened, and while it is being truncated
 	replica    *replica.Replica
 	logOptions commitlog.Options // as of its opening
-	slot       *inventory.Slot   // nil until the first try to open it
+	slot       Slot              // nil until the first try to open it
 	role       Role              // the latest, which the replica may not have yet
 
 	durability
 
 	consumers, followers watchers
 	isChanged            bool
-	inventoryDue         bool                // it is in the thread's list of that name
-	retired              errcode.Code        // what it answers once it is leaving its handler
-	detached             chan struct{}       // closed when a retired partition has no more jobs
-	retiredLog           *commitlog.Detached // from then on, for a diskJob to close; nil if it had no log
+	inventoryDue         bool          // it is in the thread's list of that name
+	retired              errcode.Code  // what it answers once it is leaving its handler
+	detached             chan struct{} // closed when a retired partition has no more jobs
+	retiredLog           DetachedLog   // from then on, for a diskJob to close; nil if it had no log
 
 	// The leader's.
 	unstored, unsynced, uncommitted appendQueue
@@ -86,7 +84,7 @@ func (p *logHost) Offload(lane commitlog.Lane, work, done func()) {
 
 func (p *logHost) Progressed() { (*ownedPartition)(p).markChanged() }
 
-func (p *ownedPartition) attach(opened *commitlog.Detached) {
+func (p *ownedPartition) attach(opened DetachedLog) {
 	opened.SetCommitted(p.replica.HighWatermark())
 	log := opened.Attach((*logHost)(p), &p.thread.clock)
 	p.log = log
@@ -148,7 +146,7 @@ func (p *ownedPartition) startTimer(timer *wheel.Timer, delayMs int64) {
 func (p *ownedPartition) startCheckpointTimer() {
 	delayMs := p.thread.engine.options.CheckpointInterval.Milliseconds()
 	if p.durable && !p.hadCheckpointTimer {
-		delayMs -= rand.Int64N(delayMs/2 + 1)
+		delayMs -= p.thread.engine.randomBelow(delayMs/2 + 1)
 	}
 	p.hadCheckpointTimer = true
 	p.startTimer(&p.checkpointTimer, delayMs)

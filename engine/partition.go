@@ -67,7 +67,7 @@ func (p *Partition) onThread() *ownedPartition {
 func (p *Partition) await(run func(owned *ownedPartition, done func())) {
 	finished := make(chan struct{})
 	p.handler.Post(func() { run(p.onThread(), func() { close(finished) }) })
-	<-finished
+	p.handler.wait(finished)
 }
 
 // StartOffset returns the log's first offset.
@@ -95,7 +95,7 @@ func (p *Partition) retire(answer errcode.Code) retiring {
 
 // wait returns once the log's jobs have ended. The rest is then the caller's job.
 func (p retiring) wait() *diskJob {
-	<-p.detached
+	p.handler.wait(p.detached)
 	return p.owned.asDiskJob()
 }
 

@@ -57,7 +57,7 @@ func (p *ownedPartition) holdQuestion(release func()) {
 
 // holdsBack reports whether only this replica's sync keeps the high watermark from an offset.
 func (p *ownedPartition) holdsBack(offset int64) bool {
-	return p.unavailable() == errcode.None && p.answeredEnd() < offset && len(p.replica.State().ISR) == 1 && !p.log.Syncer.Stalled()
+	return p.unavailable() == errcode.None && p.answeredEnd() < offset && len(p.replica.State().ISR) == 1 && !p.log.SyncStalled()
 }
 
 func (p *ownedPartition) releaseQuestions() {

@@ -57,7 +57,7 @@ func (p *Partition) withRepairer(run func(r commitlog.Repairer, done func(error)
 		if owned.unavailable() != errcode.None {
 			finish(ErrOvertaken)
 		} else {
-			run(owned.log.Repairer(), finish)
+			run(owned.files().Repairer(), finish)
 		}
 	})
 	return err
@@ -95,13 +95,16 @@ func (f *File) whileHeld(run func(r commitlog.Repairer, done func(error))) error
 func (f *File) change(run func(r commitlog.Repairer, done func(error))) error {
 	return f.whileHeld(func(r commitlog.Repairer, done func(error)) {
 		run(r, func(err error) {
-			p := f.partition.onThread()
-			p.updateInventory()
-			p.wake(&p.followers)
-			p.wake(&p.consumers)
+			f.partition.onThread().repaired()
 			done(err)
 		})
 	})
+}
+
+func (p *ownedPartition) repaired() {
+	p.updateInventory()
+	p.wake(&p.followers)
+	p.wake(&p.consumers)
 }
 
 // Current returns ErrOvertaken unless the file's name still stands for this file.

@@ -155,7 +155,7 @@ func TestAFollowerAsksForMoreOnlyOnceFlushMessagesIsMet(t *testing.T) {
 	if ready := inspect(p, func() bool { _, ready := p.onThread().asFollower().NextFetch(); return ready }); ready || len(copied) > 0 {
 		t.Error("the follower would report a record that it has not synced")
 	}
-	if release(); receive(t, copied) != nil || inspect(p, p.owned.log.Syncer.Synced) != 1 {
+	if release(); receive(t, copied) != nil || inspect(p, p.owned.files().Syncer.Synced) != 1 {
 		t.Error("the copy failed, or ended before its sync")
 	}
 }

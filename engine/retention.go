@@ -37,7 +37,7 @@ func (p storage) sweep(done func()) {
 		done()
 		return
 	}
-	p.log.Retention.Sweep(func() {
+	p.files().Retention.Sweep(func() {
 		p.noteStart()
 		done()
 	})
@@ -58,7 +58,7 @@ func (p storage) purgeDeleted() {
 	if p.unavailable() != errcode.None {
 		return
 	}
-	delayMs, more := p.log.Retention.RemoveDeleted()
+	delayMs, more := p.log.RemoveDeleted()
 	if more {
 		p.startTimer(&p.purgeTimer, delayMs)
 	}
@@ -77,7 +77,7 @@ func (p *Partition) DeleteBefore(offset int64) (int64, errcode.Code) {
 		case offset < 0 || offset > owned.replica.HighWatermark():
 			return noRecord(), errcode.OffsetOutOfRange
 		}
-		owned.log.Retention.RaiseStart(offset)
+		owned.log.RaiseStart(offset)
 		owned.noteStart()
 		return segment.Found{Offset: offset}, errcode.None
 	})
@@ -89,7 +89,7 @@ func (p *Partition) DeleteBefore(offset int64) (int64, errcode.Code) {
 func (p *Partition) AwaitStart(ctx context.Context, offset int64) (int64, errcode.Code) {
 	for {
 		found, code := p.ask(-1, func(owned *ownedPartition) (segment.Found, errcode.Code) {
-			return segment.Found{Offset: owned.replica.LowWatermark(owned.log.Retention.SavedStart())}, errcode.None
+			return segment.Found{Offset: owned.replica.LowWatermark(owned.log.SavedStart())}, errcode.None
 		})
 		if code != errcode.None || found.Offset >= offset {
 			return found.Offset, code

@@ -1,8 +1,6 @@
 package engine
 
 import (
-	"sync"
-
 	"millrace/internal/config"
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/metadata"
@@ -34,11 +32,11 @@ func (e *Engine) Assign(roles []Role, brokers replica.Brokers, throttledBytesPer
 		number := role.Partition.handler.number
 		byHandler[number] = append(byHandler[number], role)
 	}
-	var taken sync.WaitGroup
+	taken := make([]chan struct{}, len(byHandler))
 	for number, share := range byHandler {
-		taken.Add(1)
+		taken[number] = make(chan struct{})
 		e.handlers[number].Post(func() {
-			defer taken.Done()
+			defer close(taken[number])
 			for _, role := range share {
 				owned := role.Partition.onThread()
 				owned.role = role
@@ -46,7 +44,9 @@ func (e *Engine) Assign(roles []Role, brokers replica.Brokers, throttledBytesPer
 			}
 		})
 	}
-	taken.Wait()
+	for number, h := range e.handlers {
+		h.wait(taken[number])
+	}
 }
 
 func (p *ownedPartition) replicated() bool { return len(p.replica.State().Replicas) > 1 }

@@ -13,13 +13,13 @@ import (
 
 // reopening is a try to open a log. It is kept for another if the log could not be opened or cut for want of room or descriptors.
 type reopening struct {
-	open               func() (*commitlog.Detached, error) // slow; nil unless another try is due
+	open               func() (DetachedLog, error) // slow; nil unless another try is due
 	watermark          int64
 	watermarkIsCurrent bool // it is the very last of the run before
 	unmade             bool // it has never had a record
 }
 
-func (r *reopening) watermarkOf(log *commitlog.Detached) int64 {
+func (r *reopening) watermarkOf(log DetachedLog) int64 {
 	return min(max(r.watermark, log.Start()), log.End())
 }
 
@@ -75,13 +75,13 @@ func (p storage) reopen() {
 		return
 	}
 	p.truncation.state = truncationRunning
-	var log *commitlog.Detached
+	var log DetachedLog
 	var err error
 	p.offload(commitlog.LaneRoom, func() { log, err = again.open() }, func() { p.logOpened(log, err, again) })
 }
 
 // logOpened takes the outcome of a try to open the log.
-func (p storage) logOpened(log *commitlog.Detached, err error, try reopening) {
+func (p storage) logOpened(log DetachedLog, err error, try reopening) {
 	p.truncation = truncation{}
 	if err != nil {
 		p.failToOpen(err, try)

@@ -83,9 +83,7 @@ func (t *Thread) run() {
 		t.wakePeers()
 
 		pprof.SetGoroutineLabels(partitions)
-		drain(t.handler.requests)
-		t.timers.Advance(t.clock.SteadyMs)
-		t.endTurn()
+		t.servePartitions()
 		t.wakePeers()
 
 		pprof.SetGoroutineLabels(network)
@@ -119,13 +117,25 @@ func (t *Thread) sleep() {
 		timeout = min(timeout, fullRingRetry)
 	}
 	t.handler.sleeping.Store(true)
-	hasMessages := t.handler.requests.Ready() || t.handler.responses.Ready()
-	hasLeftovers := len(t.changed) > 0 || len(t.recheck) > 0 || len(t.inventoryDue) > 0
-	if hasMessages || hasLeftovers || slices.ContainsFunc(t.caches, (*commitlog.Cache).Due) {
+	if t.hasWork() {
 		timeout = 0
 	}
 	t.handler.processor.Wait(timeout)
 	t.handler.sleeping.Store(false)
+}
+
+// hasWork reports whether another turn is due at once.
+func (t *Thread) hasWork() bool {
+	hasMessages := t.handler.requests.Ready() || t.handler.responses.Ready()
+	hasLeftovers := len(t.changed) > 0 || len(t.recheck) > 0 || len(t.inventoryDue) > 0
+	return hasMessages || hasLeftovers || slices.ContainsFunc(t.caches, (*commitlog.Cache).Due)
+}
+
+// servePartitions is the middle of a turn.
+func (t *Thread) servePartitions() {
+	drain(t.handler.requests)
+	t.timers.Advance(t.clock.SteadyMs)
+	t.endTurn()
 }
 
 // drain stops after one ringful, so that busy senders cannot keep the thread from its sockets.
@@ -183,7 +193,7 @@ func (t *Thread) tendCaches() {
 // offload runs work on a thread of the partition's disk, and then done on the partition's own.
 func (p *ownedPartition) offload(lane commitlog.Lane, work, done func()) {
 	t, d := p.thread, p.disk
-	t.engine.jobs.Go(func() {
+	t.engine.startJob(func() {
 		pprof.SetGoroutineLabels(diskLabels)
 		d.run(lane, work)
 		t.handler.Post(done)

@@ -54,7 +54,7 @@ func (p storage) startTruncation() {
 	}
 	detached := log.Detach()
 	p.log, p.truncation.state = nil, truncationRunning
-	var truncated *commitlog.Detached
+	var truncated DetachedLog
 	var err error
 	p.offload(commitlog.LaneRoom, func() { truncated, err = p.asDiskJob().truncateLog(detached, planned) }, func() {
 		p.truncation = truncation{}

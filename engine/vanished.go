@@ -37,7 +37,7 @@ func (m *diskMonitor) watchFiles(ctx context.Context, d *disk) {
 
 // confirmVanished looks again while one log has that last segment throughout, since a cut or retention may have removed the file.
 func (p *Partition) confirmVanished(base int64) {
-	var log *commitlog.Log
+	var log Log
 	stillLast := func(owned *ownedPartition) bool {
 		replaced := log != nil && log != owned.log
 		if replaced || owned.unavailable() != errcode.None {
@@ -70,7 +70,7 @@ func (p storage) dropLostLog() {
 	var remainingBytes int64
 	p.offload(commitlog.LaneRoom, func() {
 		detached.Discard()
-		remainingBytes = commitlog.SegmentBytes(dir)
+		remainingBytes = p.disk.medium.SegmentBytes(dir)
 	}, func() {
 		p.truncation = truncation{}
 		p.asRecovery().lose(&lossError{cause, remainingBytes})

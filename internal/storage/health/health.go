@@ -58,7 +58,8 @@ func (d *Disk) Await(done <-chan struct{}) bool {
 	}
 }
 
-func (d *Disk) setHung(hung bool) {
+// SetHung changes what Hung reports. It is for the watcher, or for a simulation that has none.
+func (d *Disk) SetHung(hung bool) {
 	if hung {
 		d.hangs.Add(1)
 		d.hung.Store(true)
@@ -121,7 +122,7 @@ func (w *watcher) tick() {
 	hangs := late || appendAge >= overdueTicks
 	begins, ends := hangs && !d.Hung(), !hangs && passed && d.Hung()
 	if begins || ends {
-		d.setHung(begins)
+		d.SetHung(begins)
 		w.Changed()
 	}
 	if w.probe != nil {

@@ -72,6 +72,29 @@ func (e *Entry) LowerTo(offset int64) {
 	e.Synced, e.Certainty = min(e.Synced, offset), min(e.Certainty, metadata.AtLeast)
 }
 
+// Discount leaves what a start may believe of the last run's entry. whole says that all which that run wrote is still there.
+func (e *Entry) Discount(whole bool) {
+	if !whole {
+		e.LowerTo(e.Synced)
+		if e.Durable { // It has kept more than this entry, which may be half a minute old, has heard of.
+			e.End.Epoch = epochs.None
+		}
+	}
+	if e.Lags {
+		e.End.Epoch, e.Certainty = epochs.None, min(e.Certainty, metadata.AtLeast)
+	}
+}
+
+// NoteDamaged is for a replica that is about to be reported as lost, or as an outdated copy. It keeps what the report will
+// make the cluster forget: that the replica held every committed record.
+func (e *Entry) NoteDamaged(self int32, state *metadata.Partition, outdated bool) {
+	certainty := metadata.Exactly
+	if outdated || e.End.Epoch < 0 {
+		certainty, e.Certainty = metadata.AtLeast, min(e.Certainty, metadata.AtLeast)
+	}
+	e.NoteComplete(self, state, certainty)
+}
+
 func encode(slot []byte, id metadata.PartitionID, e *Entry) {
 	order := binary.BigEndian
 	copy(slot[atTopic:], id.Topic[:])

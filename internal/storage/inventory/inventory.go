@@ -22,7 +22,6 @@ import (
 
 	"golang.org/x/sys/unix"
 
-	"millrace/internal/state/epochs"
 	"millrace/internal/state/metadata"
 	"millrace/internal/storage/datadir"
 	"millrace/internal/storage/reserve"
@@ -116,15 +115,7 @@ func (inv *Inventory) load(lastRun datadir.LastRun, lags bool) error {
 // believe returns as much of a slot's entry as the folder's past bears out.
 func believe(slot []byte, lastRun datadir.LastRun) (id metadata.PartitionID, entry Entry, believed bool) {
 	id, entry, sound := decode(slot)
-	if !lastRun.Whole {
-		entry.LowerTo(entry.Synced)
-		if entry.Durable { // It has kept more than this entry, which may be half a minute old, has heard of.
-			entry.End.Epoch = epochs.None
-		}
-	}
-	if entry.Lags {
-		entry.End.Epoch, entry.Certainty = epochs.None, min(entry.Certainty, metadata.AtLeast)
-	}
+	entry.Discount(lastRun.Whole)
 	return id, entry, sound && lastRun.Inventoried
 }
 

@@ -22,8 +22,11 @@ func (o *Owner) Release() { o.thread.Store(0) }
 
 // Check panics if another thread than the caller's is the owner.
 func (o *Owner) Check() {
-	owner, caller := o.thread.Load(), int64(unix.Gettid())
-	if owner != 0 && owner != caller {
+	owner := o.thread.Load()
+	if owner == 0 {
+		return
+	}
+	if caller := int64(unix.Gettid()); owner != caller {
 		Check(false, "thread %d has touched what belongs to thread %d", caller, owner)
 	}
 }

@@ -53,7 +53,7 @@ func (r *Reporter) withdrawDamaged(ctx context.Context, lastRuns map[string]data
 			}
 			// Nothing could be compared with a sole replica.
 			if damaged || outdated && len(state.Replicas) > 1 {
-				r.noteComplete(p, state, outdated)
+				p.AmendInventory(func(entry *inventory.Entry) { entry.NoteDamaged(r.NodeID, state, outdated) })
 				ids = append(ids, metadata.PartitionID{Topic: t.ID, Partition: index})
 			}
 		}
@@ -71,17 +71,6 @@ func (r *Reporter) withdrawDamaged(ctx context.Context, lastRuns map[string]data
 		p.LossReported()
 	}
 	return nil
-}
-
-// noteComplete has the inventory keep what the report will make the cluster forget: that the replica held every committed record.
-func (r *Reporter) noteComplete(p *engine.Partition, state *metadata.Partition, outdated bool) {
-	p.AmendInventory(func(entry *inventory.Entry) {
-		certainty := metadata.Exactly
-		if outdated || entry.End.Epoch < 0 {
-			certainty, entry.Certainty = metadata.AtLeast, min(entry.Certainty, metadata.AtLeast)
-		}
-		entry.NoteComplete(r.NodeID, state, certainty)
-	})
 }
 
 func (r *Reporter) registration() metadata.Member {

@@ -3,10 +3,10 @@ package replicas
 import (
 	"context"
 	"errors"
-	"slices"
 	"time"
 
 	"millrace/internal/state/metadata"
+	"millrace/internal/state/replica"
 )
 
 // WatchSickReplicas keeps the metadata in step with the replicas whose disk fails, hangs or returns, until ctx ends. Otherwise those
@@ -51,31 +51,23 @@ type sickReplicas struct {
 // findSickReplicas goes by the newest metadata, since the catalog stands still while a handler is stuck.
 func (r *Reporter) findSickReplicas() (found sickReplicas) {
 	image := r.Metadata.Image()
-	maySuspend := image.Level() >= metadata.Level2
 	for topicID, t := range r.Catalog.Current().ByID {
 		newest := image.TopicByID(topicID)
 		if newest == nil {
 			continue
 		}
 		for index, p := range t.LocalReplicas {
-			id, state := metadata.PartitionID{Topic: topicID, Partition: index}, &newest.Partitions[index]
-			shownAsFailed := slices.Contains(state.Failed, r.NodeID)
-			switch {
-			case !slices.Contains(state.Replicas, r.NodeID):
-			case p.OnFailedDisk():
-				if !shownAsFailed || slices.Contains(state.ELR, r.NodeID) { // as after a hang that ended in a failure
-					found.failed = append(found.failed, id)
-				}
-			case !maySuspend:
-			case p.OnHungDisk():
-				if !shownAsFailed {
-					found.hung = append(found.hung, id)
-				}
-			case !shownAsFailed:
-			case p.Sound():
+			id := metadata.PartitionID{Topic: topicID, Partition: index}
+			switch replica.Diagnose(p, r.NodeID, &newest.Partitions[index], image.Level()) {
+			case replica.ReportFailed:
+				found.failed = append(found.failed, id)
+			case replica.Suspend:
+				found.hung = append(found.hung, id)
+			case replica.Resume:
 				found.recovered = append(found.recovered, id)
-			default:
+			case replica.AwaitRecovery:
 				found.anyMayRecover = true
+			case replica.ReportNothing:
 			}
 		}
 	}
