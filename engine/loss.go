@@ -134,7 +134,18 @@ func (p recovery) salvage() {
 	options.Logger.Warn("leading with what remains of a replica, after an unclean election; the offsets of lost records are skipped")
 	p.loss = loss{}
 	// Followers cross a gap only below the watermark.
-	p.reopening = reopening{watermark: end, open: func() (DetachedLog, error) { return p.disk.medium.Salvage(options, end) }}
+	p.reopening = reopening{watermark: end, open: func() (DetachedLog, error) {
+		log, err := p.disk.medium.Salvage(options, end)
+		if err != nil {
+			return nil, err
+		}
+		// The entry names records that are gaps now. After a power cut, it would have the loss found a second time.
+		if err := p.slot.StoreDurably(inventory.Nothing()); err != nil {
+			log.Discard()
+			return nil, err
+		}
+		return log, nil
+	}}
 	p.asStorage().reopen()
 }
 
