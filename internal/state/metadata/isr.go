@@ -11,12 +11,16 @@ type AlterPartitions struct {
 	Changes     []ISRChange
 }
 
-// ISRChange is the ISR that a leader wants, with the state that it saw. By leaving itself out, it resigns.
+// ISRChange is the ISR that a leader wants, with the state that it saw. By leaving itself out, it resigns, and counts
+// as one that may have lost records. One that has them all gives its own Epoch as StepsAside.
 type ISRChange struct {
 	Topic                                  TopicID
 	Partition, LeaderEpoch, PartitionEpoch int32
 	ISR                                    []Member
 }
+
+// StepsAside takes a leader out of the ISR as SuspendReplicas would, so that it stays eligible. It needs feature level 2.
+const StepsAside = -2
 
 // Member is a replica, with the registration under which the leader saw it catch up.
 type Member struct {
@@ -52,7 +56,10 @@ func (im *Image) alterISR(p *Partition, wanted []Member) {
 			isr = with(isr, m.ID)
 		}
 	}
-	if !slices.Contains(isr, p.Leader) {
+	switch {
+	case slices.Contains(wanted, Member{p.Leader, StepsAside}):
+		isr, p.Failed = without(isr, p.Leader), with(p.Failed, p.Leader)
+	case !slices.Contains(isr, p.Leader):
 		p.distrust(p.Leader, false)
 		p.Failed = with(p.Failed, p.Leader)
 	}

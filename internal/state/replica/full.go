@@ -15,6 +15,8 @@ func (r *Replica) makeWay(f *follower, logEnd int64) {
 	case r.proposal != nil || !f.inISR || r.brokers.Level() < metadata.Level2: // The first release does not say when it is full.
 	case r.full && !f.full && f.end >= r.highWatermark:
 		r.propose(false, hasRoom)
+		// Its copy may be needed: the ISR that remains can be smaller than the quorum.
+		r.proposal.isr = append(r.proposal.isr, metadata.Member{ID: r.self, Epoch: metadata.StepsAside})
 	case f.end < logEnd && r.doesWithout(f):
 		r.propose(true, hasRoom)
 	}

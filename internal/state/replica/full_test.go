@@ -48,7 +48,9 @@ func TestFullReplicasMakeWayOnlyForThoseWithRoom(t *testing.T) {
 		change, _ := r.Proposal(0)
 		var got []int32
 		for _, member := range change.ISR {
-			got = append(got, member.ID)
+			if member.Epoch != metadata.StepsAside {
+				got = append(got, member.ID)
+			}
 		}
 		if !slices.Equal(got, c.want) {
 			t.Errorf("%s: the leader proposes %v, and not %v", name, got, c.want)
