@@ -72,6 +72,7 @@
 //	kind 26   SetCapacity         capacity
 //	kind 30   OfferReplicas       [topic:id index leaderEpoch offer committed]
 //	kind 31   SuspendReplicas     node epoch resume [topic:id index]
+//	kind 32   VoidFetches         [topic:id index leaderEpoch]
 //	kind 45   DeclareAccess       node declaration
 //	kind 46   SettleAccess        [departed:node] complete
 //	kind 47   ChangePassword      credential provedKey:string

@@ -35,6 +35,7 @@ const (
 	kindSetCapacity   byte = 26
 
 	kindSuspendReplicas byte = 31
+	kindVoidFetches     byte = 32
 
 	kindDeclareAccess  byte = 45
 	kindSettleAccess   byte = 46
@@ -115,6 +116,8 @@ func DecodeCommand(data []byte) (Command, error) {
 		command = RaiseLevel{d.level()}
 	case kindSetCapacity:
 		command = SetCapacity{d.capacity()}
+	case kindVoidFetches:
+		command = d.voidFetches()
 	case kindSuspendReplicas:
 		command = d.suspendReplicas()
 	case kindOfferReplicas:

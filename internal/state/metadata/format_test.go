@@ -65,6 +65,7 @@ var samples = []struct {
 	}}}, "01 16 02 04 0261 02 00 06 01"},
 	{RaiseLevel{Level2}, "02 19 04"},
 	{SuspendReplicas{Member{1, 2}, true, []PartitionID{{idOf(7), 3}}}, "02 1f 02 04 02 02" + storedID + "06"},
+	{VoidFetches{[]FetchedEpoch{{PartitionID{idOf(7), 3}, 4}}}, "02 20 02" + storedID + "06 08"},
 	{RegisterBroker{Broker{
 		ID: 1, Epoch: 1, Rack: "r", Endpoints: []Endpoint{{"L", "h", 9092}}, DirectoryID: idOf(7), Incarnation: 3, MinISR: 2, UncleanElection: true,
 	}, 1, StopUnknown, []PartitionID{{idOf(7), 3}, {idOf(7), 5}}}, "02 37" + storedBroker + "02 04" + "02" + storedID + "04 06 04"},

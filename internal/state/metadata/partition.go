@@ -15,7 +15,7 @@ type PartitionID struct {
 // images, and so are replaced, never written to.
 type Partition struct {
 	Leader         int32
-	LeaderEpoch    int32 // rises when the leader changes or a replica is removed
+	LeaderEpoch    int32 // rises when the leader changes or a replica is removed, and by VoidFetches
 	PartitionEpoch int32 // rises with every change
 	LastLeader     int32 // who led last, while nobody does; otherwise 0
 
@@ -76,7 +76,7 @@ func (p *Partition) follow(before *Partition) bool {
 	if p.Leader != before.Leader || len(without(before.Replicas, p.Replicas...)) > 0 {
 		p.LeaderEpoch++
 	}
-	changed := p.Leader != before.Leader || p.PartitionEpoch != before.PartitionEpoch || p.Recovery != before.Recovery || p.CleanSince != before.CleanSince
+	changed := p.LeaderEpoch != before.LeaderEpoch || p.PartitionEpoch != before.PartitionEpoch || p.Recovery != before.Recovery || p.CleanSince != before.CleanSince
 	earlier := before.lists()
 	for i, list := range p.lists() {
 		changed = changed || !slices.Equal(*list, *earlier[i])

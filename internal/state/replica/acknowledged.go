@@ -11,6 +11,7 @@ import (
 // acknowledges or fetches. A log that does not reach it has lost records, and the driver must:
 //
 //  1. Call NoteComplete, and give the replica up with the commands of Report, before the broker is unfenced.
+//     If the broker is past that, the command of Withdraw goes first.
 //  2. Leave what remains untouched until the partition has a leader.
 //
 // Any driver, damaged or not, sends what Offer returns for as long as the partition has no leader.
@@ -66,6 +67,24 @@ func (a *Acknowledged) NoteMissed(lastRun metadata.Member, state *metadata.Parti
 
 func (a *Acknowledged) completeIn(state *metadata.Partition) bool {
 	return a.Certainty != metadata.Unknown && a.CompleteIn == state.LeaderEpoch
+}
+
+// Withdraw returns the command with which a running broker takes back the fetches of replicas that have lost records.
+// The image must be as new as any that they have followed. The command is empty if there is nothing to do.
+func Withdraw(image *metadata.Image, self int32, lost []metadata.PartitionID) (command metadata.VoidFetches) {
+	if image.Level() < metadata.Level2 {
+		return command
+	}
+	for _, id := range lost {
+		topic := image.TopicByID(id.Topic)
+		if topic == nil {
+			continue
+		}
+		if state := &topic.Partitions[id.Partition]; state.Leader != self && state.Leader != metadata.NoLeader {
+			command.Partitions = append(command.Partitions, metadata.FetchedEpoch{PartitionID: id, LeaderEpoch: state.LeaderEpoch})
+		}
+	}
+	return command
 }
 
 // Report returns the commands with which a broker gives up replicas that have lost records. Each is first marked

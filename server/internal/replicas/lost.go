@@ -40,6 +40,7 @@ func (r *Reporter) ReportDamaged(ctx context.Context, lastRun metadata.Member) e
 }
 
 // withdrawDamaged takes those that are lost, or in an outdated folder, out of their ISRs and eligible replicas.
+// lastRuns is nil after the start, when the replicas may have fetched under this registration.
 func (r *Reporter) withdrawDamaged(ctx context.Context, lastRuns map[string]datadir.LastRun) error {
 	snapshot := r.Catalog.Current()
 	var ids []metadata.PartitionID
@@ -60,6 +61,11 @@ func (r *Reporter) withdrawDamaged(ctx context.Context, lastRuns map[string]data
 	}
 	if len(ids) == 0 {
 		return nil
+	}
+	if lastRuns == nil {
+		if err := r.Session.VoidFetches(ctx, replica.Withdraw(r.Metadata.Image(), r.NodeID, ids)); err != nil {
+			return err
+		}
 	}
 	for _, report := range replica.Report(snapshot.Image, r.registration(), ids) {
 		if err := r.Session.LoseReplicas(ctx, report.Partitions, report.Wiped); err != nil {
