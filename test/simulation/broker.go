@@ -11,6 +11,9 @@ type broker struct {
 	powered bool     // so that its port refuses connections while it is down
 }
 
+// stagesWrites reports whether the engine works as on a broker with several disks.
+func (b *broker) stagesWrites() bool { return b.world.stagedBrokers>>b.id&1 == 1 }
+
 // receive carries a message to whichever process runs here when it arrives.
 func (b *broker) receive(kind traffic, from int32, handle func(*process)) {
 	b.world.send(kind, from, b.id, func() {
@@ -24,8 +27,10 @@ func (b *broker) start() {
 	if b.process == nil {
 		b.world.tracef("broker %d starts", b.id)
 		b.disk.incarnation++
-		b.recoverLogs()
+		b.disk.hangsUntilMs = 0 // A start would wait for it.
+		b.recoverFiles()
 		b.powered, b.process = true, newProcess(b)
+		b.disk.lacksWrites = false
 	}
 }
 
@@ -35,6 +40,7 @@ func (b *broker) kill() {
 		return
 	}
 	b.process.interruptStart()
+	b.dropStaged()
 	if b.disk.stop == metadata.StopClean {
 		b.disk.stop = metadata.StopKilled
 	}
@@ -49,7 +55,7 @@ func (b *broker) cutPower(keep func(unsynced int64) int64) {
 	if b.disk.stop == metadata.StopClean {
 		return
 	}
-	b.disk.stop = metadata.StopUnknown
+	b.disk.stop, b.disk.lacksWrites = metadata.StopUnknown, true
 	for _, l := range b.world.ledgers {
 		if !l.shrugsOffPowerCut(b) {
 			l.castDoubt(b)

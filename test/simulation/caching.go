@@ -4,6 +4,7 @@ import (
 	"math/rand/v2"
 	"strconv"
 
+	"millrace/internal/config"
 	"millrace/internal/state/metadata"
 )
 
@@ -31,6 +32,15 @@ func (s *settings) drawModes(random *rand.Rand) {
 	}
 	s.journalSyncMs, s.journalRecords = oneOf[int64](random, 1, 10, 100), oneOf(random, 6, 40, 40)
 	s.largeShare = oneOf(random, 0, 0.05, 0.5)
+	s.flushMessages, s.flushMs = oneOf[int64](random, never, never, never, 1, 5), oneOf[int64](random, never, never, 300)
+	if s.flushMessages != never { // A follower that waits for a sync after each small fetch may never catch up.
+		s.fetchRecords = 1000
+	}
+}
+
+// settingsIn returns the topic's settings, for a broker with some metadata.
+func (l *ledger) settingsIn(image *metadata.Image) config.Topic {
+	return config.Topic{WriteCaching: l.cachesIn(image), FlushMessages: l.world.flushMessages, FlushMs: l.world.flushMs}
 }
 
 // cachesIn says what a broker with some metadata takes the partition's setting to be.

@@ -1,10 +1,6 @@
 package simulation
 
-import (
-	"maps"
-
-	"millrace/internal/state/replica"
-)
+import "millrace/internal/state/replica"
 
 const ruleDeletion rule = "what is deleted stays deleted"
 
@@ -26,29 +22,24 @@ const (
 
 // cleaning is what compaction has done to a log. A removed record keeps its place in the list, so that logs still compare.
 type cleaning struct {
-	removed map[int64]bool // by offset
-	cleaned int64          // no deleted record is left whose tombstone lies below this offset
-	purge   replica.Purge
-	adopted bool // so the purge keeps its ID through a restart
+	removed  []bool // by offset
+	cleaned  int64  // no deleted record is left whose tombstone lies below this offset
+	searched int64  // no tombstone is left below this one
+	purge    replica.Purge
+	adopted  bool // so the purge keeps its ID through a restart
 }
 
-func (c *cleaning) remove(offset int64) {
-	if c.removed == nil {
-		c.removed = map[int64]bool{}
-	}
-	c.removed[offset] = true
-}
+func (c *cleaning) remove(offset int64) { c.removed[offset] = true }
 
 func (c *cleaning) truncate(end int64) {
-	maps.DeleteFunc(c.removed, func(offset int64, _ bool) bool { return offset >= end })
-	c.cleaned = min(c.cleaned, end)
+	c.removed, c.cleaned, c.searched = c.removed[:end], min(c.cleaned, end), min(c.searched, end)
 }
 
 // deletedBy returns the offset of the record that the one at an offset deletes, if that is a tombstone.
-func (l *memoryLog) deletedBy(offset int64) (target int64, isTombstone bool) {
-	id := l.records[offset].id
+func (r *records) deletedBy(offset int64) (target int64, isTombstone bool) {
+	id := r.list[offset].id
 	target = offset - 1 - int64(id*id%maxTombstoneReach)
-	return target, id%tombstoneEvery == 0 && target >= 0 && l.records[target].id%tombstoneEvery != 0
+	return target, id%tombstoneEvery == 0 && target >= 0 && r.list[target].id%tombstoneEvery != 0
 }
 
 // compactSomewhere lets one replica compact, so that each does on a clock of its own.
@@ -59,109 +50,104 @@ func (w *world) compactSomewhere() bool {
 	return !w.quiet
 }
 
-// compact purges the tombstones that an earlier round has reached, and removes what the new ones delete.
+// compact purges the tombstones that an earlier round has reached, and removes what the new ones delete. It stops at damage.
 func (p *partition) compact() {
 	log := p.log
-	if p.replica.MayPurge(log.purge, log.cleaned, log.End(), p.world.nowMs) {
-		p.purgeTombstones()
-	} else if p.replica.Leads() {
+	switch {
+	case p.host.hangs():
+		return
+	case log.rot != nil:
+		_ = p.meetRot() // The next round tries again.
+		return
+	case p.replica().MayPurge(log.purge, log.cleaned, log.End(), p.world.nowMs):
+		log.purgeTombstones()
+	case p.replica().Leads():
 		p.world.note(purgePutOff, "%v", p)
 	}
-	p.syncNow()
-	p.countSecured()
-	for ; log.cleaned < p.replica.HighWatermark(); log.cleaned++ {
+	log.syncNow()
+	for ; log.cleaned < p.replica().HighWatermark(); log.cleaned++ {
 		if target, isTombstone := log.deletedBy(log.cleaned); isTombstone {
 			log.remove(target)
 		}
 	}
+	log.countSecured()
+	log.handler.Progressed()
+	p.host.turn()
 }
 
-func (p *partition) purgeTombstones() {
-	log, below := p.log, int64(0)
-	for offset := range log.cleaned {
-		if _, isTombstone := log.deletedBy(offset); isTombstone && !log.removed[offset] {
-			log.remove(offset)
+func (l *openLog) purgeTombstones() {
+	below := int64(0)
+	for offset := l.searched; offset < l.cleaned; offset++ {
+		if _, isTombstone := l.deletedBy(offset); isTombstone && !l.removed[offset] {
+			l.remove(offset)
 			below = offset + 1
 		}
 	}
+	l.searched = l.cleaned
 	if below > 0 {
-		p.world.note(tombstonePurged, "%v, below %d", p, below)
-		p.drawPurge(max(below, log.purge.Below))
+		l.world.note(tombstonePurged, "%v, below %d", l.owner, below)
+		l.drawPurge(max(below, l.purge.Below))
 	}
 }
 
-func (p *partition) drawPurge(below int64) {
-	p.log.purge, p.log.adopted = replica.Purge{Below: below, ID: p.world.random.Uint64()}, false
-	lacking := map[int64]int64{}
-	for offset := range p.log.removed {
-		if target, isTombstone := p.log.deletedBy(offset); isTombstone {
-			lacking[target] = max(lacking[target], offset)
+func (l *openLog) drawPurge(below int64) {
+	l.purge, l.adopted = replica.Purge{Below: below, ID: l.world.random.Uint64()}, false
+	lacking := make([]int32, l.End())
+	for offset := range l.End() {
+		if !l.removed[offset] {
+			continue
+		}
+		if target, isTombstone := l.deletedBy(offset); isTombstone {
+			lacking[target] = int32(offset)
 		}
 	}
-	p.ledger.purged[p.log.purge.ID] = lacking
+	l.owner.ledger.purged[l.purge.ID] = lacking
 }
 
 // checkResumable finds a missed deletion as soon as it is possible. A log may go on copying from any other with its purge, so
 // the records that it has just copied, from an offset on, must need no tombstone that such a log lacks.
-func (p *partition) checkResumable(from int64) {
-	lacking := p.ledger.purged[p.log.purge.ID]
-	for offset := from; offset < p.log.End(); offset++ {
-		if tombstone := lacking[offset]; tombstone >= p.log.End() && !p.log.removed[offset] {
-			p.ledger.breach(ruleDeletion, "%v has the record at offset %d, and passes for a copy of a log without its tombstone at %d", p, offset, tombstone)
+func (l *openLog) checkResumable(from int64) {
+	lacking := l.owner.ledger.purged[l.purge.ID]
+	for offset := from; offset < min(l.End(), int64(len(lacking))); offset++ {
+		if tombstone := int64(lacking[offset]); tombstone >= l.End() && !l.removed[offset] {
+			l.owner.ledger.breach(ruleDeletion, "%v has the record at offset %d, and passes for a copy of a log without its tombstone at %d", l.owner, offset, tombstone)
 		}
 	}
 }
 
 // restorePurge is for a log that is opened.
-func (p *partition) restorePurge() {
-	if p.log.purge.Below > 0 && !p.log.adopted {
-		p.drawPurge(p.log.purge.Below)
+func (l *openLog) restorePurge() {
+	if l.purge.Below > 0 && !l.adopted {
+		l.drawPurge(l.purge.Below)
 	}
 }
 
 // confinePurge is for a log whose records will no longer come from the one that it has its purge from.
-func (p *partition) confinePurge() {
-	if p.log.purge.Below > p.log.End() {
-		p.drawPurge(p.log.End())
+func (l *openLog) confinePurge() {
+	if l.purge.Below > l.End() {
+		l.drawPurge(l.End())
 	}
 }
 
-// describeCleaning adds to a response what its records lack.
-func (p *partition) describeCleaning(response *fetchResponse, offset int64) {
-	if p.log.purge.Below > offset {
-		response.purge = p.log.purge
-	}
-	for i := range response.records {
-		response.removed = append(response.removed, p.log.removed[offset+int64(i)])
-	}
+func (l *openLog) Purged() replica.Purge { return l.purge }
+
+func (l *openLog) AdoptPurge(leader replica.Purge) error {
+	l.world.note(purgeAdopted, "%v, %+v", l.owner, leader)
+	l.purge, l.adopted = leader, true
+	return l.makeRoom()
 }
 
-// matchPurge reports whether the leader's records may be stored.
-func (p *partition) matchPurge(leader replica.Purge) bool {
-	switch p.replica.PlanCopy(p.log.purge, leader, p.log.End(), p.log.End() == 0) {
-	case replica.AdoptPurge:
-		p.world.note(purgeAdopted, "%v, %+v", p, leader)
-		p.log.purge, p.log.adopted = leader, true
-	case replica.ConfinePurge:
-		p.confinePurge()
-	case replica.BeginAnew:
-		p.world.note(copiedAnew, "%v with %+v, from %+v", p, p.log.purge, leader)
-		p.cut(0)
-		p.log.cleaning = cleaning{}
-		return false
-	case replica.AwaitRemoval:
-		return false
-	case replica.CopyOn:
-	}
-	return true
+func (l *openLog) ConfinePurge() error {
+	l.confinePurge()
+	return l.makeRoom()
 }
 
 // copiedGap notes that the leader no longer had the last record of the log.
-func (p *partition) copiedGap() {
-	offset := p.log.End() - 1
-	p.log.remove(offset)
-	if target, isTombstone := p.log.deletedBy(offset); isTombstone && !p.log.removed[target] {
-		p.ledger.breach(ruleDeletion, "%v has the record at offset %d, and will never get its tombstone at %d", p, target, offset)
+func (l *openLog) copiedGap() {
+	offset := l.End() - 1
+	l.remove(offset)
+	if target, isTombstone := l.deletedBy(offset); isTombstone && !l.removed[target] {
+		l.owner.ledger.breach(ruleDeletion, "%v has the record at offset %d, and will never get its tombstone at %d", l.owner, target, offset)
 	}
 }
 

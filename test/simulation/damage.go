@@ -40,7 +40,7 @@ func (b *broker) castDoubt() {
 // shrugsOffPowerCut reports whether a broker's next registration will keep the trust that its replica has.
 func (l *ledger) shrugsOffPowerCut(b *broker) bool {
 	if h := b.disk.inventory[l.index]; h != nil {
-		return h.allSynced
+		return h.isDurable()
 	}
 	return !l.state().CountsOn(b.id)
 }
@@ -59,11 +59,13 @@ func (l *ledger) reviewDamage() {
 // copies is the fewest replicas that any record is committed on.
 func (w *world) copies() int { return min(w.minISR, w.minReplicas) }
 
+func (l *ledger) isDamaged(b *broker) bool { return l.damage[b.id].counts || l.rotsOn(b) }
+
 // bears reports whether the partition stays within the bound if a broker is damaged, or as it is for nil.
 func (l *ledger) bears(victim *broker) bool {
 	damaged := 0
 	for _, b := range l.world.brokers {
-		if l.damage[b.id].counts || b == victim {
+		if l.isDamaged(b) || b == victim {
 			damaged++
 		}
 	}

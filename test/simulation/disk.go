@@ -3,15 +3,14 @@ package simulation
 import (
 	"encoding/binary"
 
-	"millrace/internal/state/epochs"
 	"millrace/internal/state/metadata"
-	"millrace/internal/state/replica"
 )
 
 const (
-	unsyncedDropped Occurrence = "unsynced records dropped"
-	recordReplayed  Occurrence = "record replayed from the journal"
-	tailRewritten   Occurrence = "tail written again after a failed sync"
+	unwrittenDropped Occurrence = "staged records dropped"
+	unsyncedDropped  Occurrence = "unsynced records dropped"
+	recordReplayed   Occurrence = "record replayed from the journal"
+	tailRewritten    Occurrence = "tail written again after a failed sync"
 )
 
 // disk is a data folder, together with the page cache above it.
@@ -20,107 +19,108 @@ type disk struct {
 	incarnation int64
 	lastEpoch   int64
 	stop        metadata.Stop // the worst since lastEpoch was registered
+	lacksWrites bool          // a power cut has taken some of the last run's
 
-	logs      []*memoryLog // by partition; nil where there is none
-	inventory []*holding   // likewise
-	journal   journal
+	// These go by partition.
+	folders    [maxPartitions]*folder  // nil where there is none
+	inventory  [maxPartitions]*holding // likewise
+	watermarks [maxPartitions]int64    // as saved
+	harmed     [maxPartitions]bool     // a fault has given the engine cause to find the replica damaged
 
-	hangsUntilMs int64
-}
+	journal journal
 
-// holding is a replica's entry in the inventory, which outlasts its folder.
-type holding struct {
-	replica.Acknowledged
-	allSynced bool // it has answered for nothing that a power cut could take
+	hangsUntilMs, fullUntilMs int64
 }
 
 func (b *broker) replaceDisk() {
-	count := b.world.partitionCount
-	b.disk = &disk{lastEpoch: -1, stop: metadata.StopUnknown, logs: make([]*memoryLog, count), inventory: make([]*holding, count)}
+	b.disk = &disk{lastEpoch: -1, stop: metadata.StopUnknown}
 	binary.BigEndian.PutUint64(b.disk.directoryID[:], b.world.random.Uint64())
 }
 
-// syncedReplicas returns the list for a registration.
-func (d *disk) syncedReplicas() (ids []metadata.PartitionID) {
-	for index, h := range d.inventory {
-		if h != nil && h.allSynced {
-			ids = append(ids, metadata.PartitionID{Topic: topicID, Partition: int32(index)})
+func (d *disk) removeReplica(index int32) {
+	d.folders[index], d.inventory[index], d.watermarks[index], d.harmed[index] = nil, nil, 0, false
+}
+
+// dropStaged is for a process that is killed. Some of a write that is under way may have been done.
+func (b *broker) dropStaged() {
+	for index, f := range b.disk.folders {
+		if f != nil && f.unwritten > 0 {
+			b.world.note(unwrittenDropped, "broker %d has written %d of %d in partition %d", b.id, f.Written(), f.End(), index)
+			f.unwritten = oneOf(b.world.random, f.unwritten, b.world.between(0, f.unwritten))
+			f.truncate(f.Written())
 		}
 	}
-	return ids
+	b.disk.eachHolding(func(h *holding) { h.stored, h.lagsToMs = h.cached, 0 })
 }
 
 // dropPageCache leaves of each file its synced part, and as much of the rest as keep says.
 func (b *broker) dropPageCache(keep func(unsynced int64) int64) {
-	for index, log := range b.disk.logs {
-		if log == nil {
+	for index, f := range b.disk.folders {
+		if f == nil {
 			continue
 		}
-		if h := b.disk.inventory[index]; b.disk.stop != metadata.StopClean && replica.Reaches(log, h.End) {
-			h.expectOnly(log.secured)
+		end := f.beforeHole(f.synced + keep(f.End()-f.synced))
+		if end < f.End() {
+			b.world.note(unsyncedDropped, "broker %d keeps %d of %d in partition %d", b.id, end, f.End(), index)
+			f.truncate(end)
 		}
-		end := log.beforeHole(log.synced + keep(log.End()-log.synced))
-		if end < log.End() {
-			b.world.note(unsyncedDropped, "broker %d keeps %d of %d in partition %d", b.id, end, log.End(), index)
-			log.truncate(end)
-		}
-		log.noteSynced(end)
+		f.synced = end
 	}
 	j := &b.disk.journal
 	j.synced += int(keep(int64(len(j.entries) - j.synced)))
 	j.entries = j.entries[:j.synced]
-}
-
-// expectOnly is what a start makes of the inventory after a power cut.
-func (h *holding) expectOnly(secured int64) {
-	h.Certainty = min(h.Certainty, metadata.AtLeast)
-	if secured < h.End.Offset {
-		h.End = metadata.LogEnd{Epoch: epochs.None, Offset: secured}
+	if keep(1) == 1 {
+		b.writeBack()
 	}
+	b.disk.eachHolding(func(h *holding) { h.stored, h.cached, h.outdated = h.synced, h.synced, true })
 }
 
-// recoverLogs is what a start does before it trusts the logs. It leaves the journal empty.
-func (b *broker) recoverLogs() {
-	for index, log := range b.disk.logs {
-		if log != nil && log.rewriteTail() {
-			b.world.note(tailRewritten, "broker %d, partition %d from %d", b.id, index, log.synced)
+// recoverFiles is what a start does before the engine sees the logs and the inventory. It leaves the journal empty.
+func (b *broker) recoverFiles() {
+	for index, f := range b.disk.folders {
+		if f != nil && f.rewriteTail() {
+			b.world.note(tailRewritten, "broker %d, partition %d from %d", b.id, index, f.synced)
 		}
 	}
 	for _, e := range b.disk.journal.entries {
-		log := b.disk.logs[e.partition]
-		if log == nil || e.key != log.key {
+		f := b.disk.folders[e.partition]
+		if f == nil || e.key != f.key {
 			continue
 		}
-		if e.offset == log.End() {
+		if e.offset == f.End() {
 			b.world.note(recordReplayed, "broker %d, partition %d, offset %d", b.id, e.partition, e.offset)
-			log.append(e.record)
+			f.append(e.record)
 			if e.removed {
-				log.remove(e.offset)
+				f.remove(e.offset)
 			}
 		}
-		log.noteSynced(log.End())
+		f.synced = f.End()
 	}
 	b.disk.journal = journal{}
+	b.disk.eachHolding(func(h *holding) {
+		h.stored.Discount(!b.disk.lacksWrites)
+		h.sync()
+	})
 }
 
 // wouldKeep reports whether some records would outlast the worst of power cuts. It goes by what is on the disk, and
 // not by what the broker believes.
-func (d *disk) wouldKeep(partition int32, records *memoryLog) bool {
-	log := d.logs[partition]
-	if log == nil {
-		return records.End() == 0
+func (d *disk) wouldKeep(partition int32, wanted *records) bool {
+	f := d.folders[partition]
+	if f == nil {
+		return wanted.End() == 0
 	}
-	end := min(log.beforeHole(log.synced), records.End())
-	if !log.agrees(records, end) {
+	end := min(f.beforeHole(f.synced), wanted.End())
+	if !f.agrees(wanted, end) {
 		return false
 	}
-	for _, e := range d.journal.entries[:d.journal.synced] {
-		if e.key == log.key && e.offset == end && end < records.End() {
-			if e.record != records.records[end] {
+	for i := 0; i < d.journal.synced && end < wanted.End(); i++ {
+		if e := &d.journal.entries[i]; e.key == f.key && e.offset == end {
+			if e.record != wanted.list[end] {
 				return false
 			}
 			end++
 		}
 	}
-	return end == records.End()
+	return end == wanted.End()
 }

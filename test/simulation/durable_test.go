@@ -31,7 +31,7 @@ func TestAWriteWaitsForTheSyncOfEveryInSyncReplica(t *testing.T) {
 			second := s.write()
 			s.runFor(stageLagMs / 8)
 			s.expect(s.holds(2, second) && s.holds(3, second), "replication goes on during the sync")
-			s.expect(!first.acknowledged && s.leader().replica.HighWatermark() == first.offset, "the write is neither acknowledged nor shown")
+			s.expect(!first.acknowledged && s.leader().replica().HighWatermark() == first.offset, "the write is neither acknowledged nor shown")
 			s.await("the writes are acknowledged", func() bool { return first.acknowledged && second.acknowledged })
 		})
 	}
@@ -51,7 +51,7 @@ func TestAfterAnOutageThePartitionDoesNotWaitForItsLastLeader(t *testing.T) {
 		s.blackOut()
 		s.expect(!s.holds(2, record) && !s.holds(3, record), "only the journals have the record")
 		s.start(2, 3)
-		s.await("the two can commit", func() bool { return s.leader() != nil && len(s.leader().replica.State().ISR) == 2 })
+		s.await("the two can commit", func() bool { return s.leader() != nil && len(s.leader().replica().State().ISR) == 2 })
 		s.commit()
 		s.expect(s.holds(2, record) && s.holds(3, record), "the record has been replayed")
 	})
@@ -85,11 +85,15 @@ func (s stage) interruptStarts(ids ...int32) {
 func TestAReplicaIsNotTrustedUntilItHasSyncedWhatItCached(t *testing.T) {
 	playIn(t, switching, []int32{1, 2}, func(s stage) {
 		s.switchCaching()
-		s.await("the replicas cache", func() bool { return s.replicaOn(1).syncs.caching && s.replicaOn(2).syncs.caching })
+		s.await("the replicas cache", func() bool {
+			return !s.replicaOn(1).fetcher.follower.Durable() && !s.replicaOn(2).fetcher.follower.Durable()
+		})
 		record := s.commit()
 		hangDisk(s.broker(1), stageLagMs)
 		s.switchCaching()
-		s.await("the follower has synced", func() bool { return s.replicaOn(2).holding().allSynced })
+		s.await("the follower has synced", func() bool { return s.broker(2).disk.inventory[0].cached.Durable })
+		s.broker(1).writeBack()
+		s.broker(2).writeBack()
 
 		s.blackOut()
 		s.start(1)
@@ -120,7 +124,7 @@ func TestReplayDoesNotBringBackWhatWasTruncated(t *testing.T) {
 func TestRecoveryWritesAgainWhatAFailedSyncLeftInThePageCache(t *testing.T) {
 	playDurable(t, []int32{1}, func(s stage) {
 		doubtful := s.write()
-		s.leader().failSync(doubtful.offset)
+		s.leader().log.failSync(doubtful.offset)
 		s.broker(1).kill()
 		s.start(1)
 		s.awaitLeader(1)

@@ -27,23 +27,33 @@ type entry struct {
 	removed bool
 }
 
-// copyToJournal takes the records from an offset on, unless they have to be synced in their segment.
-func (p *partition) copyToJournal(from int64) bool {
-	j, log := &p.host.disk.journal, p.log
-	if log.key == noKey {
+// copyToJournal takes the records of a span, unless they have to be synced in their segment.
+func (l *openLog) copyToJournal(from, to int64) bool {
+	host := l.owner.host
+	j := &host.disk.journal
+	if l.key == noKey {
 		return false
 	}
-	if len(j.entries)+int(log.End()-from) > p.world.journalRecords {
-		p.world.note(journalFull, "%v", p)
-		p.host.checkpoint()
+	if len(j.entries)+int(to-from) > l.world.journalRecords {
+		l.world.note(journalFull, "%v", l.owner)
+		host.checkpoint()
 		return false
 	}
-	for offset := from; offset < log.End(); offset++ {
-		j.entries = append(j.entries, entry{p.index, log.key, offset, log.records[offset], log.removed[offset]})
-		p.world.tally[recordJournaled]++
+	for offset := from; offset < to; offset++ {
+		j.entries = append(j.entries, entry{l.owner.index, l.key, offset, l.list[offset], l.removed[offset]})
 	}
-	p.host.syncJournal()
+	l.world.tally[recordJournaled]++
+	host.syncJournal()
 	return true
+}
+
+func (l *openLog) awaitsJournal() bool {
+	j := &l.owner.host.disk.journal
+	return l.isAmong(j.entries[j.synced:])
+}
+
+func (l *openLog) isAmong(entries []entry) bool {
+	return slices.ContainsFunc(entries, func(e entry) bool { return e.key == l.key })
 }
 
 // syncJournal starts a sync of all that has gathered, unless one runs.
@@ -53,25 +63,40 @@ func (p *process) syncJournal() {
 		return
 	}
 	j.syncing = len(j.entries) - j.synced
-	p.afterSync(p.world.journalSyncMs, func() {
-		if p.world.nowMs < j.failsUntilMs {
+	p.startJob(p.world.journalSyncMs, func() {
+		fails := p.world.nowMs < j.failsUntilMs
+		waited := j.entries[j.synced:]
+		if fails {
 			p.world.note(journalSyncFailed, "broker %d", p.id)
 			j.entries, j.syncing = j.entries[:j.synced], 0
-			p.eachPartition((*partition).syncUnlessCaching)
-			return
 		}
 		j.synced, j.syncing = j.synced+j.syncing, 0
-		p.eachPartition((*partition).countSecured)
+		p.eachLog(func(l *openLog) {
+			if l.isAmong(waited) {
+				l.journalAnswered(!fails)
+			}
+		})
 		p.syncJournal()
 	})
+}
+
+func (l *openLog) journalAnswered(secured bool) {
+	switch {
+	case l.failure != nil:
+	case secured:
+		l.countSecured()
+	default:
+		l.syncSegment()
+	}
+	l.handler.Progressed()
 }
 
 // checkpoint syncs the segments that the journal stands in for.
 func (p *process) checkpoint() {
 	p.freeJournal()
-	p.eachPartition(func(part *partition) {
-		if slices.ContainsFunc(p.disk.journal.entries, func(e entry) bool { return e.key == part.log.key }) {
-			part.syncSegment()
+	p.eachLog(func(l *openLog) {
+		if l.isAmong(p.disk.journal.entries) {
+			l.syncSegment()
 		}
 	})
 }
@@ -80,8 +105,8 @@ func (p *process) checkpoint() {
 func (p *process) freeJournal() {
 	j := &p.disk.journal
 	isNeeded := func(e entry) bool {
-		log := p.disk.logs[e.partition]
-		return log != nil && log.key == e.key && e.offset >= log.synced
+		f := p.disk.folders[e.partition]
+		return f != nil && f.key == e.key && e.offset >= f.synced
 	}
 	freed := slices.IndexFunc(j.entries[:j.synced], isNeeded)
 	if freed < 0 {

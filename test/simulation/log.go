@@ -1,6 +1,10 @@
 package simulation
 
-import "millrace/internal/state/epochs"
+import (
+	"encoding/binary"
+
+	"millrace/internal/state/epochs"
+)
 
 // record stands for a batch. Its id is unique in a run.
 type record struct {
@@ -8,74 +12,125 @@ type record struct {
 	epoch int32
 }
 
-// memoryLog is a replica's records as the page cache shows them, and what of them is on disk.
-type memoryLog struct {
-	records []record
-	digests []uint64 // of the records up to each offset, so that two logs compare in one step
+// records is a list of them, from offset 0.
+type records struct {
+	list    []record
+	digests []uint64 // of the records up to each offset, so that two lists compare in one step
 	history epochs.History
+}
+
+func (*records) Start() int64              { return 0 }
+func (r *records) End() int64              { return int64(len(r.list)) }
+func (r *records) Epochs() *epochs.History { return &r.history }
+
+func (r *records) append(next record) {
+	const oddMultiplier = 0x9e3779b97f4a7c15
+	r.history.Begin(next.epoch, r.End())
+	r.digests = append(r.digests, (r.digest(r.End())+next.id)*oddMultiplier)
+	r.list = append(r.list, next)
+}
+
+func (r *records) digest(end int64) uint64 {
+	if end == 0 {
+		return 0
+	}
+	return r.digests[end-1]
+}
+
+// agrees reports whether both lists reach an offset, with the same records below it.
+func (r *records) agrees(other *records, end int64) bool {
+	return end <= r.End() && end <= other.End() && r.digest(end) == other.digest(end)
+}
+
+func (r *records) has(offset int64, wanted record) bool {
+	return offset < r.End() && r.list[offset] == wanted
+}
+
+// folder is a replica's records, and how far they have come on their way to the disk.
+//
+// Its offsets stand in this order: checkpointed <= synced <= Written <= End.
+type folder struct {
+	records
 	cleaning
 
-	synced  int64  // the end of the segment's last sync that succeeded
-	secured int64  // the same, or further where the journal has the records
-	key     uint64 // of its entries in the journal
-	hole    *int64 // an offset that a failed sync has left in the page cache alone, and that no later sync will write
-
-	savedWatermark int64
+	unwritten    int64  // how many of the last records are staged, and not yet in the page cache
+	synced       int64  // the end of the segment's last sync that succeeded
+	checkpointed int64  // a start reads what follows
+	key          uint64 // of its entries in the journal
+	hole         *int64 // an offset that a failed sync has left in the page cache alone, and that no later sync will write
+	rot          *rot   // or nil
 }
 
 const noKey = 0
 
-func (l *memoryLog) Start() int64            { return 0 }
-func (l *memoryLog) End() int64              { return int64(len(l.records)) }
-func (l *memoryLog) Epochs() *epochs.History { return &l.history }
+// Written ends the records that outlast their process.
+func (f *folder) Written() int64 { return f.End() - f.unwritten }
 
-func (l *memoryLog) append(r record) {
-	const oddMultiplier = 0x9e3779b97f4a7c15
-	l.history.Begin(r.epoch, l.End())
-	l.digests = append(l.digests, (l.digest(l.End())+r.id)*oddMultiplier)
-	l.records = append(l.records, r)
+func (f *folder) append(next record) {
+	f.records.append(next)
+	f.removed = append(f.removed, false)
 }
 
-func (l *memoryLog) digest(end int64) uint64 {
-	if end == 0 {
-		return 0
+func (f *folder) truncate(end int64) {
+	end = min(end, f.End())
+	f.unwritten = max(end-f.Written(), 0)
+	f.list, f.digests = f.list[:end], f.digests[:end]
+	f.synced, f.checkpointed = min(f.synced, end), min(f.checkpointed, end)
+	if f.beforeHole(end) == end {
+		f.hole = nil
 	}
-	return l.digests[end-1]
-}
-
-// agrees reports whether both logs reach an offset, with the same records below it.
-func (l *memoryLog) agrees(other *memoryLog, end int64) bool {
-	return end <= l.End() && end <= other.End() && l.digest(end) == other.digest(end)
-}
-
-func (l *memoryLog) truncate(end int64) {
-	end = min(end, l.End())
-	l.records, l.digests = l.records[:end], l.digests[:end]
-	l.synced, l.secured = min(l.synced, end), min(l.secured, end)
-	if l.beforeHole(end) == end {
-		l.hole = nil
+	if f.beforeRot(0, end) == end {
+		f.rot = nil
 	}
-	l.history.DropFrom(end)
-	l.cleaning.truncate(end)
-}
-
-func (l *memoryLog) noteSynced(end int64) {
-	l.synced, l.secured = max(l.synced, end), max(l.secured, end)
+	f.history.DropFrom(end)
+	f.cleaning.truncate(end)
 }
 
 // beforeHole returns how much of the records below an offset could be read from the disk.
-func (l *memoryLog) beforeHole(end int64) int64 {
-	if l.hole == nil {
+func (f *folder) beforeHole(end int64) int64 {
+	if f.hole == nil {
 		return end
 	}
-	return min(end, *l.hole)
+	return min(end, *f.hole)
 }
 
 // rewriteTail makes the pages after the last sync dirty again, and reports whether that has closed a hole.
-func (l *memoryLog) rewriteTail() bool {
-	closes := l.hole != nil && *l.hole >= l.synced
+func (f *folder) rewriteTail() bool {
+	closes := f.hole != nil && *f.hole >= f.synced
 	if closes {
-		l.hole = nil
+		f.hole = nil
 	}
 	return closes
+}
+
+// sentRecord is a record in the answer to a fetch. The engine passes such bytes on without looking at them.
+type sentRecord struct {
+	record
+	offset  int64
+	removed bool // by compaction, so that a real answer would have a gap here
+}
+
+const sentRecordBytes = 16
+
+// read returns the records of a span as they are stored, and so with their damage.
+func (f *folder) read(from, to int64) []byte {
+	sent := make([]byte, 0, (to-from)*sentRecordBytes)
+	for offset := from; offset < to; offset++ {
+		r, removed := f.list[offset], uint32(0)
+		if f.isRotten(offset) {
+			r.id = ^r.id
+		}
+		if f.removed[offset] {
+			removed = 1
+		}
+		for _, field := range [...]uint32{uint32(r.id), uint32(r.epoch), uint32(offset), removed} {
+			sent = binary.LittleEndian.AppendUint32(sent, field)
+		}
+	}
+	return sent
+}
+
+func firstSent(sent []byte) sentRecord {
+	field := func(number int) uint32 { return binary.LittleEndian.Uint32(sent[4*number:]) }
+	return sentRecord{record{uint64(field(0)), int32(field(1))}, int64(field(2)), field(3) == 1}
 }

@@ -43,12 +43,6 @@ var mutants = []mutant{
 		"TestCopyDoesNotResumeAfterRecordsFromAnotherLeader",
 	},
 	{
-		// When to cut a log is up to the driver, so this one changes the simulation's own.
-		"followers cut at their watermark", "partition.go",
-		"p.log.history.DropFrom(p.log.End())", "p.cut(p.replica.HighWatermark())",
-		"TestFollowerKeepsRecordsAboveItsStaleWatermark",
-	},
-	{
 		"an epoch that the leader lacks is no divergence", "../../internal/state/replica/replica.go",
 		"epoch < lastFetchedEpoch || end < offset", "end < offset",
 		"TestLogsConvergeAfterFastSuccessiveElections",
@@ -109,33 +103,80 @@ var mutants = []mutant{
 	},
 }
 
-// durabilityMutants mostly change the simulation's own driver. They show that the rules which it shares with the
-// engine are needed, and that the checks would notice the loss of one.
+// engineMutants show that the simulation finds faults in the code that drives the state machines.
+var engineMutants = []mutant{
+	{
+		"followers cut at their watermark", "../../engine/role.go",
+		"p.log.DropEmptyEpoch()", "p.asStorage().planTruncation(truncation{offset: p.replica.HighWatermark()})",
+		"TestFollowerKeepsRecordsAboveItsStaleWatermark",
+	},
+	{
+		"the leader acknowledges before its sync", "../../engine/append.go",
+		"Advance(p.answeredEnd(),", "Advance(p.storedEnd,",
+		"TestAWriteWaitsForTheSyncOfEveryInSyncReplica",
+	},
+	{
+		"a follower reports before its sync", "../../engine/follow.go",
+		"return p.log.End() - p.answeredEnd()", "return 0",
+		"TestAWriteWaitsForTheSyncOfEveryInSyncReplica",
+	},
+	{
+		"a caching replica is listed as synced", "../../engine/journals.go",
+		"whole[id] = entry.Durable && ", "whole[id] = ",
+		"TestLastISRMemberReturnsWithoutItsPageCache",
+	},
+	{
+		"a replica is listed as synced as soon as it stops caching", "../../engine/durability.go",
+		" && p.log.Secured() >= p.cachedBelow", "",
+		"TestAReplicaIsNotTrustedUntilItHasSyncedWhatItCached",
+	},
+	{
+		"a staged record counts as stored", "../../engine/append.go",
+		"reached = written", "reached = p.log.End()",
+		"TestAStagedRecordIsNotAcknowledgedBeforeItIsWritten",
+	},
+	{
+		"a cut is not noted in the inventory on disk", "../../engine/inventories.go",
+		"p.slot.StoreDurably(entry); err != nil {\n\t\tdetached", "p.slot.Store(entry); err != nil {\n\t\tdetached",
+		"TestATruncatedLogIsNotTakenForOneThatHasLostRecords",
+	},
+	{
+		"a replica without a log passes for sound", "../../engine/partition.go",
+		"owned.unavailable() == errcode.None && owned.loss.state == lossNone", "true",
+		"TestAReplicaWhoseLogFailsDuringAHangIsNotResumed",
+	},
+	{
+		"a full leader is distrusted", "../../internal/state/replica/full.go",
+		"r.proposal.isr = append(r.proposal.isr, metadata.Member{ID: r.self, Epoch: metadata.StepsAside})", "",
+		"TestAFullLeaderThatMakesWayStaysEligible",
+	},
+	{
+		"a fetch from before a wipe counts", "../../internal/state/metadata/void_fetches.go",
+		"p.LeaderEpoch++", "",
+		"TestALateFetchDoesNotBringARefillingReplicaIntoTheISR",
+	},
+	{
+		"the inventory does not follow the log", "../../engine/inventories.go",
+		"p.replica.UpdateAcknowledged(&entry.Acknowledged, p.log)", "",
+		"TestLastLeaderReturnsWithoutItsFolder",
+	},
+	{"a leader does not begin its epoch", "../../engine/role.go", "p.log.BeginEpoch(p.role.State.LeaderEpoch)", "", ""},
+	{"acks=all does not wait for the ISR", "../../engine/append.go", "case awaitsISR:", "case awaitsISR && !p.replicated():", ""},
+	{"a follower is sent staged records", "../../engine/fetch_follower.go", "return p.log.Written(), throttled", "return p.log.End(), throttled", ""},
+	{"a consumer reads past the watermark", "../../engine/fetch.go", "return part.HighWatermark, false", "return p.log.Written(), false", ""},
+	{"a follower fetches on before its records are written", "../../engine/follow.go", "p.copying != nil || p.storedEnd < p.log.End() {", "false {", ""},
+	{"a replica caches before the inventory on disk says so", "../../engine/durability.go", "err = medium.SyncInventory()", "_ = medium", ""},
+	{"the inventory counts staged records", "../../engine/inventories.go", "entry.End.Offset > p.log.Written()", "false", ""},
+	{"a replica whose disk is back is not resumed", "../../internal/state/replica/sick.go", "return Resume", "return AwaitRecovery", "TestASoleReplicaLeadsAgainWhenItsDiskReturns"},
+}
+
+// durabilityMutants mostly change the model of the files. They show that the rules which it shares with package
+// commitlog are needed, and that the checks would notice the loss of one.
 var durabilityMutants = []mutant{
-	{
-		"the leader acknowledges before its sync", "partition.go",
-		"Advance(p.answersFor(),", "Advance(p.log.End(),",
-		"TestAWriteWaitsForTheSyncOfEveryInSyncReplica",
-	},
-	{
-		"a follower reports before its sync", "fetch.go",
-		"f.Unsynced = p.log.End() - p.answersFor()", "",
-		"TestAWriteWaitsForTheSyncOfEveryInSyncReplica",
-	},
 	{
 		"the leader counts what a follower has yet to sync", "../../internal/state/replica/leader.go",
 		"return f.Offset - f.Unsynced", "return f.Offset",
 		"TestAFollowerWhoseDiskHangsIsLeftOut",
-	},
-	{
-		"a caching replica is listed as synced", "disk.go",
-		"h != nil && h.allSynced", "h != nil",
-		"TestLastISRMemberReturnsWithoutItsPageCache",
-	},
-	{
-		"a replica is listed as synced as soon as it stops caching", "syncs.go",
-		" && p.log.secured >= p.syncs.cachedEnd", "",
-		"TestAReplicaIsNotTrustedUntilItHasSyncedWhatItCached",
 	},
 	{
 		"synced replicas are distrusted", "../../internal/state/metadata/brokers.go",
@@ -144,23 +185,23 @@ var durabilityMutants = []mutant{
 	},
 	{
 		"replay brings back what was truncated", "disk.go",
-		"log == nil || e.key != log.key", "log == nil",
+		"f == nil || e.key != f.key", "f == nil",
 		"TestReplayDoesNotBringBackWhatWasTruncated",
 	},
 	{
-		"a cut drops the key before the segment is synced", "syncs.go",
-		"p.syncNow()\n\t\tp.log.key = noKey", "p.log.key = noKey",
+		"a cut drops the key before the segment is synced", "log_open.go",
+		"l.syncNow()\n\tl.key = noKey", "l.key = noKey",
 		"TestReplayDoesNotBringBackWhatWasTruncated",
 	},
 	{
 		"recovery trusts the page cache after a failed sync", "disk.go",
-		"log != nil && log.rewriteTail()", "log != nil && false",
+		"f != nil && f.rewriteTail()", "f != nil && false",
 		"TestRecoveryWritesAgainWhatAFailedSyncLeftInThePageCache",
 	},
-	{"a sync after a failed one counts", "syncs.go", "if !p.failed {", "if true {", ""},
-	{"the journal counts beyond a large append that is unsynced", "syncs.go", "e.offset == log.secured", "e.offset >= log.secured", ""},
-	{"the journal is freed before the segments are synced", "journal.go", "e.offset >= log.synced", "e.offset >= log.secured", ""},
-	{"recovery empties the journal before the segments are synced", "disk.go", "log.noteSynced(log.End())", "", ""},
+	{"a sync after a failed one counts", "log_syncs.go", "if l.failure == nil {", "if true {", ""},
+	{"the journal counts beyond a large append that is unsynced", "log_syncs.go", "e.offset == s.secured", "e.offset >= s.secured", ""},
+	{"the journal is freed before the segments are synced", "journal.go", "e.offset >= f.synced", "e.offset >= f.End()", ""},
+	{"recovery empties the journal before the segments are synced", "disk.go", "f.synced = f.End()", "", ""},
 }
 
 // transactionMutants are listed under the rule that each must be seen to break. One with a scenario is too
@@ -249,7 +290,7 @@ func expectBrokenRule(t *testing.T, program, test string, flags ...string) {
 }
 
 func TestMutantsFitTheSource(t *testing.T) {
-	for _, m := range slices.Concat(mutants, durabilityMutants) {
+	for _, m := range slices.Concat(mutants, engineMutants, durabilityMutants) {
 		m.mutate(t)
 	}
 	for _, group := range transactionMutants {
@@ -263,7 +304,7 @@ func TestMutantsAreCaught(t *testing.T) {
 	if !*runMutants {
 		t.Skip("it rebuilds for each mutant; run it with -sim.mutants")
 	}
-	for _, m := range slices.Concat(mutants, durabilityMutants) {
+	for _, m := range slices.Concat(mutants, engineMutants, durabilityMutants) {
 		t.Run(m.name, func(t *testing.T) {
 			program := m.build(t)
 			expectBrokenRule(t, program, "TestSeeds")

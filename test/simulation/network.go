@@ -30,7 +30,15 @@ type network struct {
 
 // send delivers a message late, and so perhaps out of order: once, twice or never.
 func (w *world) send(kind traffic, from, to int32, deliver func()) {
-	if w.nowMs < w.network.blockedUntilMs[kind][from][to] {
+	w.sendEvent(kind, from, to, event{happen: deliver})
+}
+
+func (w *world) reaches(kind traffic, from, to int32) bool {
+	return w.nowMs >= w.network.blockedUntilMs[kind][from][to]
+}
+
+func (w *world) sendEvent(kind traffic, from, to int32, deliver event) {
+	if !w.reaches(kind, from, to) {
 		return
 	}
 	delayMs := w.between(1, w.latencyMs)
@@ -41,13 +49,13 @@ func (w *world) send(kind traffic, from, to int32, deliver func()) {
 			return
 		case w.chance(s.repetition):
 			w.note(repeatedMessage, "%v from %d to %d", kind, from, to)
-			w.after(w.span(maxStragglerMs), deliver)
+			w.schedule(w.span(maxStragglerMs), deliver)
 		case w.chance(s.straggling):
 			w.note(delayedMessage, "%v from %d to %d", kind, from, to)
 			delayMs += w.span(maxStragglerMs)
 		}
 	}
-	w.after(delayMs, deliver)
+	w.schedule(delayMs, deliver)
 }
 
 // block drops one kind of traffic in one direction, for a time.

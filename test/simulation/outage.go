@@ -41,7 +41,7 @@ func (l *ledger) actAsOperator() bool {
 	allHaveOffered := state.Recovery != nil && len(state.Recovery.Offers) == len(state.Replicas)
 	if w.storm == nil && w.quorum.image.NeedsRecovery(state) && allHaveOffered {
 		w.note(operatorElected, "partition %d", l.index)
-		w.quorum.propose(metadata.ElectLeaders{Unclean: true, Partitions: []metadata.PartitionID{{Topic: topicID, Partition: l.index}}})
+		w.quorum.propose(metadata.ElectLeaders{Unclean: true, Partitions: []metadata.PartitionID{partitionID(l.index)}})
 	}
 	return !w.quiet
 }
@@ -55,14 +55,16 @@ func outage(b *broker, ms int64) {
 	}
 }
 
+// isSound waits for the inventories too. That of a replica which has just been refilled may not say yet that it is durable.
+func (l *ledger) isSound() bool {
+	isUntrusted := func(id int32) bool { return l.alwaysDurable() && !l.shrugsOffPowerCut(l.world.broker(id)) }
+	return l.fullyInSync() && !slices.ContainsFunc(l.world.brokers, l.isDamaged) && !slices.ContainsFunc(l.state().Replicas, isUntrusted)
+}
+
 // survivePartialReturn cuts the power of a sound cluster under load. Its durable partitions must get leaders while as many
 // brokers as the bound allows are still down.
 func (w *world) survivePartialReturn() {
-	w.await("the cluster is sound", func() bool {
-		return w.allUnfenced() && w.everyLedger(func(l *ledger) bool {
-			return l.fullyInSync() && !slices.ContainsFunc(l.damage[:], func(d damage) bool { return d.counts })
-		})
-	})
+	w.await("the cluster is sound", func() bool { return w.allUnfenced() && w.everyLedger((*ledger).isSound) })
 	w.tracef("the power of the whole cluster is cut")
 	w.cutAllPower(w.span(maxFaultMs), cutPowerAtRandom)
 	absent := w.copies() - 1

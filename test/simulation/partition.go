@@ -2,183 +2,153 @@ package simulation
 
 import (
 	"fmt"
-	"slices"
 
+	"millrace/engine"
+	"millrace/internal/kafka/batch"
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/metadata"
 	"millrace/internal/state/replica"
 )
 
-// partition drives one replica as the engine does.
+// partition is one of the engine's replicas, with what the server keeps beside it.
 type partition struct {
-	world   *world
-	host    *process
-	index   int32
-	ledger  *ledger
-	log     *memoryLog
-	replica *replica.Replica
-	failed  bool // its log is offline until the next start
-	lost    bool // it has failed for lack of records, and only until the partition has a leader
+	world  *world
+	host   *process
+	index  int32
+	ledger *ledger
+	handle *engine.Partition
+	log    *openLog // nil while the engine has none
 
-	waiting []*write
-	parked  []*fetch
-	asking  *fetch // as follower: the one whose answer brings on the next
-	resting bool   // as follower: it has all there is, and asks again when its sync ends
-	syncs   syncs
-
-	writers writers
+	fetcher fetcher
 	shard   *shard // of its latest leadership, if it is the state partition
-	commits []commit
 }
 
-// commit waits for the records below an offset. Like a coordinator's write, it outlasts a small ISR.
-type commit struct {
-	end  int64
-	then func(errcode.Code)
+func partitionID(index int32) metadata.PartitionID {
+	return metadata.PartitionID{Topic: topicID, Partition: index}
 }
 
-// write is a producer's record at the leader that took it.
-type write struct {
-	record
-	offset       int64
-	acknowledged bool
-}
-
-func openPartition(host *process, index int32) *partition {
-	log := host.disk.logs[index]
-	if log == nil {
-		log = &memoryLog{}
-		host.disk.logs[index] = log
-	}
-	if host.disk.inventory[index] == nil {
-		host.disk.inventory[index] = &holding{}
-	}
-	w := host.world
-	p := &partition{
-		world: w, host: host, index: index, ledger: w.ledgers[index], log: log, syncs: syncs{caching: true},
-		replica: replica.New(host.id, w.maxLagMs, min(log.savedWatermark, log.End())),
-	}
-	p.forgetWriters()
-	p.restorePurge()
-	return p
+func (p *process) open(index int32, state *metadata.Partition) {
+	w := p.world
+	part := &partition{world: w, host: p, index: index, ledger: w.ledgers[index]}
+	p.partitions[index] = part
+	part.handle = p.engine.Open(engine.PartitionSpec{
+		Topic: topicName, TopicID: topicID, Index: index, Config: part.ledger.settingsIn(p.image),
+		Essential: part.isEssential(), CountedOn: state.CountsOn(p.id),
+	}, p.disk.watermarks[index])
+	part.fetcher.start(part)
 }
 
 func (p *partition) String() string {
 	return fmt.Sprintf("partition %d on broker %d", p.index, p.host.id)
 }
 
-func (p *partition) usable() bool { return !p.failed && p.host.partitions[p.index] == p }
-
-// fail takes the log offline.
-func (p *partition) fail() {
-	p.failed = true
-	p.host.castDoubt()
-	p.host.after(0, p.settle)
+func (p *partition) isEssential() bool {
+	return p.index == statePartition && p.world.applicationCount > 0
 }
 
-func (p *partition) saveWatermark() { p.log.savedWatermark = p.replica.HighWatermark() }
+func (p *partition) replica() *replica.Replica { return p.host.engine.Replica(p.handle) }
+func (p *partition) usable() bool              { return p.host.engine.Available(p.handle) }
 
-func (p *partition) takeRole(state metadata.Partition, quorum int) {
-	transition := p.replica.Update(state, quorum, p.host.image, p.log.End(), p.world.nowMs)
-	switch {
-	case p.failed:
-	case transition == replica.BecameLeader:
-		p.log.history.Begin(state.LeaderEpoch, p.log.End())
-		p.confinePurge()
-		if p.index == statePartition && p.world.applicationCount > 0 {
-			p.loadShard()
-		}
-	case transition == replica.BecameFollower:
-		p.log.history.DropFrom(p.log.End())
-		p.ask()
-	}
-	p.settle()
+// write is a producer's record, on its way through a leader.
+type write struct {
+	id           uint64
+	offset       int64 // -1 until it is stored
+	acknowledged bool
 }
 
-func (p *partition) tick() {
-	if !p.failed {
-		p.replica.Tick(p.log.End(), p.world.nowMs)
-	}
-	p.settle()
+// produceRequest is kept for another write when it is done.
+type produceRequest struct {
+	engine.Append
+	partition *partition
+	write     *write
+	batch     batch.Batch
 }
 
-// produce returns nil if the record is refused.
+// produce hands the engine a record. The caller takes a turn.
 func (p *partition) produce(acksAll bool) *write {
-	if p.replica.AdmitWrite(acksAll) != errcode.None {
-		return nil
+	r := p.host.produceRequests.take()
+	if r.batch == nil {
+		r.batch, r.Parts = plainBatch(), make([]engine.AppendPart, 1)
+		r.Stored, r.Done = r.stored, r.done
 	}
-	p.ledger.lastID++
-	w := &write{record: record{p.ledger.lastID, p.replica.State().LeaderEpoch}, offset: p.log.End()}
-	p.world.tracef("%v appends %+v at %d", p, w.record, w.offset)
-	p.log.append(w.record)
-	p.secure(w.offset)
-	if acksAll {
-		p.waiting = append(p.waiting, w)
-	}
-	p.settle()
+	w := &write{id: p.ledger.newID(), offset: -1}
+	r.partition, r.write, r.AcksAll, r.TimeoutMs = p, w, acksAll, p.world.writeTimeoutMs
+	r.batch.Place(int64(w.id), 0)
+	r.Parts[0] = engine.AppendPart{Partition: p.handle, Batch: r.batch, VerifiedInEpoch: -1}
+	p.host.engine.Thread().Append(&r.Append)
 	return w
 }
 
-// store appends a record with content, and returns the offset after it.
-func (p *partition) store(c *content) int64 {
-	p.ledger.lastID++
-	p.ledger.contents[p.ledger.lastID] = c
-	p.log.append(record{p.ledger.lastID, p.replica.State().LeaderEpoch})
-	p.secure(p.log.End() - 1)
-	p.settle()
-	return p.log.End()
+func (r *produceRequest) stored() { r.write.offset = r.Parts[0].BaseOffset }
+
+func (r *produceRequest) done() {
+	p := r.partition
+	if r.Parts[0].Code == errcode.None {
+		r.write.acknowledged = true
+		p.ledger.checkAcknowledged(p, r.write, r.AcksAll)
+	}
+	p.host.produceRequests.put(r)
 }
 
-// whenCommitted calls then in an event of its own.
-func (p *partition) whenCommitted(end int64, then func(errcode.Code)) {
-	if c := (commit{end, then}); !p.answerCommit(c) {
-		p.commits = append(p.commits, c)
-	}
+func plainBatch() batch.Batch { return batchOf(batch.Plain()) }
+
+func batchOf(header batch.Header) batch.Batch {
+	var builder batch.Builder
+	builder.Begin(header)
+	builder.Add(batch.Record{})
+	return builder.Finish()
 }
 
-func (p *partition) answerCommit(c commit) bool {
-	code, decided := p.replica.WriteOutcome(c.end)
-	if !decided || code == errcode.NotEnoughReplicasAfterAppend {
-		return false
-	}
-	p.host.after(0, func() { c.then(code) })
-	return true
+// consumerRecords is the most that one fetch gets.
+const consumerRecords = 1000
+
+// fetchRequest is kept for another read when it is done.
+type fetchRequest struct {
+	engine.Fetch
+	partition *partition
+	reader    reader
 }
 
-// settle does what is due after anything that may have changed a leader's state.
-func (p *partition) settle() {
-	if p.failed {
-		p.replica.Resign()
-	} else {
-		if p.replica.Advance(p.answersFor(), p.world.nowMs) {
-			p.watermarkMoved()
-		}
-		p.noteAcknowledged()
-		p.waiting = slices.DeleteFunc(p.waiting, p.answerWrite)
-		p.commits = slices.DeleteFunc(p.commits, p.answerCommit)
-		p.parked = slices.DeleteFunc(p.parked, p.answerFetch)
-	}
-	change, due := p.replica.Proposal(p.world.nowMs)
-	if due {
-		change.Topic, change.Partition = topicID, p.index
-		p.world.tracef("%v proposes %+v", p, change.ISR)
-		q, command := &p.world.quorum, metadata.AlterPartitions{Broker: p.host.id, BrokerEpoch: p.host.epoch, Changes: []metadata.ISRChange{change}}
-		q.receive(isrChanges, p.host.id, func() { q.propose(command) })
-		p.world.provoke()
-	}
+// reader takes the outcome of a fetch, within the engine's turn.
+type reader interface {
+	answered(from *partition, part *engine.FetchPart)
 }
 
-func (p *partition) watermarkMoved() {
-	p.world.tracef("%v has watermark %d of %d", p, p.replica.HighWatermark(), p.log.End())
-	p.ledger.checkWatermark(p)
+// newFetch returns a request that waits for nothing, for the caller to complete and start.
+func (p *partition) newFetch(offset int64, leaderEpoch, lastFetchedEpoch int32, to reader) *fetchRequest {
+	r := p.host.fetchRequests.take()
+	if r.Parts == nil {
+		r.Parts, r.Done = make([]engine.FetchPart, 1), r.done
+	}
+	const maxBytes = consumerRecords * sentRecordBytes
+	r.partition, r.reader = p, to
+	r.MinBytes, r.MaxBytes, r.MaxWaitMs, r.Follower, r.AnyReplica, r.ReadCommitted = 1, maxBytes, 0, nil, true, false
+	r.Parts[0] = engine.FetchPart{
+		Partition: p.handle, Offset: offset, MaxBytes: maxBytes,
+		CurrentLeaderEpoch: leaderEpoch, LastFetchedEpoch: lastFetchedEpoch, NearbyReplica: -1,
+	}
+	return r
 }
 
-func (p *partition) answerWrite(w *write) bool {
-	code, decided := p.replica.WriteOutcome(w.offset + 1)
-	if decided && code == errcode.None {
-		w.acknowledged = true
-		p.world.note(acknowledgement, "%v, offset %d", p, w.offset)
-		p.ledger.checkAcknowledged(p, w)
+// start leaves it to the caller to take a turn.
+func (r *fetchRequest) start() { r.partition.host.engine.Thread().Fetch(&r.Fetch) }
+
+func (r *fetchRequest) done() {
+	r.reader.answered(r.partition, &r.Parts[0])
+	r.partition.host.fetchRequests.put(r)
+}
+
+// spares are requests that can be used again. An engine's requests cannot go to another.
+type spares[T any] []*T
+
+func (s *spares[T]) put(spare *T) { *s = append(*s, spare) }
+
+func (s *spares[T]) take() *T {
+	last := len(*s) - 1
+	if last < 0 {
+		return new(T)
 	}
-	return decided
+	spare := (*s)[last]
+	*s = (*s)[:last]
+	return spare
 }

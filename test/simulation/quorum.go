@@ -20,9 +20,15 @@ type quorum struct {
 	world       *world
 	image       *metadata.Image // as committed
 	tracker     *liveness.Tracker
-	uncommitted []metadata.Command
+	uncommitted []proposed
 	term        int
 	leaderless  bool
+}
+
+// proposed is a command, and what follows when it has committed.
+type proposed struct {
+	command metadata.Command
+	then    func() // or nil
 }
 
 func (q *quorum) start(w *world) {
@@ -64,11 +70,13 @@ func (q *quorum) depose(ms int64) {
 	})
 }
 
-func (q *quorum) propose(command metadata.Command) {
+func (q *quorum) propose(command metadata.Command) { q.proposeThen(command, nil) }
+
+func (q *quorum) proposeThen(command metadata.Command, then func()) {
 	if command == nil || q.leaderless {
 		return
 	}
-	q.uncommitted = append(q.uncommitted, command)
+	q.uncommitted = append(q.uncommitted, proposed{command, then})
 	term := q.term
 	q.world.after(q.world.span(q.world.commitMs), func() {
 		if q.term == term {
@@ -78,9 +86,12 @@ func (q *quorum) propose(command metadata.Command) {
 }
 
 func (q *quorum) commitNext() {
-	w, command, before := q.world, q.uncommitted[0], q.partitions()
+	w, command, then, before := q.world, q.uncommitted[0].command, q.uncommitted[0].then, q.partitions()
 	q.uncommitted = q.uncommitted[1:]
 	q.image, _ = q.image.Apply(q.image.Index()+1, command)
+	if then != nil {
+		then()
+	}
 	if _, printsAddresses := command.(metadata.CreateTopics); printsAddresses {
 		w.tracef("entry %d creates %+v", q.image.Index(), q.partitions())
 	} else {

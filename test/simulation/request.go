@@ -19,7 +19,7 @@ func coded(code errcode.Code) txn.Result { return txn.Result{Producer: txn.Nobod
 func retriable(code errcode.Code) bool {
 	switch code {
 	case errcode.RequestTimedOut, errcode.NotLeaderOrFollower, errcode.NotEnoughReplicas, errcode.NotEnoughReplicasAfterAppend,
-		errcode.NotCoordinator, errcode.CoordinatorNotAvailable, errcode.ConcurrentTransactions:
+		errcode.NotCoordinator, errcode.CoordinatorNotAvailable, errcode.ConcurrentTransactions, errcode.KafkaStorageError:
 		return true
 	default:
 		return false
@@ -43,7 +43,7 @@ func (w *world) request(from int32, image *metadata.Image, index int32, serve fu
 	}
 	w.broker(topic.Partitions[index].Leader).receive(transactionRequests, from, func(host *process) {
 		answer := func(result txn.Result) { w.send(transactionResponses, host.id, from, func() { once(result) }) }
-		if p := host.partitions[index]; p != nil && p.usable() {
+		if p := host.partitions[index]; p != nil {
 			serve(p, answer)
 		} else {
 			answer(coded(errcode.NotLeaderOrFollower))

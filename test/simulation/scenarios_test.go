@@ -17,7 +17,7 @@ func TestFollowerKeepsRecordsAboveItsStaleWatermark(t *testing.T) {
 		s.block(fetchResponses, 2, 3, forever) // whatever 3 cuts, it cannot fetch again
 		s.broker(1).kill()
 		s.awaitLeader(2)
-		s.await("3 follows 2", func() bool { return s.replicaOn(3).replica.State().Leader == 2 })
+		s.await("3 follows 2", func() bool { return s.broker(3).running(0).replica().State().Leader == 2 })
 
 		s.broker(2).kill()
 		s.awaitLeader(3)
@@ -50,7 +50,7 @@ func TestElectionWhileAnISRChangeIsInFlight(t *testing.T) {
 		s.block(metadataUpdates, controllerNode, 1, forever)
 		s.awaitISR(1, 2, 3)
 		s.sever(1, 3, forever)
-		s.expect(!s.leader().replica.InSync(3), "the leader has not heard that 3 is in the ISR")
+		s.expect(!s.leader().replica().InSync(3), "the leader has not heard that 3 is in the ISR")
 
 		record := s.write()
 		s.runFor(2 * stageLagMs)
@@ -68,16 +68,16 @@ func TestLateRequestDoesNotAddARebootedEmptyReplica(t *testing.T) {
 		s.dropFromISR(3)
 		s.mendNetwork()
 		s.block(isrChanges, 1, controllerNode, forever)
-		s.await("the leader asks to add 3", s.leader().replica.Proposing)
+		s.await("the leader asks to add 3", s.leader().replica().Proposing)
 
 		s.sever(1, 3, forever)
 		s.broker(3).wipe()
 		s.broker(3).start()
 		s.awaitUnfenced(3)
-		s.expect(s.leader().replica.Proposing(), "the request is still under way")
+		s.expect(s.leader().replica().Proposing(), "the request is still under way")
 
 		s.block(isrChanges, 1, controllerNode, 0)
-		s.await("the request has arrived", func() bool { return !s.leader().replica.Proposing() })
+		s.await("the request has arrived", func() bool { return !s.leader().replica().Proposing() })
 		s.expect(!slices.Contains(s.state().ISR, 3), "the empty replica stays out of the ISR")
 
 		s.broker(1).kill()

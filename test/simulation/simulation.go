@@ -1,12 +1,34 @@
-// Package simulation runs the cluster's state machines (metadata, liveness, replica, epochs, txn and producers)
-// through faults, on a simulated clock. A seed decides everything, so a run can be repeated exactly.
+// Package simulation runs a cluster through faults, on one goroutine and a simulated clock. A seed decides everything, so a run
+// can be repeated exactly.
 //
-// The rest is modelled. Raft is one ordered log that commits late, is at times without a leader, and
-// reaches each broker late. A replica's log is a list with a synced point and a saved watermark.
-// Messages are delayed, reordered, lost and repeated. Brokers are cut off, paused, stopped and killed;
-// they lose power, alone or all at once, and disks, single logs and the folders of replicas, whole or in part;
-// partitions are reassigned and go back to preferred leaders.
-// Sockets, files, retention, groups and the expiry of producers are left to the tests of real processes.
+// # What is driven, and what is modelled
+//
+// Each broker has a real engine, an engine.Stepped. So the code that ships does the appends and their acknowledgements, the high
+// watermark, roles, proposals of an ISR, both ends of a fetch, truncation, write.caching and flush.messages, the inventory's entries,
+// loss, refill and salvage, and all that the engine does about a disk that hangs, fails or is full. The state machines are real
+// too: metadata, liveness, replica (with the rules for what a broker reports of its replicas), epochs, txn and producers.
+//
+// The rest is modelled, and its real code is left to the tests of real files and processes:
+//
+//   - All below engine.Medium: package commitlog with its staging, syncs, journal, recovery and compaction (log*.go, journal.go,
+//     disk.go), the inventory's file (inventory.go), and how a disk is found to hang (disk_faults.go).
+//   - The finding and the repair of rot (rot.go). Its real code reads files throughout.
+//   - The server: applying metadata (process.go), when a follower asks (fetcher.go), the retries of reports (reports.go).
+//   - Raft, which is one ordered log that commits late, is at times without a leader, and reaches each broker late.
+//
+// A broker has one handler and one disk. There are no sockets, groups, retention or expiry of producers.
+//
+// # Faults
+//
+// Messages are delayed, reordered, lost and repeated. Brokers are cut off, paused, stopped and killed, and lose power, alone or
+// all at once. Partitions are reassigned and go back to preferred leaders. Every run has at least one fault of a disk:
+//
+//   - It hangs, so that no write or sync ends. If that lasts, the replicas are suspended, and resumed when it returns.
+//   - A write, a sync, the journal or the whole disk fails. Or the disk is full for a time.
+//   - It is wiped, or loses a replica's folder, whole or from some offset on.
+//   - A committed record rots. It is repaired from another replica, or else the whole replica is refilled.
+//
+// Some brokers stage their writes, as those with several disks do. A kill then takes what is not written, and the inventory lags.
 //
 // # What is checked
 //
@@ -14,13 +36,16 @@
 //     holds all committed records. Enough such replicas remain to survive the damage that is still allowed.
 //   - Replicas agree below their high watermarks.
 //   - What a consumer has read stays, and the latest offset of ListOffsets never goes back.
-//   - Once the faults stop, every ISR fills, a new write is acknowledged and all logs become equal.
+//   - No reader is given a record that is rotten or not yet written, and no consumer one that is not committed.
+//   - No replica is taken to have lost records unless it has, and none is resumed unless it can serve.
+//   - Once the faults stop, every ISR fills, a new write is acknowledged, all logs become equal and free of rot, and a
+//     consumer gets every committed record.
 //
 // # Durability
 //
 // A partition is durable, caches its writes, or switches between the two amid the faults. Syncs take time, and
 // fetching goes on meanwhile. Small appends share a journal on each disk, whose entries carry their log's key;
-// checkpoints free it, and a start replays it. Disks hang, the journal fills and fails, and a failed sync
+// checkpoints free it, and a start replays it. The journal fills and fails, and a failed sync
 // leaves records in the page cache that the disk lacks.
 //
 //   - Every replica of a durable partition that could be elected has all committed records on its disk, at every
@@ -53,10 +78,12 @@
 // At most q-1 brokers are damaged at once for each partition. A broker is damaged by a wipe, a log that fails or is lost, or
 // a power cut that finds its replica not synced, and stays so until it has registered again and the ISR has q members.
 // If q is above 1, it is also damaged by stopping before it has learnt of its own registration, since the controller then
-// cannot tell that it has lost nothing. For a partition that is always durable, the bound holds back only wipes and lost folders.
+// cannot tell that it has lost nothing. A rotten record is damage until it is repaired.
+// For a partition that is always durable, the bound holds back only wipes, lost folders and rot.
 // A power cut of the whole cluster is not held back either; a partition that it takes beyond the bound need only recover.
 // No other fault is limited: all brokers may be killed together. Of late messages only one is ruled out,
-// a registration that reaches the controller after the disk it speaks for was wiped.
+// a registration that reaches the controller after the disk it speaks for was wiped. Of lost folders, those are ruled out that
+// lack only records of which a lagging inventory has not heard, since no start can tell.
 //
 // Seven runs in ten are at feature level 2, two raise it amid the faults, and one holds level 1.
 // One in ten of the runs without transactions has no bound and allows unclean elections; it checks only recovery.
@@ -73,6 +100,7 @@ package simulation
 import (
 	"fmt"
 	"io"
+	"math"
 	"math/rand/v2"
 	"runtime/debug"
 	"slices"
@@ -130,10 +158,16 @@ type settings struct {
 	compactionMs         int64 // between two rounds anywhere; 0 for none
 	levelOneMs           int64 // how long the cluster stays at feature level 1
 
-	modes          [maxPartitions]mode
-	journalSyncMs  int64
-	journalRecords int
-	largeShare     float64 // of the appends, that sync their own segment
+	modes                  [maxPartitions]mode
+	journalSyncMs          int64
+	journalRecords         int
+	largeShare             float64 // of the appends, that sync their own segment
+	flushMessages, flushMs int64
+
+	stagedBrokers          uint32 // has a bit for each id
+	writeMs, diskTimeoutMs int64  // of a staged write; until a disk is declared hung
+	writeTimeoutMs         int64
+	followerReads          bool
 
 	applicationCount                           int     // transactional ids
 	bumpingShare                               float64 // of the producers, that speak KIP-890
@@ -148,6 +182,8 @@ func drawSettings(random *rand.Rand) settings {
 		latencyMs: oneOf[int64](random, 2, 10, 50), commitMs: oneOf[int64](random, 5, 50, 400),
 		syncMs: oneOf[int64](random, 300, 3000, 60_000), checkpointMs: oneOf[int64](random, 300, 5000),
 		fetchRecords: oneOf[int64](random, 8, 1000), stormMs: 40_000,
+		stagedBrokers: oneOf(random, 0, random.Uint32(), math.MaxUint32), writeMs: oneOf[int64](random, 1, 20),
+		diskTimeoutMs: oneOf[int64](random, 100, 1000), writeTimeoutMs: oneOf[int64](random, 300, 5000), followerReads: random.IntN(3) == 0,
 	}
 	s.minReplicas = min(s.brokerCount, oneOf(random, 1, 2, 3, 3, 3))
 	return s
@@ -237,29 +273,40 @@ func (w *world) createTopic(placement ...[]int32) {
 	w.await("the topic exists", func() bool { return w.quorum.partitions() != nil })
 }
 
-// serving returns a broker's replica if it can answer a client now.
-func (b *broker) serving(partition int32) *partition {
-	if p := b.process; p != nil && !p.paused() && p.partitions[partition] != nil && p.partitions[partition].usable() {
+// running returns a broker's replica if a request would reach its engine now.
+func (b *broker) running(partition int32) *partition {
+	if p := b.process; p != nil && !p.paused() {
 		return p.partitions[partition]
 	}
 	return nil
 }
 
-// actAsClient tries every replica of a partition, so that deposed leaders get their share of requests.
-// It goes on while the cluster recovers, which has to happen under load.
+// serving returns it if it can also answer.
+func (b *broker) serving(partition int32) *partition {
+	if p := b.running(partition); p != nil && p.usable() {
+		return p
+	}
+	return nil
+}
+
+// actAsClient tries every replica that takes itself for the leader, so that deposed ones get their share of requests, and
+// at times the others. It goes on while the cluster recovers, which has to happen under load.
 func (w *world) actAsClient() bool {
 	l := oneOf(w.random, w.ledgers...)
 	for _, b := range w.brokers {
-		if p := b.serving(l.index); p != nil {
-			l.listOffsets(p)
-			l.consume(p)
-			if w.applicationCount > 0 {
-				l.readCommitted(p)
-			}
-			if !w.quiet {
-				p.produce(w.chance(0.8))
-			}
+		p := b.running(l.index)
+		if p == nil || !p.replica().Leads() && !w.chance(0.2) {
+			continue
 		}
+		l.consume(p)
+		if w.applicationCount > 0 {
+			l.readCommitted(p)
+		}
+		if !w.quiet {
+			p.produce(w.chance(0.8))
+		}
+		l.listOffsets(p)
+		p.host.turn()
 	}
 	return !w.quiet
 }
@@ -292,12 +339,25 @@ func (w *world) recoverFully() {
 			isDue := last == nil || !last.acknowledged && w.nowMs-triedMs > w.maxLagMs
 			if p != nil && isDue {
 				last, triedMs = p.produce(true), w.nowMs
+				p.host.turn()
 			}
 			return last != nil && last.acknowledged
 		})
 		w.await("all replicas are equal and committed to their ends", l.converged)
 		l.listOffsets(l.leader())
-		l.consume(l.leader())
+		l.readToEnd(l.consume)
+		if seen := l.consumer.seen.End(); seen < l.committed.End() {
+			l.breach(ruleDurability, "a consumer of partition %d gets only %d of the %d committed records", l.index, seen, l.committed.End())
+		}
+	}
+}
+
+// readToEnd has a consumer fetch from the leader often enough to get all records.
+func (l *ledger) readToEnd(read func(*partition)) {
+	leader := l.leader()
+	for range 1 + leader.log.End()/consumerRecords {
+		read(leader)
+		leader.host.turn()
 	}
 }
 
@@ -306,7 +366,7 @@ func (l *ledger) state() *metadata.Partition { return &l.world.quorum.partitions
 // leader returns the replica that the controller has chosen, once it serves as such.
 func (l *ledger) leader() *partition {
 	if state := l.state(); state.Leader != metadata.NoLeader {
-		if p := l.world.broker(state.Leader).serving(l.index); p != nil && p.replica.State().LeaderEpoch == state.LeaderEpoch {
+		if p := l.world.broker(state.Leader).serving(l.index); p != nil && p.replica().State().LeaderEpoch == state.LeaderEpoch {
 			return p
 		}
 	}
@@ -325,6 +385,10 @@ func (l *ledger) converged() bool {
 	leader := l.leader().log
 	return !slices.ContainsFunc(l.state().Replicas, func(id int32) bool {
 		p := l.world.broker(id).serving(l.index)
-		return p == nil || p.log.End() != leader.End() || !p.log.agrees(leader, leader.End()) || p.replica.HighWatermark() != leader.End()
+		if p == nil || p.log.rot != nil || p.log.End() != leader.End() {
+			return true
+		}
+		differs := !l.hasGaps && !p.log.agrees(&leader.records, leader.End())
+		return differs || p.replica().HighWatermark() != leader.End()
 	})
 }

@@ -8,6 +8,7 @@ import (
 	"math/rand/v2"
 	"os"
 	"runtime"
+	"runtime/debug"
 	"strings"
 	"sync"
 	"sync/atomic"
@@ -21,6 +22,12 @@ var (
 	replay    = flag.Uint64("sim.replay", 0, "run only this seed, and print its trace")
 	onlyRule  = flag.String("sim.rule", "", "run only the seeds with transactions, and pass those that break another rule than this")
 )
+
+// TestMain spares the garbage collector, which would otherwise run all the time on so small a heap.
+func TestMain(m *testing.M) {
+	debug.SetGCPercent(800)
+	os.Exit(m.Run())
+}
 
 func TestSeeds(t *testing.T) {
 	if *replay != 0 {
@@ -92,6 +99,8 @@ func TestFaultsAndElectionsOccur(t *testing.T) {
 		lateWrite, batchRepeated, markerRefused, verificationOvertaken,
 		tombstonePurged, purgePutOff, purgeAdopted, copiedAnew, lossFound, levelRaisedInStorm,
 		recordJournaled, recordReplayed, journalFull, journalFreed, journalSyncFailed, tailRewritten, promisesForfeited, ledAfterOutage,
+		unwrittenDropped, roomAwaited, coldRead, diskRefused, declaredHung, replicaSuspended, replicaResumed,
+		rotMet, rotRepaired, rotAbandoned, replicaRefilled,
 	}
 	for _, f := range faults() {
 		expected = append(expected, f.name)

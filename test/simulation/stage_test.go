@@ -28,14 +28,26 @@ func play(t *testing.T, replicas []int32, script func(s stage)) {
 	playIn(t, caching, replicas, script)
 }
 
+func stageSettings() settings {
+	return settings{
+		brokerCount: 4, partitionCount: 1, minISR: 2, sessionMs: 2000, maxLagMs: stageLagMs, latencyMs: 1, commitMs: 1,
+		syncMs: forever, checkpointMs: forever, flushMessages: never, flushMs: never, journalSyncMs: 1, journalRecords: 1000,
+		fetchRecords: 1000, writeMs: 1, diskTimeoutMs: forever, writeTimeoutMs: forever, followerReads: true,
+	}
+}
+
 func playIn(t *testing.T, m mode, replicas []int32, script func(s stage)) {
 	t.Helper()
+	given := stageSettings()
+	given.modes[0] = m
+	playWith(t, given, replicas, script)
+}
+
+func playWith(t *testing.T, given settings, replicas []int32, script func(s stage)) {
+	t.Helper()
 	var trace bytes.Buffer
-	w := newWorld(settings{
-		brokerCount: 4, partitionCount: 1, minReplicas: len(replicas), minISR: 2,
-		sessionMs: 2000, maxLagMs: stageLagMs, latencyMs: 1, commitMs: 1, syncMs: forever, checkpointMs: forever, fetchRecords: 1000,
-		modes: [maxPartitions]mode{m}, journalSyncMs: 1, journalRecords: 1000,
-	}, rand.New(rand.NewPCG(1, 0)), &trace)
+	given.minReplicas = len(replicas)
+	w := newWorld(given, rand.New(rand.NewPCG(1, 0)), &trace)
 	err := attempt(func() {
 		w.createTopic(replicas)
 		s := stage{w, w.ledgers[0]}
@@ -73,7 +85,8 @@ func (s stage) awaitUnfenced(id int32) {
 // write sends the leader a record with acks=all.
 func (s stage) write() *write {
 	w := s.leader().produce(true)
-	s.expect(w != nil, "the leader takes a write")
+	s.leader().host.turn()
+	s.expect(w.offset >= 0, "the leader takes a write")
 	return w
 }
 
@@ -86,14 +99,14 @@ func (s stage) commit() *write {
 // commitBehindFollowersBacks has a record acknowledged while no follower learns the watermark that covers it.
 func (s stage) commitBehindFollowersBacks() *write {
 	state := s.state()
-	s.await("the followers wait for records", func() bool { return len(s.leader().parked) == len(state.ISR)-1 })
+	s.await("the followers wait for records", func() bool { return s.leader().host.engine.WaitingFetches() == len(state.ISR)-1 })
 	w := s.write()
 	for _, id := range state.ISR {
 		s.block(fetchResponses, state.Leader, id, forever) // the record itself is already under way
 	}
 	s.await("the write is acknowledged", func() bool { return w.acknowledged })
 	for _, id := range state.ISR {
-		s.expect(id == state.Leader || s.replicaOn(id).replica.HighWatermark() == w.offset, "the followers' watermarks are stale")
+		s.expect(id == state.Leader || s.replicaOn(id).replica().HighWatermark() == w.offset, "the followers' watermarks are stale")
 	}
 	return w
 }
@@ -116,8 +129,8 @@ func (s stage) dropFromISR(id int32) {
 }
 
 func (s stage) holds(id int32, w *write) bool {
-	log := s.broker(id).disk.logs[0]
-	return w.offset < log.End() && log.records[w.offset] == w.record
+	f := s.broker(id).disk.folders[0]
+	return f != nil && w.offset < f.End() && f.list[w.offset].id == w.id
 }
 
 func (s stage) leaderless() bool { return s.state().Leader == metadata.NoLeader }

@@ -25,12 +25,12 @@ type fault struct {
 	strike  func(b *broker, ms int64)
 }
 
+func always(*broker) bool    { return true }
+func running(b *broker) bool { return b.process != nil }
+
 func faults() []fault {
-	always := func(*broker) bool { return true }
-	running := func(b *broker) bool { return b.process != nil }
-	mayFail := func(b *broker) bool { return running(b) && mayBeDoubted(b) }
 	maySwitch := func(b *broker) bool { return slices.Contains(b.world.modes[:], switching) }
-	return []fault{
+	return append(diskFaults(), []fault{
 		{"isolation", always, isolate},
 		{"network split", always, split},
 		{"stalled traffic", always, stall},
@@ -41,15 +41,26 @@ func faults() []fault {
 		{"long absence", func(b *broker) bool { return b.world.compactionMs > 0 && mayStop(b) }, stayAway},
 		{"power cut", mayLosePower, downFor(cutPowerAtRandom)},
 		{"outage", func(b *broker) bool { return b.world.mayHaveOutage() }, outage},
-		{"wiped disk", mayLoseData, downFor((*broker).wipe)},
-		{"lost replica folder", mayLoseData, downFor(loseFolderAtRandom)},
-		{"failed log", mayFail, failLog},
-		{"failed sync", mayFail, failSyncAtRandom},
-		{"failing journal", running, failJournal},
-		{"hanging disk", running, hangDisk},
 		{"caching switched", maySwitch, func(b *broker, _ int64) { b.world.switchCaching() }},
 		{"reassignment", always, reassignAtRandom},
 		{"preferred election", always, func(b *broker, _ int64) { b.world.electPreferred() }},
+	}...)
+}
+
+func diskFaults() []fault {
+	mayFail := func(b *broker) bool { return running(b) && mayBeDoubted(b) }
+	// Below level 2, brokers do not ask each other for sound copies.
+	mayRot := func(b *broker) bool { return b.world.quorum.image.Level() >= metadata.Level2 && mayLoseData(b) }
+	return []fault{
+		{"wiped disk", mayLoseData, downFor((*broker).wipe)},
+		{"lost replica folder", mayLoseData, downFor(loseFolderAtRandom)},
+		{"rot", mayRot, rotAtRandom},
+		{"failed log", mayFail, failLog},
+		{"failed sync", mayFail, failSyncAtRandom},
+		{"failed disk", mayFail, failDisk},
+		{"failing journal", running, failJournal},
+		{"hanging disk", running, hangDisk},
+		{"full disk", always, fillDisk},
 	}
 }
 
@@ -67,6 +78,26 @@ func (w *world) startStorm() {
 		calmMs, s.aftershock = 3*calmMs, s.aftershock/2
 	}
 	w.repeat(calmMs, w.strike)
+	w.after(w.between(0, w.stormMs-1), w.strikeDisk)
+}
+
+// strikeDisk gives every run a fault of a disk, whatever its mix is.
+func (w *world) strikeDisk() {
+	for struck := false; !struck; {
+		struck = oneOf(w.random, diskFaults()...).befall(oneOf(w.random, w.brokers...))
+	}
+}
+
+// befall reports false if the fault is not allowed now.
+func (f fault) befall(victim *broker) bool {
+	if !f.allowed(victim) {
+		return false
+	}
+	w := victim.world
+	ms := w.span(maxFaultMs)
+	w.note(f.name, "broker %d, %d ms", victim.id, ms)
+	f.strike(victim, ms)
+	return true
 }
 
 // provoke may bring on a fault at a moment when the cluster is in the middle of a change.
@@ -92,11 +123,7 @@ func (w *world) strike() bool {
 	if leader := oneOf(w.random, w.quorum.partitions()...).Leader; leader != metadata.NoLeader && w.chance(0.4) {
 		victim = w.broker(leader)
 	}
-	if f := oneOf(w.random, w.storm.faults...); f.allowed(victim) {
-		ms := w.span(maxFaultMs)
-		w.note(f.name, "broker %d, %d ms", victim.id, ms)
-		f.strike(victim, ms)
-	}
+	oneOf(w.random, w.storm.faults...).befall(victim)
 	return true
 }
 
@@ -159,15 +186,6 @@ func stopCleanly(b *broker, ms int64) {
 	})
 }
 
-// failLog takes a log offline, until the broker is restarted.
-func failLog(b *broker, ms int64) {
-	p := b.process
-	if part := oneOf(b.world.random, p.partitions...); part != nil {
-		part.fail()
-		p.after(ms, func() { stopCleanly(b, heartbeatMs) })
-	}
-}
-
 func reassignAtRandom(b *broker, _ int64) {
 	w := b.world
 	var target []int32 // nil cancels
@@ -178,8 +196,7 @@ func reassignAtRandom(b *broker, _ int64) {
 }
 
 func (w *world) reassign(partition int32, target []int32) {
-	id := metadata.PartitionID{Topic: topicID, Partition: partition}
-	w.quorum.propose(metadata.Reassign{Moves: []metadata.Move{{PartitionID: id, Replicas: target}}})
+	w.quorum.propose(metadata.Reassign{Moves: []metadata.Move{{PartitionID: partitionID(partition), Replicas: target}}})
 }
 
 func (w *world) electPreferred() {

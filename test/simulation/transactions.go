@@ -7,10 +7,10 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/engine"
 	"millrace/internal/coordinator"
 	"millrace/internal/coordinator/txn"
 	"millrace/internal/kafka/batch"
-	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/epochs"
 	"millrace/internal/state/producers"
 )
@@ -121,18 +121,28 @@ func (l *ledger) audit(r record) {
 	}
 }
 
-// readCommitted reads on as a read_committed consumer does, from a leader or a follower.
+// readCommitted reads on as a read_committed consumer does, from a leader or a follower. The caller takes a turn.
 func (l *ledger) readCommitted(p *partition) {
-	if l.index == statePartition || p.replica.AdmitRead(epochs.None, false) != errcode.None {
+	if l.index != statePartition {
+		request := p.newFetch(l.stable, epochs.None, epochs.None, committedReader{l})
+		request.ReadCommitted = true
+		request.start()
+	}
+}
+
+type committedReader struct{ *ledger }
+
+func (l committedReader) answered(p *partition, part *engine.FetchPart) {
+	if part.Offset != l.stable {
 		return
 	}
-	for end := p.producers().StableEnd(p.replica.HighWatermark()); l.stable < end; l.stable++ {
-		c := l.contents[p.log.records[l.stable].id]
+	for sent := part.Records.Bytes(); len(sent) > 0; sent, l.stable = sent[sentRecordBytes:], l.stable+1 {
+		c := l.contents[firstSent(sent).id]
 		if c == nil || c.transaction == nil {
 			continue
 		}
 		switch t := c.transaction; {
-		case slices.ContainsFunc(p.writers.aborted, func(a producers.Aborted) bool {
+		case slices.ContainsFunc(part.Aborted, func(a producers.Aborted) bool {
 			return a.ProducerID == c.producerID && a.FirstOffset <= l.stable && l.stable < a.LastOffset
 		}):
 			l.world.note(abortedSkipped, "%v", c)
@@ -160,15 +170,15 @@ func (w *world) settleTransactions() {
 	w.runFor(maxStragglerMs)
 	w.awaitUnder(ruleHanging, "the coordinator has ended every transaction", func() bool {
 		p := w.ledgers[statePartition].leader()
-		return p != nil && !slices.ContainsFunc(p.shard.machine.List(), func(s txn.Status) bool {
+		return p != nil && p.shard.current() && !slices.ContainsFunc(p.shard.machine.List(), func(s txn.Status) bool {
 			return preparing(s) || s.State == kmsg.TransactionStateOngoing
 		})
 	})
 	for _, l := range w.ledgers[statePartition+1:] {
 		w.await("all replicas are equal and committed to their ends", l.converged)
-		l.readCommitted(l.leader())
+		l.readToEnd(l.readCommitted)
 		if l.stable < l.committed.End() {
-			w.fail(ruleHanging, "readers of partition %d are held at offset %d, by %v", l.index, l.stable, l.contents[l.committed.records[l.stable].id])
+			w.fail(ruleHanging, "readers of partition %d are held at offset %d, by %v", l.index, l.stable, l.contents[l.committed.list[l.stable].id])
 		}
 	}
 	for _, t := range w.transactions.all {

@@ -23,10 +23,9 @@ const scriptedID = "scripted"
 func playTransactions(t *testing.T, direct func(s *script)) {
 	t.Helper()
 	var trace bytes.Buffer
-	w := newWorld(settings{
-		brokerCount: 4, partitionCount: 3, minReplicas: 1, minISR: 2, applicationCount: 1, markerWaitMs: 500,
-		sessionMs: 2000, maxLagMs: stageLagMs, latencyMs: 1, commitMs: 1, syncMs: forever, checkpointMs: forever, fetchRecords: 1000,
-	}, rand.New(rand.NewPCG(1, 0)), &trace)
+	given := stageSettings()
+	given.partitionCount, given.minReplicas, given.applicationCount, given.markerWaitMs = 3, 1, 1, 500
+	w := newWorld(given, rand.New(rand.NewPCG(1, 0)), &trace)
 	err := attempt(func() {
 		w.createTopic([]int32{1, 2, 3}, []int32{4}, []int32{3})
 		s := &script{stage: stage{w, w.ledgers[statePartition]}}

@@ -1,12 +1,9 @@
 package simulation
 
 import (
-	"container/heap"
 	"fmt"
 	"io"
 	"math/rand/v2"
-
-	"millrace/internal/sys/invariants"
 )
 
 // world is a cluster and its surroundings. All that happens in it is an event on one queue,
@@ -16,7 +13,6 @@ type world struct {
 	random *rand.Rand
 	nowMs  int64
 	queue  eventQueue
-	serial uint64
 
 	network network
 	quorum  quorum
@@ -29,28 +25,6 @@ type world struct {
 
 	trace io.Writer
 	tally Tally
-}
-
-type event struct {
-	atMs   int64
-	serial uint64 // orders the events of one millisecond
-	happen func()
-}
-
-type eventQueue []*event
-
-func (q eventQueue) Len() int      { return len(q) }
-func (q eventQueue) Swap(i, j int) { q[i], q[j] = q[j], q[i] }
-func (q *eventQueue) Push(e any)   { *q = append(*q, e.(*event)) }
-
-func (q eventQueue) Less(i, j int) bool {
-	return q[i].atMs < q[j].atMs || q[i].atMs == q[j].atMs && q[i].serial < q[j].serial
-}
-
-func (q *eventQueue) Pop() any {
-	last := (*q)[len(*q)-1]
-	*q = (*q)[:len(*q)-1]
-	return last
 }
 
 func newWorld(s settings, random *rand.Rand, trace io.Writer) *world {
@@ -69,10 +43,8 @@ func newWorld(s settings, random *rand.Rand, trace io.Writer) *world {
 
 func (w *world) broker(id int32) *broker { return w.brokers[id-1] }
 
-func (w *world) after(ms int64, happen func()) {
-	w.serial++
-	heap.Push(&w.queue, &event{w.nowMs + ms, w.serial, happen})
-}
+func (w *world) after(ms int64, happen func()) { w.schedule(ms, event{happen: happen}) }
+func (w *world) schedule(ms int64, e event)    { w.queue.push(w.nowMs+ms, e) }
 
 // repeat takes a step at uneven intervals until it returns false.
 func (w *world) repeat(meanMs int64, step func() bool) {
@@ -86,11 +58,12 @@ func (w *world) repeat(meanMs int64, step func() bool) {
 }
 
 func (w *world) step() {
-	next := heap.Pop(&w.queue).(*event)
-	w.nowMs = next.atMs
-	next.happen()
-	if invariants.Enabled {
-		w.checkReplicas()
+	var next event
+	w.nowMs, next = w.queue.pop()
+	if next.host != nil {
+		next.host.run(next.happen)
+	} else {
+		next.happen()
 	}
 }
 

@@ -3,6 +3,7 @@ package simulation
 import (
 	"slices"
 
+	"millrace/engine"
 	"millrace/internal/coordinator/txn"
 	"millrace/internal/kafka/batch"
 	"millrace/internal/kafka/errcode"
@@ -11,80 +12,45 @@ import (
 
 const maxVerifications = 3
 
-// writers is what a replica derives from its log, as the commit log does.
-type writers struct {
-	table   producers.Table
-	aborted []producers.Aborted
-	end     int64 // of what has been recorded
-	// snapshotAt is where the table goes through a snapshot, as it does when a log is opened or cut.
-	snapshotAt int64
+// appendBatch calls done in an event of its own, once the batch, or the one that it repeats, is committed or refused.
+func (p *partition) appendBatch(c content, info producers.BatchInfo, verifiedInEpoch int32, done func(*engine.AppendPart)) {
+	c.batch = slices.Clone(c.batch)
+	request := &engine.Append{
+		AcksAll: true, TimeoutMs: p.world.writeTimeoutMs, Stored: func() {},
+		Parts: []engine.AppendPart{{Partition: p.handle, Batch: p.ledger.enter(&c, c.batch), Info: info, VerifiedInEpoch: verifiedInEpoch}},
+	}
+	request.Done = func() { p.host.after(0, func() { done(&request.Parts[0]) }) }
+	p.world.tracef("%v is given %v as record %d", p, &c, p.ledger.lastID)
+	p.host.engine.Thread().Append(request)
+	p.host.turn()
 }
 
-func (p *partition) forgetWriters() { p.writers = writers{snapshotAt: p.replica.HighWatermark()} }
-
-// producers returns the table, brought up to date.
-func (p *partition) producers() *producers.Table {
-	w, nowMs := &p.writers, p.world.nowMs
-	for ; w.end < p.log.End(); w.end++ {
-		if w.end == w.snapshotAt {
-			var err error
-			w.table, err = producers.Restore(w.table.Snapshot(), nowMs, nowMs)
-			if err != nil {
-				panic(err)
-			}
-		}
-		if c := p.ledger.contents[p.log.records[w.end].id]; c != nil {
-			aborted, ok := w.table.Record(c.batch, nowMs)
-			if ok {
-				w.aborted = append(w.aborted, aborted)
-			}
-		}
-	}
-	w.table.Commit(p.replica.HighWatermark())
-	return &w.table
-}
-
-// appendBatch answers once the batch, or the one that it repeats, is committed. It returns a refusal unanswered.
-func (p *partition) appendBatch(c content, info producers.BatchInfo, answer reply) *errcode.Error {
-	if code := p.replica.AdmitWrite(true); code != errcode.None {
-		return &errcode.Error{Code: code}
-	}
-	earlier, refusal := p.producers().Check(c.batch, info)
-	if refusal != nil {
-		return refusal
-	}
-	var end int64
-	if earlier != nil {
-		p.world.note(batchRepeated, "%v, offset %d", p, earlier.BaseOffset)
-		end = earlier.LastOffset + 1
-	} else {
-		c.batch = slices.Clone(c.batch)
-		c.batch.Place(p.log.End(), p.replica.State().LeaderEpoch)
-		p.world.tracef("%v stores %v at %d", p, &c, p.log.End())
-		end = p.store(&c)
-	}
-	p.whenCommitted(end, func(code errcode.Code) { answer(coded(code)) })
-	return nil
+// enter gives some content the id of a new record, and returns the batch that carries that.
+func (l *ledger) enter(c *content, b batch.Batch) batch.Batch {
+	id := l.newID()
+	l.contents[id] = c
+	b.Place(int64(id), 0)
+	return b
 }
 
 func (p *partition) writeMarker(marking txn.Marking, answer reply) {
 	c := content{batch: marking.Batch(p.world.nowMs), producerID: marking.ProducerID}
-	if refusal := p.appendBatch(c, producers.BatchInfo{EpochPerTransaction: marking.EpochPerTransaction}, answer); refusal != nil {
-		if !retriable(refusal.Code) {
-			p.world.note(markerRefused, "%v: %v", p, refusal)
+	p.appendBatch(c, producers.BatchInfo{EpochPerTransaction: marking.EpochPerTransaction}, -1, func(part *engine.AppendPart) {
+		if part.Code != errcode.None && !retriable(part.Code) {
+			p.world.note(markerRefused, "%v: %v", p, part.Code)
 		}
-		answer(coded(refusal.Code))
-	}
+		answer(coded(part.Code))
+	})
 }
 
 // wouldMistake reports that a marker of the older protocol has come after its transaction was completed,
 // and that not even its coordinator's epoch gives it away. The package comment rules that out.
 func (p *partition) wouldMistake(marking txn.Marking, decision int64) bool {
 	states := p.world.ledgers[statePartition]
-	since := states.committed.records[min(decision+1, states.committed.End()):]
+	since := states.committed.list[min(decision+1, states.committed.End()):]
 	return !marking.EpochPerTransaction &&
 		slices.ContainsFunc(since, func(r record) bool { return states.concerns(r, marking.ProducerID) }) &&
-		!slices.ContainsFunc(p.producers().States(), func(s producers.State) bool {
+		!slices.ContainsFunc(p.log.writers.table.States(), func(s producers.State) bool {
 			return s.ID == marking.ProducerID && s.CoordinatorEpoch > marking.CoordinatorEpoch
 		})
 }
@@ -101,20 +67,17 @@ type transactionalProduce struct {
 }
 
 func (x *transactionalProduce) attempt() {
-	epoch := x.replica.State().LeaderEpoch
-	x.info.Verified = x.info.Verified && x.verifiedInEpoch == epoch
-	refusal := x.appendBatch(x.content, x.info, x.answer)
-	switch {
-	case refusal == nil:
-	case refusal == producers.ErrUnverified && x.verifications < maxVerifications:
-		if x.info.Verified {
+	x.appendBatch(x.content, x.info, x.verifiedInEpoch, func(part *engine.AppendPart) {
+		if !part.Unverified || x.verifications == maxVerifications {
+			x.answer(coded(part.Code))
+			return
+		}
+		if part.Info.Verified {
 			x.world.note(verificationOvertaken, "%v", x.partition)
 		}
-		x.info.VerifiedSince, x.verifiedInEpoch = x.log.End(), epoch
+		x.info, x.verifiedInEpoch = part.Info, part.VerifiedInEpoch
 		x.verify()
-	default:
-		x.answer(coded(refusal.Code))
-	}
+	})
 }
 
 func (x *transactionalProduce) verify() {
@@ -137,19 +100,12 @@ func (x *transactionalProduce) verify() {
 		if x.world.storm != nil && x.world.chance(0.3) { // its goroutine is slow
 			delayMs = x.world.between(1, requestTimeoutMs)
 		}
-		x.host.after(delayMs, func() {
-			if x.usable() {
-				x.attempt()
-			}
-		})
+		x.host.after(delayMs, x.attempt)
 	})
 }
 
 func transactionalBatch(producer txn.Producer, sequence int32) batch.Batch {
 	header := batch.Plain()
 	header.Transactional, header.ProducerID, header.ProducerEpoch, header.BaseSequence = true, producer.ID, producer.Epoch, sequence
-	var builder batch.Builder
-	builder.Begin(header)
-	builder.Add(batch.Record{})
-	return builder.Finish()
+	return batchOf(header)
 }
