@@ -4,13 +4,14 @@
 #   test/interop.sh install only installs, so that go test -tags interop can run single tests
 #   test/interop.sh quick   the interop tests but for the slowest; five to ten minutes
 #   test/interop.sh power   only 100 power cuts, on ext4 and XFS; it takes root
-#   test/interop.sh [full]  all of them, the power cuts, the long fault tests, franz-go's own tests, 10,000 simulations, and each fuzz target on FUZZ_INPUTS inputs (default 100000)
+#   test/interop.sh simulation  only 100,000 simulated histories; it needs only Go, and about 20 minutes of CPU
+#   test/interop.sh [full]  all of them, the power cuts, the long fault tests, franz-go's own tests, the simulated histories, the mutants, and each fuzz target on FUZZ_INPUTS inputs (default 100000)
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 mode=${1:-full}
-if [[ $# -gt 1 || ($mode != install && $mode != quick && $mode != power && $mode != full) ]]; then
-	echo "usage: $0 [install|quick|power|full]" >&2
+if [[ $# -gt 1 || ($mode != install && $mode != quick && $mode != power && $mode != simulation && $mode != full) ]]; then
+	echo "usage: $0 [install|quick|power|simulation|full]" >&2
 	exit 2
 fi
 
@@ -96,6 +97,14 @@ cut_power() {
 	go test -tags invariants -count 1 -timeout 1h -v ./test/cluster -run PowerCuts -cuts 100
 }
 
+simulate() {
+	go test -tags invariants -count 1 -timeout 2h -v ./test/simulation -run TestSeeds -sim.seeds 100000
+}
+
+if [[ $mode == simulation ]]; then
+	simulate
+	exit
+fi
 install_missing_tools
 if [[ $mode == power ]]; then
 	CI=true cut_power # Without loop devices it fails, since skipping would leave nothing.
@@ -110,7 +119,8 @@ if [[ $mode == full ]]; then
 	go test -count 1 -timeout 2h -tags interop,invariants ./test/cluster -run 'Faults|WorkOnThroughRecoveries|GroupsOutlive' -long
 	go test -tags invariants -count 1 -timeout 30m -v ./test/cluster -run TwentyThousand -long
 	cut_power
-	go test -tags invariants -count 1 -timeout 2h ./test/simulation -sim.seeds 10000 -sim.mutants
+	simulate
+	go test -count 1 -timeout 2h ./test/simulation -run Mutants -sim.mutants
 	go test -tags interop,invariants -count 1 -timeout 40m ./test -run FranzGoSuite -long -v
 	fuzz_every_target
 fi
