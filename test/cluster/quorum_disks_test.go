@@ -265,6 +265,28 @@ func TestQuorumFaultsAVoterWhoseSyncsFailAcknowledgesNothing(t *testing.T) {
 	broker.awaitServed(topic, "kept")
 }
 
+func TestQuorumFaultsASoleVoterWhoseSyncsFailRefusesChanges(t *testing.T) {
+	onlyWhenLong(t)
+	c := newCluster(t, []roles{controllerOnly, brokerOnly}, smallFiles...)
+	voter, broker := c.node(1), c.node(2)
+	voter.syncs = &slowsync.Syncs{}
+	c.start(c.nodes...)
+	topic := c.createTopic([]int32{2})
+	epoch := c.await(topic).LeaderEpoch
+
+	voter.syncs.Fail(syscall.EIO)
+	voter.awaitAnswer("/readyz", http.StatusServiceUnavailable, "input/output error")
+	refused := broker.conn().Do(spreadRequest("later", 1, 1)).(*kmsg.CreateTopicsResponse).Topics[0]
+	requireCode(t, "create a topic", refused.ErrorCode, kerr.KafkaStorageError)
+	broker.write(topic, acksAll, "meanwhile")
+
+	voter.syncs.Fail(0)
+	voter.awaitAnswer("/readyz", http.StatusOK, "")
+	c.spreadTopic("later", 1, 1)
+	requireEqual(t, "the leader epoch", c.await(topic, ledBy(2)).LeaderEpoch, epoch)
+	broker.awaitServed(topic, "meanwhile")
+}
+
 func TestQuorumFaultsEachSyncIsSlow(t *testing.T) {
 	onlyWhenLong(t)
 	const ms = time.Millisecond
