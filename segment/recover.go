@@ -185,6 +185,10 @@ func (s *Segment) replay(recovery Recovery, fileBytes int) (rewriteAt int, _ *Da
 		if err == nil && (!belongsHere || leapsCheckpoint) {
 			// The checksum leaves out the offset, and a batch of an earlier life may lie here.
 			err = s.misplaced(s.size, b, s.next)
+			if s.gaps.Load() && b.BaseOffset() >= s.base && b.BaseOffset() < recovery.Synced {
+				// The batch before may have moved up. The synced records then do not end here, and must not be erased.
+				s.next = min(s.next, b.BaseOffset())
+			}
 		}
 		if damage, ok := errors.AsType[*DamageError](err); ok {
 			return rewriteAt, damage, nil

@@ -2,9 +2,11 @@ package cluster
 
 import (
 	"bytes"
+	"cmp"
 	"encoding/binary"
 	"fmt"
 	"hash/crc32"
+	"math/rand/v2"
 	"os"
 	"path/filepath"
 	"slices"
@@ -576,4 +578,46 @@ func TestScrubbingKeepsItsRateAndItsPlace(t *testing.T) {
 		after := folders[0]
 		return firstOf(differs("the same pass", after.Began.Equal(before.Began), true), differs("it has ended", after.Ended.IsZero(), false))
 	})
+}
+
+// Node 1 has two data folders, and so writes on other threads.
+func TestBitRotUnderLoad(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, threeCombined, slices.Concat(trialSettings, []string{"log.scrub.interval.ms=1000", "log.scrub.bytes.per.second=50000000"})...)
+	c.node(1).settings = []string{"log.dirs=" + c.node(1).dataDir() + "," + t.TempDir()}
+	c.start(c.nodes...)
+	topic := c.spreadTopic("ledger", 1, 3, "segment.bytes=1048576")
+	load := c.startLoad(topic)
+	chosen := cmp.Or(*seed, rand.Uint64())
+	t.Logf("-seed %d", chosen)
+	random := rand.New(rand.NewPCG(chosen, 0))
+	const victims = 30
+	batches := make(map[*node][]storedBatch)
+	for _, n := range c.nodes {
+		await(t, func() error {
+			batches[n] = n.batches(topic)
+			return differs("enough batches", len(batches[n]) > victims, true)
+		})
+	}
+	load.awaitProgress()
+	time.Sleep(time.Second) // The load's consumer has read those by now, or has its reads checked.
+	for _, i := range random.Perm(victims) {
+		spared := c.nodes[random.IntN(len(c.nodes))]
+		for _, n := range c.except(spared) {
+			b := batches[n][i]
+			at := random.IntN([]int{kafkatest.BatchHeaderBytes, b.size}[random.IntN(2)])
+			b.flip(t, field{at: at, mask: 1 << random.IntN(8)})
+		}
+		if i%10 == 0 {
+			load.awaitProgress()
+		}
+	}
+	load.finish()
+	await(t, func() error {
+		_, status := c.scrub("--start", "--wait")
+		return differs("the status of cluster scrub", status, 0)
+	})
+	c.await(topic, allInSync)
+	c.stopTogether(c.nodes...)
+	load.requireSound(c.nodes...)
 }

@@ -155,6 +155,25 @@ func TestNoFlippedBitIsServedOrReplayed(t *testing.T) {
 	}
 }
 
+// Among gaps, a batch that has moved up to the end makes those behind it look like an unfinished write.
+func TestOpeningADamagedSegmentErasesNothing(t *testing.T) {
+	s := newSample(t, true, records(1, 100, 102, 104, 118)...)
+	for bit := range 8 * s.Bytes {
+		if inOffset := bit/8%len(s.batches[0]) < 8; !inOffset {
+			continue
+		}
+		s.flip(logformat.LogSuffix, bit)
+		must(t, os.Remove(s.Path(logformat.IndexSuffix)))
+		if file, _, err := segment.Open(s.Dir, base, segment.Options{Gaps: true, IndexIntervalBytes: 4096}, segment.Recovery{Synced: s.End}); err == nil {
+			file.Drop()
+		}
+		if info, err := os.Stat(s.Path(logformat.LogSuffix)); err != nil || info.Size() != int64(s.Bytes) {
+			t.Fatalf("byte %d: the file was cut: %v", bit/8, err)
+		}
+		s.flip(logformat.LogSuffix, bit)
+	}
+}
+
 func TestALargeBatchIsNotGuessedAt(t *testing.T) {
 	s := newSample(t, false, records(200_000, 100, 102, 104)...)
 	size := len(s.batches[0])
