@@ -118,13 +118,15 @@ func (p *Partition) Offer() (offer metadata.ReplicaOffer, made bool) {
 // recoverFromLoss takes the step that the replica's role allows, if any.
 func (p recovery) recoverFromLoss() {
 	reported, refilling := p.loss.state == lossReported, p.loss.state == lossRefilling
+	// Being in the ISR now is too much to ask: a disk that hangs may have taken the replica out again, and left it the only one that can lead.
+	hasRejoined := p.replica.State().CountsOn(p.thread.engine.options.NodeID)
 	switch {
 	case p.retired != errcode.None || p.role.Partition == nil || !p.disk.usable():
 	case reported && p.replica.Leads():
 		p.salvage()
 	case reported && p.replica.State().Leader != metadata.NoLeader:
 		p.refill()
-	case refilling && p.unavailable() == errcode.None && p.replica.InSync(p.thread.engine.options.NodeID):
+	case refilling && p.unavailable() == errcode.None && hasRejoined:
 		p.dropRemains()
 	}
 }

@@ -39,7 +39,8 @@ func (w *world) cutAllPower(ms int64, cut func(*broker)) {
 func (l *ledger) actAsOperator() bool {
 	w, state := l.world, l.state()
 	allHaveOffered := state.Recovery != nil && len(state.Recovery.Offers) == len(state.Replicas)
-	if w.storm == nil && w.quorum.image.NeedsRecovery(state) && allHaveOffered {
+	awaitsNoOffers := w.quorum.image.Level() < metadata.Level2
+	if w.storm == nil && w.quorum.image.NeedsRecovery(state) && (allHaveOffered || awaitsNoOffers) {
 		w.note(operatorElected, "partition %d", l.index)
 		w.quorum.propose(metadata.ElectLeaders{Unclean: true, Partitions: []metadata.PartitionID{partitionID(l.index)}})
 	}

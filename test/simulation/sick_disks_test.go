@@ -162,3 +162,21 @@ func TestASalvagedReplicaIsNotFoundDamagedAgain(t *testing.T) {
 		s.expect(s.tally[lossFound] == 1 && s.tally[replicaSalvaged] == 1, "the loss is found and dealt with once")
 	})
 }
+
+// The replica never sees itself in the ISR with a disk that works. It is whole all the same, and the only one that can lead.
+func TestAReplicaThatIsSuspendedAsItsRefillEndsIsResumed(t *testing.T) {
+	playSick(t, durable, []int32{1, 2}, func(s stage) {
+		s.spoil(2, s.commit(), false)
+		s.replicaOn(2).abandon()
+		s.await("the replica has been emptied", func() bool { return s.tally[replicaRefilled] == 1 })
+		s.block(metadataUpdates, controllerNode, 2, forever)
+		s.awaitISR(1, 2)
+		hangDisk(s.broker(2), stageLagMs)
+		s.await("the disk is declared hung", s.replicaOn(2).handle.OnHungDisk)
+		s.mendNetwork()
+		s.awaitISR(1)
+
+		s.broker(1).kill()
+		s.awaitLeader(2)
+	})
+}
