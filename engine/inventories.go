@@ -69,7 +69,7 @@ func (e *Engine) lastEntry(spec *PartitionSpec, holder string) inventory.Entry {
 // lastWatermark prefers a current entry's watermark to the saved one, which after a kill is seconds old. That one may
 // be too low, and after a truncation also too high.
 func lastWatermark(saved int64, held inventory.Entry, lastRun datadir.LastRun) (watermark int64, isCurrent bool) {
-	if lastRun.Whole && lastRun.Inventoried && held.End.Offset > 0 {
+	if lastRun.Whole && lastRun.Inventoried && held.End.Offset > 0 && held.Watermark != inventory.NotKnown {
 		return held.Watermark, true
 	}
 	return saved, false
@@ -148,6 +148,9 @@ func (p *ownedPartition) updateInventory() {
 	entry.Durable = p.isWholeAfterPowerCut()
 	entry.Bytes, entry.Layout = p.log.CachedSize(), p.log.Layout()
 	entry.Watermark = p.replica.HighWatermark()
+	if !p.replica.WatermarkIsCertain() { // The next start would take it for certain, and might accuse a sound leader by it.
+		entry.Watermark = inventory.NotKnown
+	}
 	p.storeEntry(entry)
 	base, exists := p.log.LastFile()
 	if !exists {

@@ -1,6 +1,10 @@
 package simulation
 
-import "slices"
+import (
+	"slices"
+
+	"millrace/internal/state/metadata"
+)
 
 // This file keeps the faults within the bound that the package comment gives.
 
@@ -16,6 +20,8 @@ type damage struct {
 	soundFrom int64
 	// folderLost says that the damage is of a kind that a registration does not show. The controller must hear of it before the unfencing.
 	folderLost bool
+	// abandoned is a replica that has been given up for its rot, and has yet to be set aside. A replay may heal it, but too late.
+	abandoned *partition
 }
 
 // loseData is for a fault that takes records off the disk.
@@ -50,10 +56,16 @@ func (l *ledger) reviewDamage() {
 	for _, b := range l.world.brokers {
 		d, registered := &l.damage[b.id], l.world.quorum.image.Broker(b.id)
 		restarted := registered != nil && registered.DirectoryID == b.disk.directoryID && registered.Incarnation >= d.soundFrom
-		if restarted && (!d.folderLost || !registered.Fenced) {
+		awaitsRefill := restarted && d.abandoned != nil && d.abandoned.isRegistered(registered)
+		if restarted && !awaitsRefill && (!d.folderLost || !registered.Fenced) {
 			*d = damage{counts: d.counts && len(l.state().ISR) < l.world.copies()}
 		}
 	}
+}
+
+// isRegistered reports whether the replica is still among those of the process that has a registration.
+func (p *partition) isRegistered(as *metadata.Broker) bool {
+	return p.host.epoch == as.Epoch && p.host.partitions[p.index] == p
 }
 
 // copies is the fewest replicas that any record is committed on.

@@ -82,7 +82,8 @@ func (p *process) Salvage(options engine.LogOptions, end int64) (engine.Detached
 func (p *process) SetAside(folder, _ string) error {
 	part := p.partitionIn(folder)
 	p.world.note(replicaRefilled, "%v", part)
-	part.ledger.damage[p.id].counts = true
+	d := &part.ledger.damage[p.id]
+	d.counts, d.abandoned = true, nil
 	p.disk.folders[part.index], p.disk.harmed[part.index] = nil, false
 	part.ledger.checkElectable()
 	return nil

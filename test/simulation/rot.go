@@ -124,7 +124,8 @@ func (p *partition) patch(sound record) {
 
 func (p *partition) abandon() {
 	p.world.note(rotAbandoned, "%v", p)
-	p.host.disk.harmed[p.index] = true
+	d := &p.ledger.damage[p.host.id]
+	d.counts, d.abandoned, p.host.disk.harmed[p.index] = true, p, true
 	p.host.engine.Abandon(p.handle, errors.New("the damage cannot be repaired in its place"))
 	p.world.provoke()
 }

@@ -180,3 +180,24 @@ func TestAReplicaThatIsSuspendedAsItsRefillEndsIsResumed(t *testing.T) {
 		s.awaitLeader(2)
 	})
 }
+
+// The file of watermarks may be too high once committed records have been lost. A restart must not make it certain.
+func TestAStaleSavedWatermarkDoesNotDisproveALeader(t *testing.T) {
+	play(t, []int32{1, 2, 3}, func(s stage) {
+		s.sever(1, 2, forever)
+		s.sever(1, 3, forever)
+		orphan := s.write()
+		s.broker(1).disk.watermarks[0] = orphan.offset + 1
+		s.broker(1).cutPower(func(unsynced int64) int64 { return unsynced })
+		s.awaitLeader(2)
+		s.start(1)
+		s.awaitUnfenced(1)
+		s.broker(1).kill()
+		s.broker(3).kill()
+		s.awaitISR(2)
+
+		s.mendNetwork()
+		s.start(1)
+		s.await("the follower has cut its log", func() bool { return !s.holds(1, orphan) })
+	})
+}

@@ -60,3 +60,6 @@ func (r *Replica) Follow(leaderWatermark, logEnd int64) bool {
 	r.highWatermark = max(previous, r.confirmed)
 	return r.highWatermark > previous
 }
+
+// WatermarkIsCertain reports false while the watermark is one from an old file, which no leader has borne out.
+func (r *Replica) WatermarkIsCertain() bool { return r.confirmed >= r.highWatermark }

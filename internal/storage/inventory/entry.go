@@ -34,7 +34,7 @@ const (
 	atChecksum   = 76
 )
 
-// NotKnown stands for a Start or for Bytes.
+// NotKnown stands for a Start, for Bytes or for a Watermark.
 const NotKnown = -1
 
 var castagnoli = crc32.MakeTable(crc32.Castagnoli)
@@ -54,7 +54,7 @@ type Entry struct {
 	Bytes int64
 	// Layout is a checksum of the older segments' names and sizes. While it matches, a start need not open them.
 	Layout uint32
-	// Watermark is the replica's high watermark. The file of all watermarks is seconds behind after a kill.
+	// Watermark is the replica's high watermark, if that is certain. The file of all watermarks is seconds behind after a kill.
 	Watermark int64
 }
 
