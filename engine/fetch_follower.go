@@ -18,7 +18,7 @@ func (p leader) followerFetched(follower *metadata.Member, part *FetchPart) {
 		Follower: follower.ID, BrokerEpoch: follower.Epoch, LogStart: part.FollowerStart, Unsynced: part.Unsynced, Full: part.FollowerIsFull,
 		Position: replica.Position{LeaderEpoch: part.CurrentLeaderEpoch, Offset: part.Offset, LastFetchedEpoch: part.LastFetchedEpoch},
 	}
-	p.replica.SetFull(p.disk.medium.Full())
+	p.replica.SetFull(p.disk.medium.Full(), p.earlyEnd)
 	_, code := p.replica.ServeFollower(p.logFor(fetch.Offset), fetch, p.thread.clock.SteadyMs)
 	if code == errcode.None {
 		p.advance()

@@ -8,6 +8,7 @@ import (
 	"net/http"
 	"os"
 	"path/filepath"
+	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -366,6 +367,37 @@ func TestANodeWhoseOnlyDiskDiesGivesUpItsRoles(t *testing.T) {
 			l.requireSound(c.node(2), c.node(3))
 		})
 	}
+}
+
+func TestAFullLeaderPassesOnAllThatItHasAcknowledged(t *testing.T) {
+	t.Parallel()
+	disk := loopdisk.ForTest(t, loopdisk.New, loopdisk.Ext4, 64<<20)
+	c := newCluster(t, threeBrokers, slices.Concat(patient, []string{"replica.fetch.max.bytes=1"})...)
+	cramped := c.node(1)
+	must(t, os.Symlink(disk.Path, cramped.dataDir()))
+	c.start(c.nodes...)
+	topic := c.createTopic([]int32{1, 2, 3})
+	kafkatest.Eventually(t, "the ballast is made", func() bool { return harness.Ballast(cramped.dataDir()) > 0 })
+
+	c.node(2).pause()
+	c.node(3).pause()
+	var values []string
+	for i := range 300 {
+		values = append(values, fmt.Sprint(i))
+		cramped.write(topic, acksLeader, values[i])
+	}
+	harness.Fillable(t, disk).Fill()
+	kafkatest.Eventually(t, "the leader refuses a write", func() bool {
+		refused := produced(cramped.conn().Do(produceRequest(topic, acksLeader, kafkatest.Values("last")))).ErrorCode != 0
+		if !refused {
+			values = append(values, "last")
+		}
+		return refused
+	})
+	c.node(2).resume()
+	c.node(3).resume()
+	c.await(topic, ledBy(2))
+	c.node(2).awaitServed(topic, values...)
 }
 
 func TestALeaderOnAFullDiskMakesWay(t *testing.T) {

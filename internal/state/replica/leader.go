@@ -164,9 +164,10 @@ func (r *Replica) noteProgress(f *follower, fetch Fetch, logEnd, nowMs int64) {
 	r.makeWay(f, logEnd)
 	// It must hold every committed record, and an earlier leader may have committed up to epochStart.
 	hasAllCommitted := f.end >= r.highWatermark && f.end >= r.epochStart
-	// While the watermark stands still, one that left because its sync hangs would otherwise come straight back.
-	syncLags := fetch.Unsynced > 0 && nowMs-f.caughtUpMs > r.maxLagMs
-	if !f.inISR && f.eligible && hasAllCommitted && !syncLags && !r.doesWithout(f) {
+	// While the watermark stands still, one that left because its sync hangs or its disk is full would otherwise come straight back.
+	isHeldUp := fetch.Unsynced > 0 || fetch.Full && f.end <= r.highWatermark
+	lags := isHeldUp && nowMs-f.caughtUpMs > r.maxLagMs
+	if !f.inISR && f.eligible && hasAllCommitted && !lags && !r.doesWithout(f) {
 		r.proposeJoining(f)
 	}
 }

@@ -49,7 +49,10 @@ type Replica struct {
 	highWatermark int64
 	// confirmed is as much of the watermark as is certain. One that was saved before a truncation may be too high.
 	confirmed int64
-	full      bool // see SetFull
+
+	// See SetFull for these two.
+	full     bool
+	earlyEnd int64
 
 	leadership
 }
