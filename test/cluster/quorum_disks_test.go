@@ -188,6 +188,9 @@ func TestQuorumFaultsALoneNodeServesWhileItsMetadataDiskHangs(t *testing.T) {
 	late.TimeoutMillis = 5000
 	requireCode(t, "create a topic", n.conn().Do(late).(*kmsg.CreateTopicsResponse).Topics[0].ErrorCode, kerr.RequestTimedOut)
 	n.awaitAnswer("/metrics", http.StatusOK, "millrace_metadata_log_writable 0")
+	givenUp := spreadRequest("afterwards", 1, 1) // Nothing of it may be left waiting, or each retry would pile up.
+	givenUp.TimeoutMillis = 200
+	requireCode(t, "create another", n.conn().Do(givenUp).(*kmsg.CreateTopicsResponse).Topics[0].ErrorCode, kerr.RequestTimedOut)
 	n.awaitAnswer("/readyz", http.StatusOK, "")
 	load.awaitProgress()
 

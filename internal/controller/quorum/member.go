@@ -230,8 +230,8 @@ func (m *Member) await(ctx context.Context, start func() raft.Future) error {
 
 // awaitWork runs something that may wait for the disk, and gives up on it when the disk is found faulty. It may then still happen.
 func (m *Member) awaitWork(ctx context.Context, work func() error) error {
-	healthChanged, fault := m.store.Health.Fault()
-	if err := m.refusalFor(fault); err != nil {
+	healthChanged, err := m.awaitDisk(ctx)
+	if err != nil {
 		return err
 	}
 	done := make(chan error, 1)
@@ -247,6 +247,7 @@ func (m *Member) awaitWork(ctx context.Context, work func() error) error {
 		case err := <-done:
 			return m.explain(err)
 		case <-healthChanged:
+			var fault error
 			healthChanged, fault = m.store.Health.Fault()
 			if err := m.refusalFor(fault); err != nil {
 				return err
@@ -260,6 +261,24 @@ func (m *Member) awaitWork(ctx context.Context, work func() error) error {
 			default:
 				return ErrNotLeader
 			}
+		}
+	}
+}
+
+// awaitDisk returns once work may begin, with a channel that is closed when the disk's health changes. A sole voter whose disk
+// hangs begins none: each caller that gave up and tried again would leave more of it waiting, to take effect long afterwards.
+func (m *Member) awaitDisk(ctx context.Context) (healthChanged <-chan struct{}, _ error) {
+	for {
+		healthChanged, fault := m.store.Health.Fault()
+		if err := m.refusalFor(fault); err != nil || fault == nil {
+			return healthChanged, err
+		}
+		select {
+		case <-healthChanged:
+		case <-ctx.Done():
+			return nil, TimedOut(ctx)
+		case <-m.alive.Done():
+			return nil, ErrNotLeader
 		}
 	}
 }
