@@ -20,6 +20,7 @@ import (
 	"millrace/internal/storage/datadir"
 	"millrace/internal/sys/capacity"
 	"millrace/internal/sys/memory"
+	"millrace/internal/sys/spool"
 	"millrace/internal/transport/certs"
 	"millrace/server/internal/authz"
 	"millrace/server/internal/monitor"
@@ -34,7 +35,7 @@ type Config struct {
 	// Environment is a list like os.Environ's, in which MILLRACE_LOG_DIRS, or else KAFKA_LOG_DIRS, sets log.dirs.
 	Environment []string
 	Settings    map[string]string
-	// Logger defaults to slog.Default.
+	// Logger defaults to slog.Default. If its handler blocks, the broker goes on, and only Close waits for it.
 	Logger *slog.Logger
 }
 
@@ -98,7 +99,9 @@ func StartContext(ctx context.Context, c Config) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	b := &Broker{settings: settings, logger: cmp.Or(c.Logger, slog.Default()), monitor: monitor.New(settings), done: make(chan struct{})}
+	logger, flushLog := spool.New(cmp.Or(c.Logger, slog.Default()))
+	b := &Broker{settings: settings, logger: logger, monitor: monitor.New(settings), done: make(chan struct{})}
+	b.stops.addInfallible(flushLog)
 	b.stops.addInfallible(memory.Govern(settings.MemoryBytes))
 	if err := b.start(ctx); err != nil {
 		return nil, errors.Join(err, b.Close())
