@@ -64,7 +64,7 @@ func Open(path string, kind Kind, maxBytes int) (*Index, error) {
 }
 
 func (x *Index) withFile(use func(*os.File) error) error {
-	file, err := os.OpenFile(x.path, os.O_RDWR|os.O_CREATE, 0o644)
+	file, err := mapped.OpenFile(x.path, os.O_CREATE)
 	if err != nil {
 		return err
 	}
@@ -167,7 +167,7 @@ func (x *Index) Close() error {
 
 // Reopen undoes Close, without reading the file. It reports false if that is gone or has been cut.
 func (x *Index) Reopen() (whole bool, err error) {
-	file, err := os.OpenFile(x.path, os.O_RDWR, 0)
+	file, err := mapped.OpenFile(x.path, 0)
 	if errors.Is(err, os.ErrNotExist) {
 		return false, nil
 	} else if err != nil {

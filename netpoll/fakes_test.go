@@ -135,6 +135,7 @@ func (s *session) releaseHeld() {
 type countedFile struct {
 	t            testing.TB
 	fd, releases int
+	mapping      []byte
 }
 
 func (f *countedFile) Fd() int {
@@ -142,11 +143,22 @@ func (f *countedFile) Fd() int {
 	return f.fd
 }
 
+func (f *countedFile) Mapping() []byte { return f.mapping }
+
 func (f *countedFile) Release() { f.releases++ }
 
 func (h *harness) lend(file *os.File) *countedFile {
 	f := &countedFile{t: h.t, fd: int(file.Fd())}
 	h.files = append(h.files, f)
+	return f
+}
+
+// lendAnyWay has every other loan sent from memory.
+func (h *harness) lendAnyWay(file *os.File, content []byte) *countedFile {
+	f := h.lend(file)
+	if len(h.files)%2 == 0 {
+		f.mapping = content
+	}
 	return f
 }
 

@@ -8,6 +8,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"millrace/internal/sys/mapped"
 	"millrace/netpoll/internal/bufpool"
 	"millrace/netpoll/internal/socket"
 )
@@ -22,6 +23,8 @@ const (
 	// warmPeriod, the rest of a range is read ahead on another thread, a piece at a time.
 	warmPeriod    = time.Second
 	prefetchBytes = 1 << 20
+	// prefetchThreads may wait for each disk, so one that hangs holds up no reader of another.
+	prefetchThreads = 4
 
 	fileRangeBytes = 80
 )
@@ -31,6 +34,8 @@ var errFileEnded = errors.New("a file ended within the range that was being sent
 // File is an open file that stays so until Release, which is called on the loop's thread.
 type File interface {
 	Fd() int
+	// Mapping returns nil, unless reading the descriptor may wait even for cached pages. The loop then copies from the mapping.
+	Mapping() []byte
 	Release()
 }
 
@@ -45,6 +50,24 @@ type fileRange struct {
 }
 
 func (r *fileRange) isCold(now time.Time) bool { return r.warmBytes == 0 || now.After(r.warmUntil) }
+
+// sendTo writes what fits of the range's first bytes.
+func (r *fileRange) sendTo(fd, length int) (int, unix.Errno) {
+	if memory := r.file.Mapping(); memory != nil {
+		return socket.SendMapped(fd, memory[r.offset:][:length])
+	}
+	return socket.SendFile(fd, r.file.Fd(), r.offset, length)
+}
+
+// readInto copies the range's first bytes.
+func (r *fileRange) readInto(to []byte) (count int, err error) {
+	memory := r.file.Mapping()
+	if memory == nil {
+		return unix.Pread(r.file.Fd(), to, r.offset)
+	}
+	defer mapped.Catch(mapped.Guard(), &err)
+	return copy(to, memory[r.offset:]), nil
+}
 
 // output is a run of bytes with file ranges spliced into it.
 type output struct {
@@ -155,11 +178,11 @@ func (c writer) flushRange(r *fileRange, allowance int) int {
 		return 0
 	}
 	wanted := min(r.warmBytes, allowance)
-	count, errno := socket.SendFile(c.fd, r.file.Fd(), r.offset, wanted)
+	count, errno := r.sendTo(c.fd, wanted)
 	switch {
 	case count == 0 && errno == 0:
 		c.close(errFileEnded)
-	case errno == unix.EIO || errno == unix.EBADF || errno == unix.EINVAL:
+	case errno == unix.EIO || errno == unix.EBADF || errno == unix.EINVAL || errno == unix.EFAULT:
 		c.close(os.NewSyscallError("sendfile", errno)) // the file's fault, not the peer's
 	}
 	out.consume(r, count)
@@ -208,8 +231,15 @@ func (c writer) writable() {
 	c.markChanged()
 }
 
-// prefetchers bounds the threads that wait for the disk.
-var prefetchers = make(chan struct{}, 4)
+// prefetchersByDevice has a channel for each filesystem, with a place for each of its prefetchThreads.
+var prefetchersByDevice sync.Map
+
+func prefetchersOf(fd int) chan struct{} {
+	var file unix.Stat_t
+	_ = unix.Fstat(fd, &file) // The read meets any error again.
+	places, _ := prefetchersByDevice.LoadOrStore(file.Dev, make(chan struct{}, prefetchThreads))
+	return places.(chan struct{})
+}
 
 var prefetchBuffers = sync.Pool{New: func() any { return new([128 << 10]byte) }}
 
@@ -233,6 +263,7 @@ func (c writer) prefetch(r *fileRange) {
 
 // readAhead returns when the range is cached. A failure is left for sendfile to meet.
 func readAhead(fd int, offset int64, length int) {
+	prefetchers := prefetchersOf(fd)
 	prefetchers <- struct{}{}
 	defer func() { <-prefetchers }()
 	buffer := prefetchBuffers.Get().(*[128 << 10]byte)

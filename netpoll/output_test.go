@@ -56,7 +56,7 @@ func TestBytesAndRangesReachASlowReaderInOrder(t *testing.T) {
 			if random.IntN(2) == 0 {
 				s.conn.Write(content[offset : offset+size])
 			} else {
-				s.conn.WriteFile(h.lend(file), int64(offset), size)
+				s.conn.WriteFile(h.lendAnyWay(file, content), int64(offset), size)
 			}
 			for range random.IntN(6) {
 				h.turn(0)
@@ -67,6 +67,24 @@ func TestBytesAndRangesReachASlowReaderInOrder(t *testing.T) {
 		}
 		h.expect(p, want)
 		equal(t, "a sent file is kept", slices.ContainsFunc(h.files, func(f *countedFile) bool { return f.releases == 0 }), false)
+	})
+}
+
+func TestPrefetchesThatHangHoldUpNoOtherDisk(t *testing.T) {
+	onHungDisk, err := unix.Eventfd(0, unix.EFD_CLOEXEC) // It shares its filesystem with no file.
+	must(t, err)
+	defer func() { must(t, unix.Close(onHungDisk)) }()
+	for places := prefetchersOf(onHungDisk); len(places) < cap(places); {
+		places <- struct{}{}
+		defer func() { <-places }()
+	}
+	content := noise(3 * prefetchBytes)
+	file := fileOf(t, content)
+	eachBackend(t, Options{}, func(_ *testing.T, h *harness) {
+		p, _ := h.clog(file, len(content))
+		h.skew += 2 * warmPeriod
+		p.deaf = false
+		h.expect(p, content)
 	})
 }
 

@@ -140,7 +140,7 @@ func (c writer) gather(piece []byte) []byte {
 			}
 			return piece
 		default:
-			count, err := unix.Pread(r.file.Fd(), piece[len(piece):min(cap(piece), len(piece)+r.warmBytes)], r.offset)
+			count, err := r.readInto(piece[len(piece):min(cap(piece), len(piece)+r.warmBytes)])
 			if errors.Is(err, unix.EINTR) {
 				continue
 			}
@@ -159,5 +159,5 @@ func readFailure(err error) error {
 	if err == nil {
 		return errFileEnded
 	}
-	return os.NewSyscallError("pread", err)
+	return os.NewSyscallError("read", err)
 }

@@ -175,7 +175,7 @@ func TestTLSReaderThatStallsHoldsOnePieceAndLosesNothing(t *testing.T) {
 			if want = append(want, content[offset:offset+size]...); random.IntN(2) == 0 {
 				s.conn.Write(content[offset : offset+size])
 			} else {
-				s.conn.WriteFile(h.lend(file), int64(offset), size)
+				s.conn.WriteFile(h.lendAnyWay(file, content), int64(offset), size)
 			}
 		}
 		h.skew += 2 * warmPeriod

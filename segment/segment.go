@@ -56,6 +56,8 @@ type Segment struct {
 	memory  []byte
 	offsets *index.Index
 	times   *index.Index
+	// readsMayWait says that another thread may hold the file locked while it waits for the disk.
+	readsMayWait bool
 
 	shelf shelf
 
@@ -84,7 +86,7 @@ func openFiles(dir string, base int64, options Options, flags int) (_ *Segment, 
 	s := &Segment{base: base, options: options}
 	s.gaps.Store(options.Gaps)
 	s.rewind()
-	if s.file, err = os.OpenFile(logformat.Path(dir, base, logformat.LogSuffix), os.O_RDWR|flags, 0o644); err != nil {
+	if s.file, err = mapped.OpenFile(logformat.Path(dir, base, logformat.LogSuffix), flags); err != nil {
 		return nil, err
 	}
 	defer func() {
@@ -93,6 +95,7 @@ func openFiles(dir string, base int64, options Options, flags int) (_ *Segment, 
 		}
 	}()
 	s.fd = int(s.file.Fd())
+	s.readsMayWait = options.Staged && options.MaxBytes > 0 && mapped.ReadsWaitForWrites(s.file)
 	info, err := s.file.Stat()
 	if err != nil {
 		return nil, err
@@ -279,6 +282,15 @@ func (s *Segment) CopyOut(to []byte, position int) (err error) {
 
 // Fd returns the log file's descriptor, for sendfile. Any holder of a reference may call it.
 func (s *Segment) Fd() int { return s.fd }
+
+// Mapping returns the log file's bytes if a pinned thread must read those rather than Fd, or else nil.
+// Any holder of a reference may call it.
+func (s *Segment) Mapping() []byte {
+	if s.readsMayWait {
+		return s.memory
+	}
+	return nil
+}
 
 func (s *Segment) close() error {
 	if s.file == nil {

@@ -122,7 +122,7 @@ func (s *Segment) mapAgain() (err error) {
 
 func (s *Segment) openAgain() (*os.File, error) {
 	h := &s.shelf
-	file, err := os.OpenFile(h.path, os.O_RDWR, 0)
+	file, err := mapped.OpenFile(h.path, 0)
 	if err != nil {
 		return nil, fmt.Errorf("%w: %w", ErrCannotOpen, err)
 	}

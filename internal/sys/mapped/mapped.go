@@ -20,6 +20,23 @@ var pageBytes = os.Getpagesize()
 // somebody else has cut short.
 var ErrFault = errors.New("fault in a mapped file")
 
+// OpenFile opens a file for reading and writing, with further flags. Reads and mappings of it leave its access time alone,
+// if this user owns it. Setting that time waits for the filesystem's journal, in mmap even with all the process's mappings locked.
+func OpenFile(path string, flags int) (*os.File, error) {
+	file, err := os.OpenFile(path, os.O_RDWR|unix.O_NOATIME|flags, 0o644)
+	if errors.Is(err, unix.EPERM) {
+		return os.OpenFile(path, os.O_RDWR|flags, 0o644)
+	}
+	return file, err
+}
+
+// ReadsWaitForWrites reports whether read and sendfile take a lock of the file that a write holds while it waits for the disk.
+// A read of the mapping does not.
+func ReadsWaitForWrites(file *os.File) bool {
+	var filesystem unix.Statfs_t
+	return unix.Fstatfs(int(file.Fd()), &filesystem) == nil && filesystem.Type == unix.XFS_SUPER_MAGIC
+}
+
 // Map shares length bytes of a file for reading and writing. The file may be shorter, and grow.
 func Map(file *os.File, length int) ([]byte, error) {
 	memory, err := unix.Mmap(int(file.Fd()), 0, max(length, 1), unix.PROT_READ|unix.PROT_WRITE, unix.MAP_SHARED)

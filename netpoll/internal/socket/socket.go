@@ -157,6 +157,12 @@ func SendFile(fd, file int, offset int64, length int) (int, unix.Errno) {
 	return max(int(n), 0), errno
 }
 
+// SendMapped is SendFile for a part of a file's mapping, which it copies. A fault is EFAULT.
+func SendMapped(fd int, part []byte) (int, unix.Errno) {
+	n, _, errno := unix.Syscall6(unix.SYS_SENDTO, uintptr(fd), uintptr(unsafe.Pointer(unsafe.SliceData(part))), uintptr(len(part)), unix.MSG_NOSIGNAL, 0, 0)
+	return max(int(n), 0), errno
+}
+
 // Poll waits for an epoll instance's events. With keepProc, Go's scheduler is not told of the wait.
 func Poll(epoll int, events []unix.EpollEvent, milliseconds int, keepProc bool) (int, unix.Errno) {
 	var n uintptr
