@@ -4,6 +4,7 @@ import (
 	"errors"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -136,4 +137,59 @@ func TestAllControllersMoveToNewDisks(t *testing.T) {
 	c.start(c.nodes...)
 	c.awaitVoters(1, 2, 3)
 	c.node(1).awaitServed(topic, "kept")
+}
+
+func TestAVoterThatMovesToAnotherHostKeepsItsVote(t *testing.T) {
+	t.Parallel()
+	c := newCluster(t, nil, recoverable...)
+	c.useAsBootstrapServer(c.add(1, combined))
+	c.start(c.node(1), c.add(2, combined), c.add(3, combined))
+	for _, n := range c.nodes[1:] {
+		requireCode(t, "add a voter", c.addVoter(n), nil)
+	}
+	before := c.node(3)
+	directory := c.directoryOf(before)
+	before.stop()
+	c.spreadTopic("meanwhile", 1, 1)
+	after := c.add(3, combined)
+	c.retire(before)
+	must(t, os.CopyFS(after.dataDir(), os.DirFS(before.dataDir())))
+	c.start(after)
+
+	requireEqual(t, "folders that were set aside", after.kept("metadata.*"), nil)
+	requireEqual(t, "the directory id", c.directoryOf(after), directory)
+	c.node(2).kill()
+	c.createTopic([]int32{3})
+}
+
+// The other voter leads on for a while, but could never seat a refilled node.
+func TestOneOfTwoVotersIsPutBackWhileTheOtherStillLeads(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, []roles{controllerOnly, controllerOnly, brokerOnly}, append(slices.Clone(recoverable), "controller.quorum.fetch.timeout.ms=20000")...)
+	follower := c.node(3 - c.awaitVoters(1, 2).id)
+	follower.kill()
+	restore := follower.saveFolder(false)
+	c.start(follower)
+	c.spreadTopic("since-the-copy", 1, 1)
+	follower.kill()
+	restore()
+	c.start(follower)
+	c.spreadTopic("afterwards", 1, 1)
+}
+
+func TestAMovedVoterWhoseOnlyOtherPeerIsLostStartsByTheOperatorsWord(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, threeCombined, recoverable...)
+	c.awaitVoters(1, 2, 3)
+	c.node(3).destroy()
+	moved := c.node(2)
+	moved.stop()
+	moved.saveFolder(false)()
+	moved.spawn()
+	home := filepath.Join(moved.dataDir(), "metadata", "home")
+	await(t, func() error { return moved.hasLogged("remove " + home) })
+	moved.kill()
+	must(t, os.Remove(home))
+	c.start(moved)
+	c.spreadTopic("afterwards", 1, 1)
 }

@@ -57,33 +57,64 @@ func (m *Member) checkPast(ctx context.Context) error {
 	if wasAlone && mayBeCalled {
 		m.awaitCaller(ctx)
 	}
-	inDoubt := m.past.isCopy
+	var isDisproved bool
+	var laterVoters seats // those of the leader, which the member's files may not know
 	for start := time.Now(); ; {
-		answers := slices.Collect(m.finder.askAll(ctx, m.finder.addresses(m.past.seats.voters().without(m.key)), askAllTimeout))
+		voters := slices.Concat(m.past.seats.voters(), laterVoters).without(m.key)
+		answers := slices.Collect(m.finder.askAll(ctx, m.finder.addresses(voters), askAllTimeout))
 		if err := m.finder.checkCluster(answers); err != nil {
 			return err
 		}
 		answers = slices.DeleteFunc(answers, m.finder.isSelf)
-		inDoubt = inDoubt || slices.ContainsFunc(answers, m.disprovesPast)
-		if !inDoubt {
+		isDisproved = isDisproved || slices.ContainsFunc(answers, m.disprovesPast)
+		if !isDisproved && !m.past.isCopy {
 			return nil
 		}
 		for _, a := range answers {
-			if a.Leads && m.isAhead(a) {
+			if !a.Leads {
+				continue
+			}
+			laterVoters = a.Seats.voters()
+			if !m.mostHaveAnswered(laterVoters, answers) {
+				continue
+			}
+			if isDisproved && m.isAhead(a) {
 				return m.goBack(&GoneBackError{Leader: a.Node, MayHaveLed: wasAlone && !m.past.isCopy}) // One that has led has marked its folder.
 			}
+			// Most copies are folders that were moved. They keep their key, with which a voter may also change its address.
+			m.raiseBar(laterVoters, answers)
+			return nil
 		}
 		obstacle := m.obstacleToOldFiles(answers)
 		if obstacle == nil {
-			m.raiseBar(answers)
+			m.raiseBar(m.past.seats.voters(), answers)
 			return nil
 		}
-		_ = m.finder.noteObstacle(fmt.Errorf("the metadata in %s may be an older copy, and %w; start the other controllers, "+
-			"or run millrace recover if they are lost", m.options.Folder, obstacle)) // The caller's log shows it.
+		_ = m.finder.noteObstacle(m.explainDoubt(obstacle, isDisproved)) // The caller's log shows it.
 		if !Sleep(ctx, pollDelay(start)) {
 			return context.Cause(ctx)
 		}
 	}
+}
+
+func (m *Member) explainDoubt(obstacle error, isDisproved bool) error {
+	ifLost := "run millrace recover"
+	if !isDisproved {
+		ifLost = fmt.Sprintf("remove %s if this node has not run since the copy was made, and otherwise %s", homePath(m.options.Folder), ifLost)
+	}
+	return fmt.Errorf("the metadata in %s may be an older copy, and %w; start the other controllers, or if they are lost, %s",
+		m.options.Folder, obstacle, ifLost)
+}
+
+// mostHaveAnswered reports whether some voters have a majority without this member. A leader's own word does not show that,
+// as it stays in office for a while after it has lost its majority, such as by this member's stop.
+func (m *Member) mostHaveAnswered(voters seats, answers []answer) bool {
+	running := voters.without(m.key).where(func(voter Seat) bool { return hasAnswered(voter, answers) })
+	return 2*len(running) > len(voters)
+}
+
+func hasAnswered(member Seat, answers []answer) bool {
+	return slices.ContainsFunc(answers, func(a answer) bool { return keyOf(a.Identity) == member.Key })
 }
 
 func (m *Member) awaitCaller(ctx context.Context) {
@@ -117,9 +148,7 @@ func (m *Member) obstacleToOldFiles(answers []answer) error {
 		return firstFailure(slices.DeleteFunc(slices.Clone(answers), func(a answer) bool { return belongsElsewhere(a.err) }))
 	}
 	for _, voter := range m.past.seats.voters().without(m.key) {
-		hasAnswered := slices.ContainsFunc(answers, func(a answer) bool { return keyOf(a.Identity) == voter.Key })
-		hasLeader := slices.ContainsFunc(answers, func(a answer) bool { return a.Leads })
-		if !hasAnswered && !hasLeader {
+		if !hasAnswered(voter, answers) {
 			return fmt.Errorf("voter %d, which may have later changes, does not answer", voter.Node)
 		}
 	}
@@ -127,14 +156,14 @@ func (m *Member) obstacleToOldFiles(answers []answer) error {
 }
 
 // raiseBar has the member vote as if it had the latest of the logs, since it may once have had it.
-func (m *Member) raiseBar(answers []answer) {
+func (m *Member) raiseBar(voters seats, answers []answer) {
 	for _, a := range answers {
-		if _, votes := m.past.seats.voters().find(keyOf(a.Identity)); votes && m.isAhead(a) {
+		if _, votes := voters.find(keyOf(a.Identity)); votes && m.isAhead(a) {
 			m.bar = latest(m.bar, a.Log)
 		}
 	}
 	if m.bar != (Position{}) {
-		m.options.Logger.Warn("the metadata on this node may be an older copy; it votes only for the latest log, and is refilled from that",
+		m.options.Logger.Info("the metadata on this node may be an older copy; it votes only for the latest log, and catches up from that",
 			"has", m.past.end.String(), "latest", m.bar.String())
 	}
 }

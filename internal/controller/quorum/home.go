@@ -16,9 +16,11 @@ import (
 // A copy of the folder shows by the first. A machine that was put back from an image has at least been booted since.
 const homeFile = "home"
 
+func homePath(folder string) string { return filepath.Join(folder, homeFile) }
+
 // readHome compares the folder with what its member last saw of it. A folder without the file gives no cause for doubt.
 func readHome(folder string) (isCopy, wasRebooted bool) {
-	path := filepath.Join(folder, homeFile)
+	path := homePath(folder)
 	content, _ := os.ReadFile(path)
 	line, isWhole := strings.CutSuffix(string(content), "\n")
 	if !isWhole {
@@ -30,6 +32,11 @@ func readHome(folder string) (isCopy, wasRebooted bool) {
 
 // MarkHome notes that the member's folder is the one that the quorum knows. It is for a member that has caught up, at feature level 2.
 func (m *Member) MarkHome(ctx context.Context) {
+	for m.bar.IsAfter(m.position()) { // Its metadata may have been pulled, ahead of its log.
+		if !Sleep(ctx, pollInterval) {
+			return
+		}
+	}
 	write := func() error { return writeHome(m.options.Folder) }
 	if err := m.awaitWork(ctx, func() error { return m.options.Reserve.DrawSparingly(write) }); err != nil && ctx.Err() == nil {
 		m.options.Logger.Warn("cannot mark the metadata's folder, to tell it from an older copy", "error", err.Error())
@@ -38,7 +45,7 @@ func (m *Member) MarkHome(ctx context.Context) {
 
 // writeHome does not sync: a power cut leaves this file, the one before it, or one that readHome ignores.
 func writeHome(folder string) error {
-	path := filepath.Join(folder, homeFile)
+	path := homePath(folder)
 	temp := path + durable.TempSuffix
 	file, err := os.Create(temp)
 	if err != nil {
