@@ -4,12 +4,15 @@ import (
 	"context"
 	"time"
 
+	"millrace/internal/controller/quorum"
 	"millrace/internal/state/metadata"
 )
 
 const (
 	// diskCheckInterval bounds how long an idle member's disk may be dead or hung unnoticed.
 	diskCheckInterval = 2 * time.Second
+	// maxScrubInterval is far below that of partitions, since the files are small and a restart leaves nothing to repair them from.
+	maxScrubInterval = 10 * time.Minute
 	// stallPoll paces a member's look at whether it has to pull the metadata.
 	stallPoll = 100 * time.Millisecond
 )
@@ -33,6 +36,13 @@ func (c *Controller) WriteTime() time.Duration {
 func (c *Controller) checkDisk() {
 	for c.Session.pause(c.alive, diskCheckInterval) {
 		c.member.CheckDisk(c.alive, diskCheckInterval/2)
+	}
+}
+
+func (c *Controller) scrubStore() {
+	interval := min(c.options.Settings.Scrub.Interval, maxScrubInterval)
+	for interval > 0 && quorum.Sleep(c.alive, interval) {
+		c.member.Scrub(c.alive)
 	}
 }
 

@@ -18,6 +18,7 @@ func (c *Controller) joinAsMember(ctx context.Context) error {
 	c.leader.serve()
 	c.background.Go(c.takeSnapshots)
 	c.background.Go(c.checkDisk)
+	c.background.Go(c.scrubStore)
 	c.background.Go(func() { c.leader.followLeadership(c.alive) })
 	joined, err := joinCall.run(ctx, c.Quorum, c.member.Address())
 	if err != nil {

@@ -72,6 +72,20 @@ func (m *Member) CheckDisk(ctx context.Context, lately time.Duration) {
 	}
 }
 
+// Scrub checks the member's files, and repairs them from memory. It returns once that is done or ctx has ended.
+func (m *Member) Scrub(ctx context.Context) {
+	_ = m.awaitWork(ctx, func() error { // While the disk is faulty, the next call makes up for this one.
+		found, err := m.store.Mend()
+		for _, fault := range found {
+			m.options.Logger.Error("a file of the metadata is damaged, and is written anew from memory; check the disk", "error", fault.Error())
+		}
+		if err != nil && ctx.Err() == nil {
+			m.options.Logger.Error("cannot check or repair the metadata's files", "error", err.Error())
+		}
+		return nil
+	})
+}
+
 // UpgradeStore moves the log to the format of feature level 2, and returns once that is done or ctx has ended.
 func (m *Member) UpgradeStore(ctx context.Context) {
 	for m.awaitWork(ctx, m.store.Upgrade) != nil {

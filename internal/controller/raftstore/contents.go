@@ -1,7 +1,7 @@
 // Package raftstore keeps what a member of the quorum must not forget: its identity, its vote, its log and its snapshots.
 //
 // All of that is read and checked once, at the start, and is then served from memory. So Raft never reads from a disk,
-// and the files can be written anew at any time, which is how the store gets over a failed write.
+// and the files can be written anew at any time, which is how the store gets over a failed write, or rot.
 //
 //	raft.log    the identity, the vote and the entries, from feature level 2 on; see logfile.go
 //	raft.db     the same at level 1, in the first release's format; see boltfile.go
@@ -74,9 +74,9 @@ func Read(folder string, checkCommand func([]byte) error) (*Contents, error) {
 		return nil, err
 	}
 	// A crash in the change of formats leaves both files, of which the newer counts.
-	c, err := readFile(folder, Level2, parseLogFile)
+	c, err := readFile(folder, Level2, checkCommand, os.ReadFile)
 	if errors.Is(err, fs.ErrNotExist) {
-		c, err = readFile(folder, Level1, func(data []byte) (*Contents, error) { return parseBoltFile(data, checkCommand) })
+		c, err = readFile(folder, Level1, checkCommand, os.ReadFile)
 	}
 	switch isMissing := errors.Is(err, fs.ErrNotExist); {
 	case isMissing && len(snapshots) == 0:
@@ -92,16 +92,23 @@ func Read(folder string, checkCommand func([]byte) error) (*Contents, error) {
 	return c, nil
 }
 
-func readFile(folder string, format Format, parse func([]byte) (*Contents, error)) (*Contents, error) {
+// reader returns the content of a file.
+type reader func(path string) ([]byte, error)
+
+func readFile(folder string, format Format, checkCommand func([]byte) error, read reader) (c *Contents, err error) {
 	path := filepath.Join(folder, string(format))
-	data, err := os.ReadFile(path)
+	data, err := read(path)
 	if errors.Is(err, syscall.EIO) {
 		return nil, &DamageError{path, syscall.EIO}
 	}
 	if err != nil {
 		return nil, err
 	}
-	c, err := parse(data)
+	if format == Level1 {
+		c, err = parseBoltFile(data, checkCommand)
+	} else {
+		c, err = parseLogFile(data)
+	}
 	if err != nil {
 		return nil, &DamageError{path, err}
 	}
@@ -112,7 +119,7 @@ func readFile(folder string, format Format, parse func([]byte) (*Contents, error
 // chooseSnapshot goes back to an older snapshot, or to none, only if the log leads from there to where the newest one stood.
 func (c *Contents) chooseSnapshot(folder string, newestFirst []snapshotName) error {
 	for _, name := range newestFirst {
-		snapshot, err := readSnapshot(folder, name)
+		snapshot, err := readSnapshot(folder, name, os.ReadFile)
 		if _, damaged := errors.AsType[*DamageError](err); damaged {
 			c.Bypassed = append(c.Bypassed, err)
 			continue

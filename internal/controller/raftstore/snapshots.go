@@ -59,6 +59,11 @@ func (n snapshotName) String() string {
 	return fmt.Sprintf("%d-%d-%d", n.term, n.index, n.milliseconds)
 }
 
+func parseSnapshotName(text string) (n snapshotName, ok bool) {
+	_, err := fmt.Sscanf(text, "%d-%d-%d", &n.term, &n.index, &n.milliseconds)
+	return n, err == nil && n.String() == text
+}
+
 // listSnapshots returns the newest first.
 func listSnapshots(folder string) (names []snapshotName, err error) {
 	found, err := os.ReadDir(filepath.Join(folder, snapshotsFolder))
@@ -66,9 +71,7 @@ func listSnapshots(folder string) (names []snapshotName, err error) {
 		return nil, err
 	}
 	for _, entry := range found {
-		var n snapshotName
-		_, err := fmt.Sscanf(entry.Name(), "%d-%d-%d", &n.term, &n.index, &n.milliseconds)
-		if err == nil && n.String() == entry.Name() {
+		if n, ok := parseSnapshotName(entry.Name()); ok {
 			names = append(names, n)
 		}
 	}
@@ -78,9 +81,9 @@ func listSnapshots(folder string) (names []snapshotName, err error) {
 	return names, nil
 }
 
-func readSnapshot(folder string, name snapshotName) (*Snapshot, error) {
+func readSnapshot(folder string, name snapshotName, read reader) (*Snapshot, error) {
 	metaPath := filepath.Join(folder, snapshotsFolder, name.String(), snapshotMetaFile)
-	encoded, err := readSnapshotFile(metaPath)
+	encoded, err := readSnapshotFile(metaPath, read)
 	if err != nil {
 		return nil, err
 	}
@@ -94,7 +97,7 @@ func readSnapshot(folder string, name snapshotName) (*Snapshot, error) {
 		return nil, &DamageError{metaPath, errors.New("it has a wrong checksum, or is of another snapshot")}
 	}
 	dataPath := filepath.Join(filepath.Dir(metaPath), snapshotDataFile)
-	data, err := readSnapshotFile(dataPath)
+	data, err := readSnapshotFile(dataPath, read)
 	if err != nil {
 		return nil, err
 	}
@@ -104,8 +107,8 @@ func readSnapshot(folder string, name snapshotName) (*Snapshot, error) {
 	return &Snapshot{meta.SnapshotMeta, data}, nil
 }
 
-func readSnapshotFile(path string) ([]byte, error) {
-	data, err := os.ReadFile(path)
+func readSnapshotFile(path string, read reader) ([]byte, error) {
+	data, err := read(path)
 	if errors.Is(err, fs.ErrNotExist) || errors.Is(err, syscall.EIO) {
 		return nil, &DamageError{path, errors.Unwrap(err)}
 	}

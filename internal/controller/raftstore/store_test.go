@@ -327,3 +327,62 @@ func fuzz(f *testing.F, format Format) {
 
 func FuzzLogFile(f *testing.F)  { fuzz(f, Level2) }
 func FuzzBoltFile(f *testing.F) { fuzz(f, Level1) }
+
+func TestMendWritesDamagedFilesAnew(t *testing.T) {
+	inEachFormat(t, func(t *testing.T, format Format) {
+		s := create(t, t.TempDir(), format)
+		older, err := os.ReadFile(s.path(format))
+		must(t, err)
+		must(t, s.StoreLogs(entries(1, 9, 100)))
+		snapshot(t, s, 5)
+		must(t, s.DeleteRange(1, 5))
+		vote(t, s, 2, "a candidate")
+		flip := func(path, text string) error {
+			content, err := os.ReadFile(path)
+			return errors.Join(err, os.WriteFile(path, bytes.ReplaceAll(content, []byte(text), bytes.ToUpper([]byte(text))), 0o600))
+		}
+		inSnapshot := func(name string) string {
+			return filepath.Join(s.options.Folder, snapshotsFolder, s.snapshot.Load().ID, name)
+		}
+		for injury, inflict := range map[string]func() error{
+			"rot in the log":     func() error { return flip(s.path(format), "cluster") },
+			"an older log":       func() error { return os.WriteFile(s.path(format), older, 0o600) },
+			"no log":             func() error { return os.Remove(s.path(format)) },
+			"rot in a snapshot":  func() error { return flip(inSnapshot(snapshotDataFile), "state") },
+			"rot in its members": func() error { return flip(inSnapshot(snapshotMetaFile), "host") },
+			"no snapshot":        func() error { return os.RemoveAll(inSnapshot("")) },
+		} {
+			must(t, inflict())
+			for _, want := range []int{1, 0} {
+				if found, err := s.Mend(); len(found) != want || err != nil {
+					t.Fatalf("%s: found %v, %v", injury, found, err)
+				}
+			}
+			next := s.stored.Load().lastIndex() + 1
+			must(t, s.StoreLogs(entries(next, next, 100)))
+			if c := read(t, s.options.Folder); !isSame(c, s.stored.Load()) || c.Snapshot.Index != 5 || len(c.Bypassed) > 0 {
+				t.Fatalf("%s: the files hold %+v", injury, c)
+			}
+		}
+	})
+}
+
+func TestMendTakesNoWriteForDamage(t *testing.T) {
+	inEachFormat(t, func(t *testing.T, format Format) {
+		s := create(t, t.TempDir(), format)
+		written := make(chan error, 1)
+		go func() {
+			var err error
+			for index := uint64(1); index <= 50; index++ {
+				err = errors.Join(err, s.StoreLogs(entries(index, index, 5000)))
+			}
+			written <- err
+		}()
+		for len(written) == 0 {
+			if found, err := s.Mend(); len(found) > 0 || err != nil {
+				t.Errorf("found %v, %v", found, err)
+			}
+		}
+		must(t, <-written)
+	})
+}
