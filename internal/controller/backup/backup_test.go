@@ -82,6 +82,25 @@ func TestWriteIsPrivateAndReplacesOnlyABackup(t *testing.T) {
 	}
 }
 
+func TestWriteKeepsABackupThatTheNewOneDoesNotSupersede(t *testing.T) {
+	b, content := sample(t)
+	path := filepath.Join(t.TempDir(), "backup")
+	if err := Write(path, b); err != nil {
+		t.Fatal(err)
+	}
+	for want, refused := range map[string]Backup{
+		`a backup of cluster "c"`: {Origin{Cluster: "new", Confirmed: true}, b.Image},
+		"has later metadata":      {Origin{Cluster: b.Cluster}, &metadata.Image{}},
+	} {
+		if err := Write(path, refused); err == nil || !strings.Contains(err.Error(), want) {
+			t.Errorf("writing %+v: %v", refused.Origin, err)
+		}
+	}
+	if kept, err := os.ReadFile(path); err != nil || !bytes.Equal(kept, content) {
+		t.Errorf("the file has changed: %v", err)
+	}
+}
+
 // FuzzDecode gives each input its checksum, or none would get past that.
 func FuzzDecode(f *testing.F) {
 	_, content := sample(f)

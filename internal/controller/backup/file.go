@@ -34,13 +34,16 @@ func readUpTo(path string, limit int64) ([]byte, error) {
 }
 
 // Write puts a backup in a file that only its owner can read, as it holds credentials.
-// It replaces an earlier backup, all or nothing, but no other file.
+// It replaces an earlier backup of the same cluster, all or nothing, but no other file.
 func Write(path string, b Backup) error {
 	content, err := b.Encode()
 	if err != nil {
 		return err
 	}
 	if err := checkReplaceable(path); err != nil {
+		return err
+	}
+	if err := checkSupersedes(b, path); err != nil {
 		return err
 	}
 	folder := filepath.Dir(path)
@@ -57,6 +60,21 @@ func Write(path string, b Backup) error {
 		return errors.Join(err, os.Remove(temp.Name()))
 	}
 	return durable.Sync(folder)
+}
+
+// checkSupersedes keeps a schedule from destroying the backup just when it is needed: after the controllers were lost and have
+// founded a new cluster, or while only a broker answers that has fallen behind.
+func checkSupersedes(b Backup, path string) error {
+	existing, err := Read(path)
+	switch {
+	case err != nil:
+		return nil //nolint:nilerr // There is no backup to lose.
+	case existing.Cluster != b.Cluster:
+		return fmt.Errorf("%s is a backup of cluster %q, and this is cluster %q; name another file", path, existing.Cluster, b.Cluster)
+	case !b.Confirmed && existing.Image.Index() > b.Image.Index():
+		return fmt.Errorf("%s has later metadata than broker %d, and the quorum does not answer; keep that file", path, b.Broker)
+	}
+	return nil
 }
 
 func checkReplaceable(path string) error {
