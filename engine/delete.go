@@ -8,9 +8,21 @@ import (
 	"millrace/internal/storage/logformat"
 )
 
+const strayNotice = "set aside a folder that belongs to no known topic; remove it once you are sure"
+
 // Delete ends partitions, whose waiting requests get the given answer. Their names are free when it returns, and their
 // files go in the background. Those on a disk that hangs go when it returns, and those on a failed one at a later Tidy.
 func (e *Engine) Delete(partitions []*Partition, answer errcode.Code) {
+	e.end(partitions, answer, logformat.DeletedFolderSuffix)
+}
+
+// Disown is Delete for partitions whose topic is gone without having been deleted. Their folders are kept as strays.
+func (e *Engine) Disown(partitions []*Partition, answer errcode.Code) {
+	e.end(partitions, answer, logformat.StrayFolderSuffix)
+}
+
+// end gives the partitions' folders a suffix, which says what becomes of them.
+func (e *Engine) end(partitions []*Partition, answer errcode.Code, suffix string) {
 	if len(partitions) == 0 {
 		return
 	}
@@ -31,7 +43,7 @@ func (e *Engine) Delete(partitions []*Partition, answer errcode.Code) {
 			}
 		}
 		if len(listed) > 0 {
-			e.startChore(d, func() { e.deleteFrom(d, byDisk[d], listed) })
+			e.startChore(d, func() { e.deleteFrom(d, byDisk[d], listed, suffix) })
 		}
 	}
 	e.awaitChores()
@@ -48,14 +60,18 @@ func (e *Engine) forget(p *Partition) {
 }
 
 // deleteFrom is a disk's chore.
-func (e *Engine) deleteFrom(d *disk, partitions []retiring, listed map[metadata.PartitionID]bool) {
+func (e *Engine) deleteFrom(d *disk, partitions []retiring, listed map[metadata.PartitionID]bool, suffix string) {
 	e.watermarks.save(d)
 	err := e.inParallel(len(partitions), func(i int) error {
 		p := partitions[i]
 		if log := p.wait().retiredLog; log != nil {
 			log.Discard()
 		}
-		_, err := d.setAside(p.folder, logformat.DeletedFolderSuffix)
+		path, err := d.setAside(p.folder, suffix)
+		if err == nil && suffix == logformat.StrayFolderSuffix {
+			e.options.Logger.Warn(strayNotice, "folder", path)
+		}
+		e.openedOrDeleted.Add(1)
 		return err
 	})
 	err = errors.Join(err, d.removeEntries(func(id metadata.PartitionID) bool { return listed[id] }), e.purge(d))

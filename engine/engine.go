@@ -121,6 +121,8 @@ type Engine struct {
 	lossFound     chan struct{}
 	suspects      chan Suspect
 
+	openedOrDeleted atomic.Uint64
+
 	mu         sync.Mutex
 	partitions map[*Partition]struct{}
 }

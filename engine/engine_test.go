@@ -263,6 +263,9 @@ func TestDeletionAnswersAParkedFetchAndRemovesTheFolder(t *testing.T) {
 		entries, err := filepath.Glob(filepath.Join(dir, "t-*"))
 		return err == nil && len(entries) == 1
 	})
+	if count := e.OpenedOrDeleted(); count != 3 {
+		t.Errorf("two openings and a deletion count as %d", count)
+	}
 }
 
 func TestTidyDeletesOnlyWhatIsKnownToBeDeleted(t *testing.T) {

@@ -102,7 +102,7 @@ func (e *Engine) Tidy(wanted []PartitionSpec, accountedFor func(metadata.TopicID
 					return err
 				}
 				name, err = e.evict(d, name, logformat.StrayFolderSuffix)
-				e.options.Logger.Warn("set aside a folder that belongs to no known topic; remove it once you are sure", "folder", name)
+				e.options.Logger.Warn(strayNotice, "folder", name)
 			}
 			if err != nil {
 				return err

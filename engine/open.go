@@ -46,6 +46,9 @@ func (e *Engine) Open(specs []PartitionSpec) []*Partition {
 	return opened
 }
 
+// OpenedOrDeleted counts partitions, and so shows that a long Open or Delete gets on. Any goroutine may call it.
+func (e *Engine) OpenedOrDeleted() uint64 { return e.openedOrDeleted.Load() }
+
 // touchDisks finds an idle disk that hangs before a new partition is placed on it.
 func (e *Engine) touchDisks() {
 	for _, d := range e.disks {
@@ -99,6 +102,7 @@ func (e *Engine) planOpening(spec PartitionSpec) (_ *opening, placed bool) {
 func (e *Engine) openAll(d *disk, openings []*opening) {
 	_ = e.inParallel(len(openings), func(i int) error {
 		openings[i].open()
+		e.openedOrDeleted.Add(1)
 		return nil
 	})
 	d.promiseDurability(openings)

@@ -66,6 +66,7 @@ func (r *brokerRole) start(ctx context.Context) error {
 	stops.addInfallible(tasks.Background(r.census().RememberBrokers))
 	stops.addInfallible(r.scrubber.Start())
 
+	controller.Session.CountSteps(r.engine.OpenedOrDeleted)
 	if err := controller.Session.Serve(ctx, func() uint64 { return r.catalog.Current().Image.Index() }); err != nil {
 		return err
 	}

@@ -33,6 +33,8 @@ type Session struct {
 	unfit          atomic.Pointer[error] // what SetUnfit last said; nil before
 	fitnessChanged chan struct{}
 
+	steps func() uint64 // nil unless CountSteps has set it
+
 	// These are set by Serve.
 	applied     func() uint64
 	stopBeating context.CancelFunc
@@ -143,11 +145,18 @@ func (s *Session) Serve(ctx context.Context, applied func() uint64) error {
 
 func (s *Session) beat(ctx context.Context, stopping bool) (liveness.Verdict, error) {
 	beat := liveness.Heartbeat{ID: s.options.NodeID, Epoch: s.Epoch(), Applied: s.applied(), Ready: !stopping, Stopping: stopping}
+	if s.steps != nil {
+		beat.Steps = s.steps()
+	}
 	if reason := s.Unfit(); reason != nil {
 		beat.Ready, beat.Unfit = false, reason.Error()
 	}
 	return heartbeatCall.run(ctx, s.quorum, beat)
 }
+
+// CountSteps names a count that rises while the broker works on a large change, so that it is not taken for stuck.
+// It must come before Serve.
+func (s *Session) CountSteps(steps func() uint64) { s.steps = steps }
 
 // awaitNextBeat reports false if ctx ended first.
 func (s *Session) awaitNextBeat(ctx context.Context) bool {

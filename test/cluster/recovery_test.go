@@ -2,6 +2,7 @@ package cluster
 
 import (
 	"context"
+	"encoding/base64"
 	"errors"
 	"fmt"
 	"net/http"
@@ -352,4 +353,34 @@ func (c *cluster) requireOffsets(options []kgo.Opt, topics []kafkatest.Topic, of
 			})
 		}
 	})
+}
+
+func TestATopicThatWasCreatedAgainOutlivesALeftover(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, []roles{brokerOnly, brokerOnly, controllerOnly}, recoverable...)
+	r, absent, present := c.runbook(), c.node(1), c.node(2)
+	old, rotten := c.createTopic([]int32{1}), c.createTopic([]int32{1, 2})
+	absent.write(old, acksAll, "old")
+	absent.write(rotten, acksAll, "kept")
+	r.follow("Backing up the metadata", present)
+	absent.stop()
+	present.deleteTopic(old.Name)
+	again := c.spreadTopic(old.Name, 1, 1)
+	present.write(again, acksAll, "new")
+	c.killAll()
+	// An id that has rotted into another is no topic that was created again.
+	otherID := rotten.ID
+	otherID[3] ^= 1
+	idFile := filepath.Join(present.partitionDir(rotten, 0), "partition.metadata")
+	must(t, os.WriteFile(idFile, fmt.Appendf(nil, "version: 0\ntopic_id: %s\n", base64.RawURLEncoding.EncodeToString(otherID[:])), 0o644))
+
+	c.node(3).wipe()
+	r.follow("From a backup", c.node(3))
+	c.start(absent)
+	c.start(present)
+	c.await(again, ledBy(2))
+	present.awaitServed(again, "new")
+	await(t, func() error { return absent.hasLogged("set aside a folder") })
+	absent.requireStrayWith(old, "old")
+	c.node(c.await(rotten, inSync(1, 2)).LeaderID).awaitServed(rotten, "kept")
 }

@@ -11,7 +11,7 @@ import (
 	"millrace/internal/state/metadata"
 )
 
-// minStuckMs is the least time for which a broker may fail to apply what others have. A large change can take seconds.
+// minStuckMs is the least time for which a broker may make no headway with what others have applied.
 const minStuckMs = 10_000
 
 // Heartbeat is what a broker says of itself.
@@ -19,6 +19,7 @@ type Heartbeat struct {
 	ID       int32
 	Epoch    int64
 	Applied  uint64 // the index of the image that its partitions reflect
+	Steps    uint64 `json:",omitempty"` // rises while it works on a large change, with each partition that it opens or deletes
 	Ready    bool   // it wants to serve
 	Stopping bool   // it wants to hand over and stop
 	Unfit    string `json:",omitempty"` // why it cannot serve at present, or ""
@@ -43,6 +44,7 @@ type session struct {
 	heardMs    int64
 	handedOver uint64 // the index of an image that shows it shutting down, or 0
 	applied    uint64
+	steps      uint64
 	keptUpMs   int64 // when it last made progress, or was behind no other broker
 }
 
@@ -85,8 +87,9 @@ func (t *Tracker) Heartbeat(image *metadata.Image, beat Heartbeat, nowMs int64) 
 	}
 	s := t.session(b, nowMs)
 	s.heardMs = nowMs
-	if beat.Applied > s.applied || !t.isOvertaken(image, beat.Applied) {
-		s.applied, s.keptUpMs = beat.Applied, nowMs
+	hasMadeHeadway := beat.Applied > s.applied || beat.Steps > s.steps
+	if hasMadeHeadway || !t.isOvertaken(image, beat.Applied) {
+		s.applied, s.steps, s.keptUpMs = beat.Applied, beat.Steps, nowMs
 	}
 	isStuck := nowMs-s.keptUpMs >= max(t.sessionMs, minStuckMs)
 	awaitsUnfencing := b.Fenced && !b.ShuttingDown

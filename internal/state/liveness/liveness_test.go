@@ -201,3 +201,24 @@ func TestABrokerThatAloneStopsApplyingIsFencedUntilItGoesOn(t *testing.T) {
 	d.beatFor(tickMs, everything, everything)
 	expect("once it has caught up", false)
 }
+
+func TestABrokerThatWorksThroughALargeChangeIsNotFenced(t *testing.T) {
+	d := newDriver()
+	d.beatFor(sessionMs, d.image.Index()+2, d.image.Index()+2)
+	busy := d.ready(1)
+	d.apply(metadata.ReserveProducerIDs{Count: 1})
+	beatFor := func(ms int64, stepsPerBeat uint64) {
+		for range ms / tickMs {
+			d.run(tickMs)
+			busy.Steps += stepsPerBeat
+			d.send(busy)
+			d.send(d.ready(2))
+		}
+	}
+	if beatFor(3*minStuckMs, 1); d.image.Broker(1).Fenced {
+		t.Fatal("it was fenced while it opened partitions")
+	}
+	if beatFor(minStuckMs+sessionMs, 0); !d.image.Broker(1).Fenced {
+		t.Fatal("it was not fenced once it stood still")
+	}
+}

@@ -117,8 +117,7 @@ func (im *Image) adopt(holding Holding, partitions int, broker int32) bool {
 	}
 	topic := &Topic{Name: holding.Name, ID: holding.ID, Partitions: im.unclaimed(partitions, []int32{broker})}
 	topic.configure(holding.Config)
-	// The name's earlier topic was deleted meanwhile. It gives way only if nobody has a record of it.
-	if earlier := im.Topic(holding.Name); earlier != nil && holding.ID != (TopicID{}) && earlier.isHeldByNobody() {
+	if earlier := im.Topic(holding.Name); earlier != nil && holding.ID != (TopicID{}) && im.givesWay(earlier) {
 		im.topics.remove(earlier)
 		im.topics.seal()
 	}
@@ -132,8 +131,17 @@ func (im *Image) adopt(holding Holding, partitions int, broker int32) bool {
 	return true
 }
 
-func (t *Topic) isHeldByNobody() bool {
-	return !slices.ContainsFunc(t.Partitions, func(p Partition) bool { return p.Census() == nil || len(p.Census().Holders) > 0 })
+// givesWay reports whether a topic leaves its name to a namesake that the metadata lacks. Brokers keep its folders as strays.
+//
+// If the restored metadata has the topic and remembers every deletion, the namesake is the later one, so the topic was deleted.
+// Otherwise either of the two may be the leftover, and the one that was reported first stays.
+func (im *Image) givesWay(t *Topic) bool {
+	if slices.ContainsFunc(t.Partitions, func(p Partition) bool { return p.Census() == nil }) {
+		return false // It has had a leader since.
+	}
+	isHeld := slices.ContainsFunc(t.Partitions, func(p Partition) bool { return len(p.Census().Holders) > 0 })
+	isEarlier := !slices.Contains(im.restoration.Adopted, t.ID) && im.restoration.Unfinished() && im.deleted.areAll()
+	return isEarlier || !isHeld
 }
 
 // unclaimed returns new partitions that nobody holds yet. The replicas stand in until their holders are known.

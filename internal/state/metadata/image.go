@@ -85,6 +85,9 @@ type deletions struct {
 	set func() map[TopicID]bool // built on demand, since most images are never asked
 }
 
+// areAll reports whether no deletion has been forgotten yet.
+func (d deletions) areAll() bool { return len(d.ids) < rememberedDeletions }
+
 func newDeletions(ids []TopicID) deletions {
 	ids = ids[max(0, len(ids)-rememberedDeletions):]
 	return deletions{ids, sync.OnceValue(func() map[TopicID]bool {

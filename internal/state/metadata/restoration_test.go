@@ -19,6 +19,8 @@ func restoredCluster(t fataler, unclean bool) *cluster {
 
 var holdsThePartition = Holding{Name: "t", ID: thePartition.Topic, Partitions: []int32{0}}
 
+var namesake = Holding{Name: "t", ID: idOf(2), Partitions: []int32{0}}
+
 // report starts a broker as far as its report.
 func (c *cluster) report(id int32, peers []int32, holdings ...Holding) {
 	c.restart(id, StopUnknown)
@@ -104,7 +106,7 @@ func TestLaterTopicsAndPartitionsAreAdopted(t *testing.T) {
 		return Holding{"later", idOf(2), partitions, map[string]string{"retention.ms": "-1"}}
 	}
 	c.report(1, nil, later(1), Holding{Name: "t", ID: thePartition.Topic, Partitions: []int32{0, 1}})
-	c.report(2, nil, later(0), Holding{Name: "t", ID: idOf(3), Partitions: []int32{0}}) // a namesake of a topic that has records
+	c.report(2, nil, later(0), Holding{Name: "later", ID: idOf(3), Partitions: []int32{0}}) // nothing says which of the two is later
 	c.report(3, nil, Holding{Name: "bad name", ID: idOf(4), Partitions: []int32{0}}, Holding{Name: "vast", ID: idOf(5), Partitions: []int32{999_999_999}})
 	for _, id := range []int32{4, 5} {
 		c.do(UnregisterBroker{id})
@@ -130,11 +132,23 @@ func TestLaterTopicsAndPartitionsAreAdopted(t *testing.T) {
 }
 
 func TestATopicThatWasCreatedAgainTakesItsName(t *testing.T) {
+	for _, order := range [][]Holding{{namesake, holdsThePartition}, {holdsThePartition, namesake}} {
+		c := restoredCluster(t, false)
+		c.report(1, nil, order[0])
+		c.report(2, nil, order[1])
+		if topics := c.image.Topics(); len(topics) != 1 || topics[0].ID != namesake.ID || c.image.WasDeleted(thePartition.Topic) {
+			t.Errorf("the topics are %+v", topics)
+		}
+	}
+}
+
+func TestANamesakeThatMayBeAnOldLeftoverDoesNotTakeTheName(t *testing.T) {
 	c := restoredCluster(t, false)
-	c.report(1, nil, Holding{Name: "t", ID: idOf(2), Partitions: []int32{0}})
-	c.report(2, nil, holdsThePartition)
-	if topics := c.image.Topics(); len(topics) != 1 || topics[0].ID != idOf(2) || c.image.WasDeleted(thePartition.Topic) {
-		t.Errorf("the topics are %+v", topics)
+	c.image.deleted = newDeletions(slices.Repeat([]TopicID{idOf(9)}, rememberedDeletions))
+	c.report(1, nil, holdsThePartition)
+	c.report(2, nil, namesake)
+	if topic := c.image.Topic("t"); topic.ID != thePartition.Topic {
+		t.Errorf("the topic is %+v", topic)
 	}
 }
 

@@ -83,7 +83,7 @@ func (c *Catalog) Refresh() error {
 			return fmt.Errorf("cannot tidy the data folder: %w", err)
 		}
 	}
-	c.options.Engine.Delete(p.deleted(), errcode.UnknownTopicOrPartition)
+	c.removeReplicas(p.deleted(), image)
 	for i, opened := range c.options.Engine.Open(p.toOpen) {
 		p.next.ByID[p.toOpen[i].TopicID].replicas[p.toOpen[i].Index] = opened
 	}
@@ -94,6 +94,20 @@ func (c *Catalog) Refresh() error {
 	c.options.Published(previous, p.next)
 	c.options.Engine.Delete(p.movedAway, errcode.NotLeaderOrFollower)
 	return nil
+}
+
+// removeReplicas is for topics that are gone. One that was not deleted has given way to a namesake in a recovery, and keeps its files.
+func (c *Catalog) removeReplicas(replicas []*engine.Partition, image *metadata.Image) {
+	var deleted, displaced []*engine.Partition
+	for _, replica := range replicas {
+		if image.WasDeleted(replica.ID().Topic) {
+			deleted = append(deleted, replica)
+		} else {
+			displaced = append(displaced, replica)
+		}
+	}
+	c.options.Engine.Delete(deleted, errcode.UnknownTopicOrPartition)
+	c.options.Engine.Disown(displaced, errcode.UnknownTopicOrPartition)
 }
 
 // CatchUp is Refresh for a catalog that has had its first.
