@@ -66,7 +66,7 @@ func (o *Options) unreadable(cause error) error {
 	}
 	if _, damaged := errors.AsType[*raftstore.DamageError](cause); damaged {
 		remedy = "name the other controllers in controller.quorum.voters, and it is refilled from them; " +
-			"if there are none, restore the metadata from a backup with millrace recover --from FILE"
+			"if there are none, restore the metadata from a backup with millrace recover --from FILE, or see its --from-brokers"
 	}
 	if errors.Is(cause, metadata.ErrNewerFormat) {
 		remedy = "run a newer millrace"

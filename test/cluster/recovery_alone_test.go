@@ -6,6 +6,7 @@ import (
 	"testing"
 	"time"
 
+	"millrace/internal/kafkatest"
 	"millrace/test/internal/harness"
 )
 
@@ -31,6 +32,7 @@ func TestALoneNodeIsRecoveredFromTheFirstReleaseAndFromABackup(t *testing.T) {
 	must(t, os.WriteFile(log, []byte("rot"), 0o644))
 	r.requireRefused(n, recoverCommand, "name a backup with --from")
 	r.requireRefused(n, recoverCommand+" --from "+log, "it is not a backup")
+	r.requireRefused(n, recoverCommand+" --from=", "--from is empty")
 
 	// Killed at any moment, the command leaves the old files or the new ones.
 	for delay := time.Duration(0); delay < 60*time.Millisecond; delay += 3 * time.Millisecond {
@@ -58,4 +60,41 @@ func TestALoneNodeIsRecoveredFromTheFirstReleaseAndFromABackup(t *testing.T) {
 	foreign.follow("Backing up the metadata", other.node(1))
 	n.stop()
 	r.requireRefused(n, recoverCommand+" --from "+foreign.backup, "belongs to cluster")
+}
+
+func TestALoneNodeWithDamagedMetadataAndNoBackupGetsItsRecordsBack(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, []roles{combined}, recoverable...)
+	r, n, topic := c.runbook(), c.node(1), c.createTopic([]int32{1})
+	n.write(topic, acksAll, "before")
+	c.commitOffsets(nil, []kafkatest.Topic{topic}, 1)
+	n.kill()
+	must(t, os.WriteFile(filepath.Join(n.dataDir(), "metadata", "raft.log"), []byte("rot"), 0o644))
+	r.requireRefused(n, recoverCommand, "--from-brokers")
+	requireSays(t, r.follow("Without any copy", n), "All users, ACLs, quotas and settings are lost")
+	requireSays(t, r.do(n, "millrace cluster recovery"), "brokers 2,3") // The manual's example names them.
+	r.do(n, "millrace cluster recovery --give-up 2,3")
+	c.await(topic, ledBy(1))
+	n.write(topic, acksAll, "after")
+	n.awaitServed(topic, "before", "after")
+	c.requireOffsets(nil, []kafkatest.Topic{topic}, 1)
+}
+
+func TestWithoutAnyCopyTheFullestReplicaLeads(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, threeCombined, recoverable...)
+	r, behind, topic := c.runbook(), c.node(1), c.createTopic([]int32{2, 3, 1})
+	c.node(2).write(topic, acksAll, "on all")
+	behind.stop()
+	c.node(2).write(topic, acksAll, "on two")
+	c.killAll()
+	for _, n := range c.nodes {
+		must(t, os.RemoveAll(filepath.Join(n.dataDir(), "metadata")))
+	}
+	r.follow("Without any copy", behind)
+	c.await(topic, ledBy(noLeader))
+	c.start(c.node(2), c.node(3))
+	r.follow("Bringing the cluster back", behind, "--give-up")
+	c.await(topic, inSync(1, 2, 3))
+	behind.awaitStored(topic, "on all", "on two")
 }

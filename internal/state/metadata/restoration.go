@@ -69,6 +69,9 @@ func epochAfter(last int32, generation int64) int32 {
 	return int32(min(max(floor, int64(last)+epochMargin), math.MaxInt32))
 }
 
+// Lost returns what stands in for metadata of which no copy is left, and is fit only for Restore. All topics are then adopted from those brokers.
+func Lost(brokers []int32) *Image { return &Image{restoration: Restoration{Awaited: brokers}} }
+
 // Restore returns the image that a rebuilt quorum starts from. Its index is where the new log begins.
 // generation must be above that of every earlier quorum, and from FirstGeneration to LastGeneration.
 func (im *Image) Restore(generation int64) *Image {

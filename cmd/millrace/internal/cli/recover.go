@@ -1,6 +1,7 @@
 package cli
 
 import (
+	"errors"
 	"fmt"
 	"os"
 	"strings"
@@ -15,7 +16,7 @@ import (
 )
 
 func recoverCommand() *cobra.Command {
-	var from string
+	var from rebuild.Origin
 	var overrides []string
 	var dryRun bool
 	command := destructive(&cobra.Command{
@@ -28,6 +29,9 @@ may be lost, and asks. The node becomes the only voter, and the old quorum is sh
 Settings come from the file, the environment and --override, as for serve. See docs/recovery.md.`,
 		Args: takes(0, 1),
 		RunE: offline(func(command *cobra.Command, c console, args []string) error {
+			if command.Flags().Changed("from") && from.Path == "" { // as from a script's variable that is not set
+				return errors.New("--from is empty; name a backup, or leave it out to use this node's log")
+			}
 			settings, err := nodeSettings(args, overrides)
 			if err != nil {
 				return err
@@ -41,7 +45,9 @@ Settings come from the file, the environment and --override, as for serve. See d
 		}),
 	})
 	flags := command.Flags()
-	flags.StringVar(&from, "from", "", "a backup, or a copy of a controller's folder, to use in place of this node's log (`path`)")
+	flags.StringVar(&from.Path, "from", "", "a backup, or a copy of a controller's folder, to use in place of this node's log (`path`)")
+	flags.Int32SliceVar(&from.Brokers, "from-brokers", nil, "if no copy of the metadata is left, take the topics from the disks of these `brokers`, and lose all else")
+	command.MarkFlagsMutuallyExclusive("from", "from-brokers")
 	flags.StringArrayVar(&overrides, "override", nil, "a setting as `key=value`; may be repeated")
 	flags.BoolVar(&dryRun, "dry-run", false, "show the plan, and change no metadata")
 	return command
@@ -76,8 +82,9 @@ func ParseOverrides(overrides []string) (map[string]string, error) {
 // rebuilding is what millrace recover prints as JSON.
 type rebuilding struct {
 	Cluster string    `json:"cluster_id"`
-	Source  string    `json:"source"`
-	Saved   time.Time `json:"saved"`
+	Folder  string    `json:"folder"`
+	Source  string    `json:"source,omitempty"`
+	Saved   time.Time `json:"saved,omitzero"`
 	Index   uint64    `json:"index"`
 	contents
 	Brokers  []int32  `json:"brokers"`
@@ -89,7 +96,7 @@ type rebuilding struct {
 func (c console) carryOut(plan *rebuild.Plan, dryRun bool) error {
 	source := plan.Source
 	result := rebuilding{
-		Cluster: source.Cluster, Source: source.Path, Saved: source.Saved.UTC(), Index: source.Image.Index(),
+		Cluster: source.Cluster, Folder: plan.Folder, Source: source.Path, Saved: source.Saved.UTC(), Index: source.Image.Index(),
 		contents: contentsOf(source.Image), Brokers: source.Image.KnownBrokers(), Kept: plan.Kept, Warnings: plan.Warnings,
 	}
 	if dryRun {
@@ -109,18 +116,25 @@ func (c console) carryOut(plan *rebuild.Plan, dryRun bool) error {
 	return c.show(result, sentence("Rebuilt the quorum. Start this node, then all the others, and run millrace cluster recovery."))
 }
 
-func planTables(plan *rebuild.Plan, r rebuilding) []table {
+func describeSource(source rebuild.Source, r rebuilding) table {
+	if source.Path == "" {
+		return table{{"Source", "the brokers' disks alone"}}
+	}
 	kind := "the log in"
-	if plan.Source.IsBackup {
+	if source.IsBackup {
 		kind = "the backup"
 	}
-	facts := table{
-		{"Cluster", r.Cluster},
+	return table{
 		{"Source", fmt.Sprintf("%s %s, up to entry %d", kind, r.Source, r.Index)},
 		{"Saved", fmt.Sprintf("%s, %v ago", r.Saved.Format(time.RFC3339), time.Since(r.Saved).Round(time.Second))},
 		{"Holds", r.contents},
-		{"Brokers", r.Brokers},
 	}
+}
+
+func planTables(plan *rebuild.Plan, r rebuilding) []table {
+	facts := table{{"Cluster", r.Cluster}, {"Folder", r.Folder}}
+	facts = append(facts, describeSource(plan.Source, r)...)
+	facts.add("Brokers", r.Brokers)
 	steps := table{
 		{"What will happen:"},
 		{fmt.Sprintf("  Node %d becomes the only voter. Every other node has to restart, and leaves the old quorum for good.", plan.Node)},

@@ -37,7 +37,7 @@ func (p *Plan) compareWithOthers(ctx context.Context) error {
 	if own, err := readFolder(p.Folder); err == nil {
 		latest = max(latest, own.generation)
 		if own.Image.Index() > p.Source.Image.Index() {
-			p.warn("This node's own log has later changes. To use it, leave out --from.")
+			p.warn("This node's own log has later changes. To use it, name no other source.")
 		}
 	}
 	if latest > p.Source.generation {

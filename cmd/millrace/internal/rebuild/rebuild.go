@@ -1,4 +1,4 @@
-// Package rebuild makes a new metadata quorum in the folder of a stopped controller, from its own log or from a backup.
+// Package rebuild makes a new metadata quorum in the folder of a stopped controller, from its own log, from a backup or from nothing.
 //
 // The new quorum has that controller as its one voter, and a generation of its own, by which it shuts out the old one.
 // What becomes of the partitions is decided once the brokers start: see metadata.Restoration.
@@ -38,9 +38,8 @@ type Plan struct {
 	generation int64
 }
 
-// Prepare checks that the quorum can be rebuilt on the node with those settings. from is a backup's file,
-// a copy of a controller's metadata folder, or "" for the node's own.
-func Prepare(ctx context.Context, settings *config.Broker, from string) (*Plan, error) {
+// Prepare checks that the quorum can be rebuilt on the node with those settings.
+func Prepare(ctx context.Context, settings *config.Broker, from Origin) (*Plan, error) {
 	if !settings.IsController {
 		return nil, fmt.Errorf("node %d is no controller; run this on a node that has controller in its process.roles", settings.NodeID)
 	}
@@ -54,13 +53,13 @@ func Prepare(ctx context.Context, settings *config.Broker, from string) (*Plan, 
 	return p, nil
 }
 
-func (p *Plan) prepare(ctx context.Context, from string) (err error) {
+func (p *Plan) prepare(ctx context.Context, from Origin) (err error) {
 	// What can be refused without the lock comes first, since taking that creates a folder which is missing.
 	_, absence := os.Stat(p.Folder)
 	switch {
-	case from != "":
-		p.Source, err = readSource(from)
-	case absence != nil:
+	case from.Path != "":
+		p.Source, err = readSource(from.Path)
+	case absence != nil && len(from.Brokers) == 0:
 		err = noLogIn(p.Folder)
 	}
 	if err != nil {
@@ -69,10 +68,14 @@ func (p *Plan) prepare(ctx context.Context, from string) (err error) {
 	if err := p.lockFolders(); err != nil {
 		return err
 	}
-	if from == "" {
-		if p.Source, err = readFolder(p.Folder); err != nil {
-			return err
-		}
+	switch {
+	case len(from.Brokers) > 0:
+		p.Source, err = p.sourceWithoutCopy(from.Brokers)
+	case from.Path == "":
+		p.Source, err = readFolder(p.Folder)
+	}
+	if err != nil {
+		return err
 	}
 	if own := p.folders.ClusterID; own != "" && own != p.Source.Cluster {
 		return fmt.Errorf("%s is of cluster %q, but this node's data folder belongs to cluster %q; use the right backup, or an empty folder",

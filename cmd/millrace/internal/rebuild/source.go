@@ -5,6 +5,7 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
+	"slices"
 	"time"
 
 	"github.com/hashicorp/raft"
@@ -16,9 +17,15 @@ import (
 	"millrace/internal/state/metadata"
 )
 
+// Origin says where the metadata is to come from. The zero value means the node's own log.
+type Origin struct {
+	Path    string  // a backup's file, or a copy of a controller's folder
+	Brokers []int32 // no copy is left, and these hold the partitions
+}
+
 // Source is the metadata that a new quorum starts from.
 type Source struct {
-	Path    string
+	Path    string // "" if no copy is left
 	Cluster string
 	Image   *metadata.Image
 	// Saved is when the backup was taken, or the log was last written.
@@ -51,6 +58,22 @@ func readSource(path string) (Source, error) {
 	}, nil
 }
 
+// sourceWithoutCopy adds the brokers that the node knows of to those that the operator has named.
+func (p *Plan) sourceWithoutCopy(named []int32) (Source, error) {
+	if p.folders.ClusterID == "" {
+		return Source{}, fmt.Errorf("%s belongs to no cluster; run this on a node that still has its data folder", p.settings.MetadataDir)
+	}
+	if slices.Min(named) < 0 {
+		return Source{}, fmt.Errorf("%d is no broker's id", slices.Min(named))
+	}
+	brokers := slices.Concat(named, p.folders.KnownBrokers())
+	if p.settings.IsBroker {
+		brokers = append(brokers, p.Node)
+	}
+	p.warn("All users, ACLs, quotas and settings are lost. Keep clients away until you have made them again.")
+	return Source{Cluster: p.folders.ClusterID, Image: metadata.Lost(brokers), generation: p.folders.Generation()}, nil
+}
+
 func noLogIn(folder string) error {
 	return fmt.Errorf("%s holds no metadata log; run this on a controller that has survived, or name a backup with --from", folder)
 }
@@ -65,7 +88,7 @@ func readFolder(folder string) (Source, error) {
 		image, err = replay(contents)
 	}
 	if err != nil {
-		return Source{}, fmt.Errorf("cannot read the metadata: %w; use another controller's, or name a backup with --from", err)
+		return Source{}, fmt.Errorf("cannot read the metadata: %w; use another controller's, name a backup with --from, or see --from-brokers", err)
 	}
 	if image.Index() == 0 { // as on a wiped node that has waited for the quorum
 		return Source{}, noLogIn(folder)
