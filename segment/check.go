@@ -1,6 +1,8 @@
 package segment
 
 import (
+	"golang.org/x/sys/unix"
+
 	"millrace/internal/kafka/batch"
 	"millrace/internal/state/epochs"
 	"millrace/internal/storage/damage"
@@ -13,8 +15,10 @@ import (
 const (
 	// tailingForMs is how soon after an append a read of fresh batches goes unchecked.
 	tailingForMs = 250
-	// checkedForMs is how long a check counts. None counts once a read finds that pages have left the cache.
+	// checkedForMs is how long a check counts. None counts once the file has changed, or a read finds that pages have left the cache.
 	checkedForMs = 60_000
+	// amidAppendsForMs is how long it counts after an append, which changes the file too and so hides what else has.
+	amidAppendsForMs = 1000
 	// maxOwnCheckBytes is the most that the owner checks for one read, which takes some tens of microseconds.
 	maxOwnCheckBytes = 128 << 10
 )
@@ -25,24 +29,47 @@ type Checked struct {
 	next     int64 // the offset that is due at its end
 	// metDamage says that the batch at its end is damaged.
 	metDamage bool
+	// These are the file's time of change and the length of its batches, as they were before the check.
+	changedNs    int64
+	segmentBytes int
 }
 
 // checks are the runs that reads have lately found sound. A reader that goes on through the segment extends one.
 type checks [8]struct {
 	Checked
-	untilMs int64
+	atMs int64
 }
 
 // furthest returns the place of the run that reaches furthest from a position, or -1.
-func (c *checks) furthest(position int, nowMs int64) int {
+func (c *checks) furthest(position int) int {
 	best := -1
 	for i := range c {
-		reaches := c[i].from <= position && position <= c[i].to && nowMs < c[i].untilMs
+		reaches := c[i].from <= position && position < c[i].to
 		if reaches && (best < 0 || c[i].to > c[best].to) {
 			best = i
 		}
 	}
 	return best
+}
+
+// changedNs returns when anybody last wrote to the file. The kernel has that in memory.
+func (s *Segment) changedNs() int64 {
+	var status unix.Stat_t
+	_ = unix.Fstat(s.fd, &status) // It fails only on a filesystem that has been shut down, where nothing changes.
+	return status.Ctim.Nano()
+}
+
+// forgetOutdatedChecks takes the file's time of change.
+func (s *Segment) forgetOutdatedChecks(changedNs, nowMs int64) {
+	for i := range s.checks {
+		c := &s.checks[i]
+		age := nowMs - c.atMs
+		unchanged := c.changedNs == changedNs && age < checkedForMs
+		mayBeOnlyAppended := c.segmentBytes < s.size && age < amidAppendsForMs
+		if !unchanged && !mayBeOnlyAppended {
+			c.Checked = Checked{}
+		}
+	}
 }
 
 // Remember takes the outcome of View.Check.
@@ -51,40 +78,42 @@ func (s *Segment) Remember(run Checked, nowMs int64) {
 	if run.metDamage {
 		*c = checks{} // it may lie in a run that was sound
 	}
-	if i := c.furthest(run.from, nowMs); i >= 0 {
-		if run.to > c[i].to {
-			c[i].to, c[i].next = run.to, run.next
-		}
-		return
-	}
 	shortest := 0
 	for i := range c {
-		if nowMs >= c[i].untilMs {
-			shortest = i
-			break
+		continues := c[i].from <= run.from && run.from <= c[i].to && c[i].from < c[i].to
+		if continues && c[i].changedNs == run.changedNs {
+			if run.to > c[i].to {
+				c[i].to, c[i].next = run.to, run.next
+			}
+			return
 		}
 		if c[i].to-c[i].from < c[shortest].to-c[shortest].from {
 			shortest = i
 		}
 	}
-	c[shortest].Checked, c[shortest].untilMs = run, nowMs+checkedForMs
+	c[shortest].Checked, c[shortest].atMs = run, nowMs
 }
 
 // confine cuts a slice down to the batches that are known to be sound. It fails if that leaves none.
 func (s *Segment) confine(view *View, slice *Slice, read *Read, nowMs int64) error {
 	end := slice.Position + slice.Length
 	run := view.runBefore(read.Offset, slice.Position)
-	if i := s.checks.furthest(run.from, nowMs); i >= 0 {
+	run.changedNs, run.segmentBytes = s.changedNs(), len(view.log)
+	s.forgetOutdatedChecks(run.changedNs, nowMs)
+	if i := s.checks.furthest(run.from); i >= 0 {
 		run.to, run.next = s.checks[i].to, s.checks[i].next
 	}
 	if run.to >= end {
 		return nil
 	}
+	unchecked := run.to
 	if end-run.to > maxOwnCheckBytes && !read.Prefetched {
 		return ErrCold
 	}
 	err := view.check(&run, end, max(run.to+maxOwnCheckBytes, slice.Position+1), read.Epochs)
-	s.Remember(run, nowMs)
+	added := run
+	added.from = unchecked // What was checked before must not count as younger than it is.
+	s.Remember(added, nowMs)
 	if run.to <= slice.Position {
 		return err
 	}
@@ -96,6 +125,7 @@ func (s *Segment) confine(view *View, slice *Slice, read *Read, nowMs int64) err
 
 // Check tests the batches that a read would return, and follows Prefetch. It is slow. It fails only if the first is not sound.
 func (v *View) Check(read Read) (run Checked, err error) {
+	defer v.segment.blameDisk(&err)
 	defer mapped.Catch(mapped.Guard(), &err)
 	start, first, err := v.locate(read.Offset)
 	if err != nil {
@@ -103,6 +133,7 @@ func (v *View) Check(read Read) (run Checked, err error) {
 	}
 	end, _, _ := v.extend(start+first.Size(), first.LastOffset()+1, start+min(read.MaxBytes, len(v.log)), read.Limit)
 	run = v.runBefore(read.Offset, start)
+	run.changedNs, run.segmentBytes = v.segment.changedNs(), len(v.log)
 	if err := v.check(&run, end, end, read.Epochs); run.to <= start {
 		return run, err
 	}
@@ -174,6 +205,7 @@ func (v *View) scanFrom(position int) orderedScanner {
 }
 
 func (r *orderedScanner) next() (_ batch.Batch, err error) {
+	defer r.segment.blameDisk(&err)
 	defer mapped.Catch(mapped.Guard(), &err)
 	position := r.position
 	b, err := r.scanner.next()

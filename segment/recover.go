@@ -8,6 +8,7 @@ import (
 	"golang.org/x/sys/unix"
 
 	"millrace/internal/kafka/batch"
+	"millrace/internal/storage/logformat"
 	"millrace/internal/sys/mapped"
 )
 
@@ -36,8 +37,13 @@ type Repairs struct {
 }
 
 // Open opens an existing segment, checks the part that was not synced and mends its indexes.
-// The files are left without reserved room. It is slow.
-func Open(dir string, base int64, options Options, recovery Recovery) (*Segment, Repairs, error) {
+// The files are left without reserved room. A block that cannot be read is damage, and never ends the log. It is slow.
+func Open(dir string, base int64, options Options, recovery Recovery) (_ *Segment, _ Repairs, err error) {
+	defer func() {
+		if IsReadFailure(err) {
+			err = &DamageError{logformat.Path(dir, base, logformat.LogSuffix), -1, unreadableProblem}
+		}
+	}()
 	s, err := openFiles(dir, base, options, 0)
 	if err != nil {
 		return nil, Repairs{}, err

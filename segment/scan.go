@@ -5,10 +5,13 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"os"
 	"slices"
 	"sync"
+	"syscall"
 
 	"millrace/internal/kafka/batch"
+	"millrace/internal/sys/mapped"
 )
 
 const scanBufferBytes = 256 << 10
@@ -27,11 +30,14 @@ func borrowBuffer() (buffer []byte, giveBack func()) {
 // DamageError says where a log file is not what was written.
 type DamageError struct {
 	Path     string
-	Position int
+	Position int // negative if it is not known
 	Problem  string
 }
 
 func (e *DamageError) Error() string {
+	if e.Position < 0 {
+		return fmt.Sprintf("%s is damaged: %s", e.Path, e.Problem)
+	}
 	return fmt.Sprintf("%s is damaged at byte %d: %s", e.Path, e.Position, e.Problem)
 }
 
@@ -46,6 +52,21 @@ func (s *Segment) damage(position int, problem string) error {
 		s.options.Damaged(s.base)
 	}
 	return &DamageError{s.file.Name(), position, problem}
+}
+
+// IsReadFailure reports whether an error says that the disk cannot return a part of a file.
+func IsReadFailure(err error) bool {
+	failed, ok := errors.AsType[*os.PathError](err)
+	return ok && failed.Op == "read" && errors.Is(failed, syscall.EIO) || errors.Is(err, mapped.ErrFault)
+}
+
+const unreadableProblem = "the disk cannot read a part of it or of its indexes"
+
+// blameDisk turns a read that the disk has failed into damage, which a repair cures. A file that has been cut stays a fault.
+func (s *Segment) blameDisk(err *error) {
+	if *err != nil && IsReadFailure(*err) && s.checkLength(s.file) == nil {
+		*err = s.damage(-1, unreadableProblem)
+	}
 }
 
 // scanner reads and verifies batches by system calls, so that its waits for the disk are no faults.

@@ -15,6 +15,7 @@ type Found struct {
 
 // Search finds the first record from an offset on whose timestamp is not before the given one. It is slow.
 func (v *View) Search(timestamp, offset int64) (found Found, ok bool, err error) {
+	defer v.segment.blameDisk(&err)
 	defer mapped.Catch(mapped.Guard(), &err)
 	if err := v.times.Prefetch(); err != nil {
 		return Found{}, false, err
@@ -47,6 +48,7 @@ func (v *View) Search(timestamp, offset int64) (found Found, ok bool, err error)
 
 // LargestTimestamp returns that of the records from one offset up to another, or -1. It is slow.
 func (v *View) LargestTimestamp(from, limit int64) (largest int64, err error) {
+	defer v.segment.blameDisk(&err)
 	defer mapped.Catch(mapped.Guard(), &err)
 	if err := v.times.Prefetch(); err != nil {
 		return 0, err

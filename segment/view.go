@@ -37,6 +37,7 @@ func (v *View) Release() {
 
 // Prefetch brings in the pages that a read needs. It is slow.
 func (v *View) Prefetch(read Read) (err error) {
+	defer v.segment.blameDisk(&err)
 	defer mapped.Catch(mapped.Guard(), &err)
 	if err := v.offsets.Prefetch(); err != nil {
 		return err
