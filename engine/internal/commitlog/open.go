@@ -43,7 +43,7 @@ func openClaimed(options Options, expected Expected) (*Detached, error) {
 	}
 	l := newLog(options)
 	l.Syncer.snapshots, l.Syncer.epochsChanged = found.snapshots, true
-	r, opened := recoverer{log: l}, &Detached{log: l}
+	r, opened := recoverer{log: l, knownEnd: expected.End}, &Detached{log: l}
 	r.findJournalEntries(found.journalKeys)
 	l.Syncer.folderIsNew = len(found.snapshots) == 0 && len(r.journaled) == 0 // Either comes only after a sync.
 	r.held, r.onDisk = journal.CoveredFrom(r.journaled, expected.End.Offset), journal.CoveredFrom(r.journaled, expected.Secured)

@@ -10,6 +10,7 @@ import (
 
 	"millrace/internal/kafka/batch"
 	"millrace/internal/state/epochs"
+	"millrace/internal/state/metadata"
 	"millrace/internal/state/producers"
 	"millrace/internal/state/replica"
 	"millrace/internal/storage/journal"
@@ -27,6 +28,8 @@ type recoverer struct {
 	held int64
 	// onDisk is an offset below which the segments are known to have been synced.
 	onDisk int64
+	// knownEnd is where the records are known to have reached, with the epoch of the last.
+	knownEnd metadata.LogEnd
 }
 
 // replay reads the records that follow the last checkpoint, or all if that is of no use.
@@ -53,7 +56,7 @@ func (r *recoverer) replay() error {
 	}
 	l.producers.Limit = l.options.MaxProducers
 	r.trimBefore(replayFrom)
-	wholeLog := replayFrom == l.First()
+	wholeLog, history := replayFrom == l.First(), epochs.Rebuilder{History: &l.epochs}
 	for _, f := range l.files.from(replayFrom) {
 		if err := r.rewindAborts(f, replayFrom); err != nil {
 			return err
@@ -61,7 +64,7 @@ func (r *recoverer) replay() error {
 		replay := func(b []byte) {
 			l.Syncer.checkpointedBytes -= int64(len(b))
 			l.record(f, b, r.heardAt(f, b, wholeLog))
-			l.epochs.Begin(batch.Batch(b).LeaderEpoch(), batch.Batch(b).BaseOffset())
+			history.Add(batch.Batch(b).LeaderEpoch(), batch.Batch(b).BaseOffset())
 		}
 		recovery := segment.Recovery{Synced: min(max(synced, r.held), f.end), Replay: replay, ReplayFrom: replayFrom}
 		recovery.Rewrite, recovery.RewriteFrom = true, max(synced, r.onDisk)
@@ -78,6 +81,7 @@ func (r *recoverer) replay() error {
 			break
 		}
 	}
+	history.Finish(r.knownEnd.Epoch, r.knownEnd.Offset)
 	return nil
 }
 
@@ -165,6 +169,10 @@ func (r *recoverer) rewindAborts(f *logFile, offset int64) error {
 	if info, err := os.Stat(logformat.Path(r.log.Folder.dir, f.base, logformat.TxnIndexSuffix)); err != nil || info.Size() == int64(len(entries)*logformat.AbortBytes) {
 		return err
 	}
+	// What is cut off may be no torn write but damage, with sound entries behind it. A repair finds those again in the log.
+	if damaged := r.log.Folder.damaged; damaged != nil {
+		damaged(f.base)
+	}
 	return abortsWrite{file: f, position: len(entries)}.run(r.log.Folder.dir)
 }
 
@@ -228,7 +236,9 @@ var errUnusable = errors.New("cannot be used")
 // load parses a file that can be rebuilt from the log. If it is missing or damaged, the error is errUnusable.
 func load(path string, parse func([]byte) error) error {
 	content, err := os.ReadFile(path)
-	if err != nil && !errors.Is(err, os.ErrNotExist) {
+	if segment.IsReadFailure(err) {
+		return fmt.Errorf("%s %w: %w", path, errUnusable, err)
+	} else if err != nil && !errors.Is(err, os.ErrNotExist) {
 		return err
 	}
 	if err := parse(content); err != nil {
