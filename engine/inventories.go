@@ -170,17 +170,26 @@ func (p *ownedPartition) storeEntry(entry inventory.Entry) {
 
 // truncateLog gives the records up in the inventory first, or a crash would leave a log that seems to have lost them. It is slow.
 func (p *diskJob) truncateLog(detached DetachedLog, planned truncation) (DetachedLog, error) {
+	held := p.slot.Entry()
 	entry, change := inventory.Nothing(), detached.Reset
 	if !planned.whole {
 		// It is not known yet how far below the offset the batch begins. The entry rises again once the log is back.
-		entry, change = p.slot.Entry(), detached.Truncate
+		entry, change = held, detached.Truncate
 		entry.LowerTo(0)
 	}
 	if err := p.slot.StoreDurably(entry); err != nil {
 		detached.Discard()
 		return nil, err
 	}
-	return change(planned.offset)
+	log, err := change(planned.offset)
+	if !commitlog.Lost(err) {
+		return log, err
+	}
+	// A cut has to read the records before it. No repair can reach a log that is being cut, so the replica is copied again.
+	if err := p.slot.StoreDurably(held); err != nil {
+		return nil, err
+	}
+	return nil, &lossError{cause: err, remainingBytes: p.disk.medium.SegmentBytes(p.logOptions.Dir)}
 }
 
 // removeEntries removes the entries of replicas that this broker no longer has, or has on another disk.
