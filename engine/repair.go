@@ -10,6 +10,7 @@ import (
 	"millrace/internal/state/epochs"
 	"millrace/internal/state/metadata"
 	"millrace/internal/state/producers"
+	"millrace/internal/storage/damage"
 )
 
 // This file lets the server check a replica's files and repair them. What it has is for any goroutine but a handler's.
@@ -131,6 +132,17 @@ func (f *File) CorrectEpochs(spans []epochs.Span) error {
 		r.CorrectEpochs(spans)
 		done(nil)
 	})
+}
+
+// Outcomes returns what the log remembers of the transactions that reach into the file.
+func (f *File) Outcomes() (outcomes damage.Outcomes, err error) {
+	err = f.whileHeld(func(r commitlog.Repairer, done func(error)) {
+		r.Outcomes(f.Stored, func(known damage.Outcomes, err error) {
+			outcomes = known
+			done(err)
+		})
+	})
+	return outcomes, err
 }
 
 // AdmitCompacted must precede a Rewrite with batches from an offset on, out of a replica that has compacted differently.

@@ -31,6 +31,7 @@ func TestBitRot(t *testing.T) {
 	t.Parallel()
 	c := startCluster(t, threeBrokers, scrubbingFast...)
 	c.run("on a leader that runs", rotOnALeaderThatRuns)
+	c.run("just after a read", rotJustAfterARead)
 	c.run("on every replica", rotOnEveryReplica)
 	c.run("in the same batch everywhere", rotInTheSameBatchEverywhere)
 	c.run("of a whole block", rotOfAWholeBlock)
@@ -43,6 +44,7 @@ func TestBitRot(t *testing.T) {
 	c.run("where a copy has deleted records", rotWhereACopyHasDeletedRecords)
 	c.run("of indexes and small files", rotOfIndexesAndSmallFiles)
 	c.run("without a sound copy", rotWithoutASoundCopy)
+	c.run("of the only copy of transaction markers", rotOfMarkers)
 }
 
 func TestBitRotAcrossRestarts(t *testing.T) {
@@ -50,6 +52,9 @@ func TestBitRotAcrossRestarts(t *testing.T) {
 	c := startCluster(t, threeBrokers, scrubbingFast...)
 	c.run("while every broker is stopped", rotWhileStopped)
 	c.run("while the sound copy is down", rotWhileTheSoundCopyIsDown)
+	c.run("in an epoch that recovery reads", rotInAnEpochThatRecoveryReads)
+	c.run("in the aborts that a start reads", rotInTheAbortsThatAStartReads)
+	c.run("before a truncation", rotBeforeATruncation)
 	c.run("in the file of epochs", rotInTheFileOfEpochs)
 	c.run("before a follower catches up", rotBeforeAFollowerCatchesUp)
 	c.run("in the topics of coordinators", rotInTheCoordinatorsTopics)

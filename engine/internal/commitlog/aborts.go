@@ -123,7 +123,9 @@ func (x *AbortIndex) sweep() {
 func readAborts(dir string, base, below int64, mayBeTorn bool) (entries []producers.Aborted, err error) {
 	path := logformat.Path(dir, base, logformat.TxnIndexSuffix)
 	content, err := os.ReadFile(path)
-	if err != nil {
+	if segment.IsReadFailure(err) {
+		return nil, &segment.DamageError{Path: path, Position: len(content), Problem: "the disk cannot read it"}
+	} else if err != nil {
 		return nil, err
 	}
 	for position, previous := 0, base-1; position < len(content); position += logformat.AbortBytes {

@@ -5,6 +5,7 @@ import (
 	"os"
 
 	"millrace/internal/state/epochs"
+	"millrace/internal/state/producers"
 	"millrace/internal/storage/damage"
 	"millrace/internal/storage/logformat"
 	"millrace/internal/sys/mapped"
@@ -146,6 +147,18 @@ func (r Repairer) Replace(s *Stored, d *Draft, done func(error)) {
 			loaded(err)
 		})
 	}, done)
+}
+
+// Outcomes returns what the log remembers of the transactions that reach into a file.
+func (r Repairer) Outcomes(s *Stored, done func(damage.Outcomes, error)) {
+	l := r.log
+	l.Aborts.Warm(s.Base, s.End, func(err error) {
+		var aborted []producers.Aborted
+		if err == nil {
+			aborted, err = l.Aborts.Find(s.Base, s.End)
+		}
+		done(damage.Outcomes{Aborted: aborted, Producers: l.Producers()}, err)
+	})
 }
 
 // CorrectEpochs makes the log's history agree with sound batches.

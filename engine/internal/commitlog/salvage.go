@@ -87,7 +87,7 @@ func (s *salvage) keepSoundPart(base int64) (int64, error) {
 	// No segment reaches this far, so Open cuts nothing and says where it had to stop.
 	_, _, err := segment.Open(s.folder.dir, base, options, segment.Recovery{Synced: math.MaxInt64, Replay: note, ReplayFrom: base})
 	damage, stopped := errors.AsType[*segment.DamageError](err)
-	if !stopped {
+	if !stopped || damage.Position < 0 { // What follows a bad block cannot be copied, and so must not be cut.
 		return 0, err
 	}
 	if err := saveTail(damage.Path, int64(damage.Position), logformat.Path(s.folder.dir, base, logformat.CutOffSuffix)); err != nil {

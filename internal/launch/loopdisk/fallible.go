@@ -85,8 +85,8 @@ func (d *Disk) punchZeros(start, length int64) error {
 
 // extent is the kernel's struct fiemap_extent.
 type extent struct {
-	_, physical, length uint64
-	_                   [4]uint64
+	logical, physical, length uint64
+	_                         [4]uint64
 }
 
 // extentsOf returns where a file lies on the disk. It syncs the file first, so that every page has its place.

@@ -14,9 +14,16 @@ type Report struct {
 	Stretches []Stretch
 	// Index is the suffix of an index that is damaged, or "". Indexes are judged only by a segment that is sound.
 	Index string
+	// Unreadable is the suffix of a file that has a bad block, or "". Such a block reads as zeros, which may pass every check.
+	Unreadable string
+	// AbortsDiffer says that the .txnindex is damaged, whether or not the segment is.
+	AbortsDiffer bool
 	// Aborted is what the .txnindex should hold.
 	Aborted []producers.Aborted
 }
+
+// Sound reports whether nothing is wrong.
+func (r *Report) Sound() bool { return len(r.Stretches) == 0 && r.Index == "" && r.Unreadable == "" }
 
 // Examination says how a segment is examined.
 type Examination struct {
@@ -34,7 +41,7 @@ func (r *Reader) Examine(how Examination) (report Report, err error) {
 	if indexes.times, err = r.readTimes(); err != nil {
 		return Report{}, err
 	}
-	content, err := ReadFile(r.Path(logformat.TxnIndexSuffix), r.source, r.log.pace)
+	content, err := r.readIndex(logformat.TxnIndexSuffix)
 	if err != nil {
 		return Report{}, err
 	}
@@ -60,10 +67,14 @@ func (r *Reader) Examine(how Examination) (report Report, err error) {
 			}
 		}
 	}
-	report.Aborted = aborts.right
+	report.Aborted, report.AbortsDiffer = aborts.right, aborts.damaged(min(how.Checkpointed, r.End), r.Sealed)
+	report.Unreadable = r.unreadableIndex
+	if len(r.log.badBlocks) > 0 {
+		report.Unreadable = logformat.LogSuffix
+	}
 	switch {
 	case len(report.Stretches) > 0:
-	case aborts.damaged(min(how.Checkpointed, r.End), r.Sealed):
+	case report.AbortsDiffer:
 		report.Index = logformat.TxnIndexSuffix
 	default:
 		report.Index = indexes.damaged(&r.Segment)

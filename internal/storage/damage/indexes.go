@@ -62,7 +62,7 @@ func (x offsetIndex) lastOffsetAt(position int) int64 {
 type timeIndex []byte
 
 func (r *Reader) readTimes() (timeIndex, error) {
-	content, err := ReadFile(r.Path(logformat.TimeIndexSuffix), r.source, r.log.pace)
+	content, err := r.readIndex(logformat.TimeIndexSuffix)
 	return withoutRoom(content, timeEntryBytes), err
 }
 

@@ -48,15 +48,21 @@ type Reader struct {
 	position int
 	due      int64
 	epoch    int32 // of the last sound batch
+	// unreadableIndex is the suffix of an index that has a bad block, or "".
+	unreadableIndex string
 }
 
 // Open starts at a segment's first batch. pace, unless it is nil, is told of each read beforehand. It may wait, and its error ends the work.
 func Open(s Segment, source Source, pace func(bytes int) error) (*Reader, error) {
-	offsets, err := ReadFile(s.Path(logformat.IndexSuffix), source, pace)
+	offsets, hasBadBlocks, err := readFile(s.Path(logformat.IndexSuffix), source, pace)
 	if err != nil {
 		return nil, err
 	}
-	return open(s, offsets, source, pace)
+	r, err := open(s, offsets, source, pace)
+	if err == nil && hasBadBlocks {
+		r.unreadableIndex = logformat.IndexSuffix
+	}
+	return r, err
 }
 
 // OpenNear is Open for a reader that starts at or a little before an offset. It takes the index from the cache.
@@ -90,8 +96,18 @@ func (r *Reader) Close() {
 	_ = r.log.file.Close() // it was only read
 }
 
-// BadBlocks returns how many blocks the disk has failed to read.
-func (r *Reader) BadBlocks() int { return r.log.badBlocks }
+// HasBadBlock reports whether the disk has failed to read a block of a stretch.
+func (r *Reader) HasBadBlock(s Stretch) bool {
+	return slices.ContainsFunc(r.log.badBlocks, func(at int) bool { return at < s.Position+s.Bytes && s.Position < at+blockBytes })
+}
+
+func (r *Reader) readIndex(suffix string) ([]byte, error) {
+	content, hasBadBlocks, err := readFile(r.Path(suffix), r.source, r.log.pace)
+	if hasBadBlocks {
+		r.unreadableIndex = suffix
+	}
+	return content, err
+}
 
 // skipToward moves to a sound batch that begins at or below an offset, if the index knows of one.
 func (r *Reader) skipToward(offset int64) error {

@@ -38,8 +38,8 @@ type window struct {
 	pace  func(bytes int) error
 
 	memory, content []byte
-	start           int // of the content
-	badBlocks       int
+	start           int   // of the content
+	badBlocks       []int // their positions
 }
 
 func openWindow(path string, source Source, pace func(int) error) (w *window, err error) {
@@ -110,8 +110,10 @@ func (w *window) fill(part []byte, position int) error {
 	case !errors.Is(err, unix.EIO):
 		return err
 	case len(part) == blockBytes:
-		clear(part)
-		w.badBlocks++
+		if !w.readPastCache(part, position) {
+			clear(part)
+			w.badBlocks = append(w.badBlocks, position)
+		}
 		return nil
 	}
 	for at := 0; at < len(part); at += blockBytes {
@@ -120,6 +122,20 @@ func (w *window) fill(part []byte, position int) error {
 		}
 	}
 	return nil
+}
+
+// readPastCache tries a block once more. The cache reads several blocks as one, and fails them all for one that is bad.
+func (w *window) readPastCache(block []byte, position int) (succeeded bool) {
+	fd := w.file.Fd()
+	flags, err := unix.FcntlInt(fd, unix.F_GETFL, 0)
+	if err != nil || flags&unix.O_DIRECT != 0 {
+		return false
+	}
+	if _, err := unix.FcntlInt(fd, unix.F_SETFL, flags|unix.O_DIRECT); err != nil {
+		return false
+	}
+	defer unix.FcntlInt(fd, unix.F_SETFL, flags) //nolint:errcheck // reads work either way
+	return w.read(block, position) == nil
 }
 
 func (w *window) read(part []byte, position int) error {
@@ -151,12 +167,18 @@ func aligned(length int) []byte {
 
 // ReadFile returns a whole file, or nothing if it does not exist. pace is as for Open.
 func ReadFile(path string, source Source, pace func(bytes int) error) ([]byte, error) {
+	content, _, err := readFile(path, source, pace)
+	return content, err
+}
+
+func readFile(path string, source Source, pace func(bytes int) error) (content []byte, hasBadBlocks bool, err error) {
 	w, err := openWindow(path, source, pace)
 	if errors.Is(err, os.ErrNotExist) {
-		return nil, nil
+		return nil, false, nil
 	} else if err != nil {
-		return nil, err
+		return nil, false, err
 	}
 	defer w.file.Close() //nolint:errcheck // it is only read
-	return w.at(0, w.size)
+	content, err = w.at(0, w.size)
+	return content, len(w.badBlocks) > 0, err
 }

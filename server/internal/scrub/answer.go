@@ -158,9 +158,6 @@ func (f *folder) visitFrom(p *engine.Partition, file *engine.File, from int64, s
 	if errors.Is(err, io.EOF) || errors.Is(err, errEnough) {
 		err = nil
 	}
-	if reader.BadBlocks() > 0 {
-		err = cmp.Or(err, errBadBlocks)
-	}
 	if err != nil {
 		return err
 	}
@@ -208,6 +205,8 @@ func (f *folder) readPiece(ctx context.Context, p *engine.Partition, q question)
 	}
 	err = f.visitFrom(p, file, q.From, damage.Cache, unpaced(ctx), func(reader *damage.Reader, b batch.Batch, stretch *damage.Stretch) (err error) {
 		switch {
+		case stretch != nil && stretch.From <= q.From && reader.HasBadBlock(*stretch) && f.badBlocks.mayPass(p, file.Base):
+			return errBadBlocks
 		case stretch != nil:
 			if stretch.From <= q.From && stretch.Bytes <= damage.MaxMendedBytes {
 				err = answer.describeDamage(reader, *stretch, q)

@@ -26,6 +26,7 @@ type folder struct {
 	dir       string
 	pacer     pacer
 	queue     queue
+	badBlocks badBlocks
 	requested chan struct{} // a pass
 	answering chan struct{}
 	repairing sync.Mutex // held for a whole repair

@@ -201,8 +201,8 @@ func (w *walk) segment(ctx context.Context, p *engine.Partition, file *engine.Fi
 	if err := cmp.Or(file.Current(), err); err != nil {
 		return err
 	}
-	if len(report.Stretches) > 0 || report.Index != "" {
-		s := suspect{partition: p, base: file.Base, withAborts: report.Index == logformat.TxnIndexSuffix}
+	if !report.Sound() {
+		s := suspect{partition: p, base: file.Base, withAborts: report.AbortsDiffer}
 		if failed := w.repair(ctx, s).failed; failed {
 			w.queue.add(s)
 		}

@@ -102,6 +102,7 @@ func (r *repair) round() (sound bool, err error) {
 	defer r.reader.Close()
 	r.reader.DoubtsHistory = !r.historyIsRight
 	report, err := r.examine(r.reader, nil)
+	r.withAborts = r.withAborts || report.AbortsDiffer // or a rewrite could miss where an aborted transaction begins
 	switch {
 	case err != nil:
 		return false, err
@@ -110,8 +111,11 @@ func (r *repair) round() (sound bool, err error) {
 	case len(report.Stretches) > 0:
 		return false, r.replaceStretches(report.Stretches)
 	case report.Index != "":
-		return false, r.rebuildIndexes(report.Index)
+		return false, r.rebuild(report.Index, "an entry differs from the log")
+	case report.Unreadable != "":
+		return false, r.rebuild(report.Unreadable, errBadBlocks.Error())
 	}
+	r.badBlocks.forget(r.partition, r.base)
 	return true, r.file.Sound()
 }
 
@@ -168,7 +172,11 @@ func (r *repair) finding(suffix string, from, to int64, problem string) scrubbin
 }
 
 func (r *repair) findingOf(s damage.Stretch) scrubbing.Finding {
-	return r.finding(logformat.LogSuffix, s.From, s.To, fmt.Sprintf("at byte %d, %v", s.Position, s.Fault))
+	problem := s.Fault.String()
+	if r.reader != nil && r.reader.HasBadBlock(s) {
+		problem = errBadBlocks.Error()
+	}
+	return r.finding(logformat.LogSuffix, s.From, s.To, fmt.Sprintf("at byte %d, %s", s.Position, problem))
 }
 
 // judgeHistory asks the other replicas about batches that agree with each other against the history, as they may have been damaged alike.
@@ -214,10 +222,10 @@ func (r *repair) correctHistory(spans []epochs.Span) error {
 	return nil
 }
 
-func (r *repair) rebuildIndexes(suffix string) error {
-	finding := r.finding(suffix, 0, 0, "an entry differs from the log")
+// rebuild is for a segment whose batches are all sound.
+func (r *repair) rebuild(suffix, problem string) error {
+	finding := r.finding(suffix, 0, 0, problem)
 	r.note(finding, scrubbing.Waiting, "")
-	r.withAborts = r.withAborts || suffix == logformat.TxnIndexSuffix
 	if err := r.rewrite(nil); err != nil {
 		return err
 	}
@@ -259,7 +267,7 @@ func (r *repair) replaceStretches(stretches []damage.Stretch) error {
 // fitsInPlace reports false for a block that cannot be read, as writing a part of one has to read the rest.
 func (r *repair) fitsInPlace(m *remedy) bool {
 	isAsStored := !m.confirmed && !m.compacted && len(m.unreadable) == 0 && m.To > r.file.Start
-	return isAsStored && len(m.batches) == m.Bytes && r.reader.BadBlocks() == 0
+	return isAsStored && len(m.batches) == m.Bytes && !r.reader.HasBadBlock(m.Stretch)
 }
 
 func (r *repair) correctHistoryBy(m *remedy) error {
@@ -282,6 +290,9 @@ func (r *repair) abandon(cause error) error {
 
 // replace rewrites the segment with remedies. Bytes that may be the last of their kind are kept first.
 func (r *repair) replace(remedies []*remedy) error {
+	if err := r.restoreMarkers(remedies); err != nil {
+		return err
+	}
 	kept := make([]string, len(remedies))
 	for i, m := range remedies {
 		var err error
@@ -316,8 +327,16 @@ func (r *repair) replace(remedies []*remedy) error {
 }
 
 // keep durably copies a stretch to a file of its own, and returns the path of that.
+// If the stretch has a bad block, which may yet be read by other means, the whole old segment lives on under that name.
 func (r *repair) keep(s damage.Stretch, suffix string) (string, error) {
 	path := filepath.Join(r.file.Dir, logformat.SpanName(s.From, s.To, suffix))
+	// An earlier try may have made this a second name of the segment.
+	if err := os.Remove(path); err != nil && !errors.Is(err, os.ErrNotExist) {
+		return "", err
+	}
+	if r.reader.HasBadBlock(s) {
+		return path, errors.Join(os.Link(r.file.Path(logformat.LogSuffix), path), durable.Sync(r.file.Dir))
+	}
 	file, err := os.Create(path)
 	if err != nil {
 		return "", err

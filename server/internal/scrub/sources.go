@@ -12,13 +12,11 @@ import (
 	"millrace/internal/kafka/scrubbing"
 	"millrace/internal/state/metadata"
 	"millrace/internal/storage/damage"
+	"millrace/segment"
 )
 
-var (
-	errBadBlocks = errors.New("the disk cannot read some blocks")
-	// errNotInPlace says that a replica in sync has the records, but that they cannot simply be put in the place of ours.
-	errNotInPlace = errors.New("the damage cannot be repaired in its place")
-)
+// errNotInPlace says that a replica in sync has the records, but that they cannot simply be put in the place of ours.
+var errNotInPlace = errors.New("the damage cannot be repaired in its place")
 
 // remedy is what goes in the place of a stretch.
 type remedy struct {
@@ -74,10 +72,43 @@ func (r *repair) findRemedy(stretch damage.Stretch) (*remedy, error) {
 	if cannotAsk := r.Catalog.Current().Image.Level() < metadata.Level2; cannotAsk && refusesAppends && len(others.inSync) > 0 {
 		copyErr = fmt.Errorf("%w before the upgrade is finished", errNotInPlace)
 	}
-	if copyErr == nil && r.reader.BadBlocks() > 0 {
-		copyErr = errBadBlocks // they may be readable again later
+	if r.reader.HasBadBlock(stretch) && r.badBlocks.mayPass(r.partition, r.base) {
+		copyErr = cmp.Or(copyErr, errBadBlocks)
 	}
 	return &c.remedy, copyErr
+}
+
+// restoreMarkers makes the transaction markers again that were among the records which remedies give up.
+func (r *repair) restoreMarkers(remedies []*remedy) error {
+	var lossy []*remedy
+	var starts []int64
+	for _, m := range remedies {
+		if len(m.unreadable) > 0 {
+			lossy, starts = append(lossy, m), append(starts, m.From)
+		}
+	}
+	if len(lossy) == 0 {
+		return nil
+	}
+	outcomes, err := r.file.Outcomes()
+	if segment.IsDamage(err) {
+		return nil // A .txnindex is rebuilt only after its segment, and without it no marker's kind is known.
+	} else if err != nil {
+		return err
+	}
+	reader, err := damage.Open(r.file.Segment, r.source, unpaced(r.ctx))
+	if err != nil {
+		return r.unlessOvertaken(err)
+	}
+	defer reader.Close()
+	unended, err := reader.UnendedAt(starts)
+	if err := r.unlessOvertaken(err); err != nil {
+		return err
+	}
+	for i, m := range lossy {
+		m.batches = r.file.WithMarkers(m.batches, unended[i], outcomes)
+	}
+	return nil
 }
 
 // otherCopy returns the disk's bytes for damage in the page cache, and the other way round. It returns nil if it cannot.
