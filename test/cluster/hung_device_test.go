@@ -5,7 +5,6 @@ import (
 	"fmt"
 	"os"
 	"path/filepath"
-	"slices"
 	"strings"
 	"sync"
 	"testing"
@@ -94,7 +93,7 @@ func (n *node) logTo(path string, running *node) {
 
 func TestABrokerWhoseLogIsOnTheHungDiskMakesWay(t *testing.T) {
 	t.Parallel()
-	disk, c := frozenExt4.newDisk(t), newCluster(t, []roles{brokerOnly, combined}, slices.Concat(patient, []string{"disk.timeout.ms=1000"})...)
+	disk, c := frozenExt4.newDisk(t), newCluster(t, []roles{brokerOnly, combined}, patient...)
 	n := c.node(1)
 	n.addDisk(disk)
 	c.start(c.node(2))
