@@ -1,17 +1,18 @@
 #!/usr/bin/env bash
 # Runs the tests that need other software (Apache Kafka, Java, kcat, Chromium, clients for Python and Node.js), and installs what is missing.
 #
-#   test/interop.sh install only installs, so that go test -tags interop can run single tests
-#   test/interop.sh quick   the interop tests but for the slowest; five to ten minutes
-#   test/interop.sh power   only 100 power cuts, on ext4 and XFS; it takes root
+#   test/interop.sh install     only installs, so that go test -tags interop can run single tests
+#   test/interop.sh quick       the interop tests but for the slowest; five to ten minutes
+#   test/interop.sh power       only 100 power cuts, on ext4 and XFS; it takes root
+#   test/interop.sh disks       only the disks that hang, crawl, fill up, die and rot, and the recovery runbook; it takes root
 #   test/interop.sh simulation  only 100,000 simulated histories; it needs only Go, and about 20 minutes of CPU
-#   test/interop.sh [full]  all of them, the power cuts, the long fault tests, franz-go's own tests, the simulated histories, the mutants, and each fuzz target on FUZZ_INPUTS inputs (default 100000)
+#   test/interop.sh [full]      all of them, the long fault tests, franz-go's own tests, the mutants, and each fuzz target on FUZZ_INPUTS inputs (default 100000)
 set -euo pipefail
 cd "$(dirname "$0")/.."
 
 mode=${1:-full}
-if [[ $# -gt 1 || ($mode != install && $mode != quick && $mode != power && $mode != simulation && $mode != full) ]]; then
-	echo "usage: $0 [install|quick|power|simulation|full]" >&2
+if [[ $# -gt 1 || ! $mode =~ ^(install|quick|power|disks|simulation|full)$ ]]; then
+	echo "usage: $0 [install|quick|power|disks|simulation|full]" >&2
 	exit 2
 fi
 
@@ -19,7 +20,7 @@ install_missing_tools() {
 	local packages=() as_root=()
 	PATH=$PATH:/usr/sbin command -v mkfs.ext4 >/dev/null || packages+=(e2fsprogs)
 	PATH=$PATH:/usr/sbin command -v mkfs.xfs >/dev/null || packages+=(xfsprogs)
-	if [[ $mode != power ]]; then
+	if [[ $mode != power && $mode != disks ]]; then
 		command -v kcat >/dev/null || packages+=(kcat)
 		command -v chromium >/dev/null || packages+=(chromium)
 		command -v javac >/dev/null || packages+=(default-jdk-headless)
@@ -97,6 +98,14 @@ cut_power() {
 	go test -tags invariants -count 1 -timeout 1h -v ./test/cluster -run PowerCuts -cuts 100
 }
 
+sick_disk_tests='(Disk|Quorum|OpenFiles)Faults|Hangs|HungDisk|OnlyDisk|FullDisk|FullLeader|BitRot|Scrubbing|Blocks|MayOpenFiles|Runbook|Recoveries|OldQuorum'
+
+# The tests log the gaps and times that they see.
+sicken_disks() {
+	go test -tags invariants -count 1 -timeout 1h -v ./test/cluster -run "$sick_disk_tests" -long
+	go test -tags invariants -count 1 -timeout 30m -v ./test/cluster -run TwentyThousand -long
+}
+
 simulate() {
 	go test -tags invariants -count 1 -timeout 2h -v ./test/simulation -run TestSeeds -sim.seeds 100000
 }
@@ -110,14 +119,18 @@ if [[ $mode == power ]]; then
 	CI=true cut_power # Without loop devices it fails, since skipping would leave nothing.
 	exit
 fi
+if [[ $mode == disks ]]; then
+	CI=true sicken_disks
+	exit
+fi
 install_clients
 [[ $mode != install ]] || exit 0
 run_interop_tests
 if [[ $mode == full ]]; then
 	go test -race -tags invariants -timeout 30m ./test/... ./perf/...
 	go test -tags invariants -count 1 -timeout 30m ./test -run 'Kill9|Siege' -long
-	go test -count 1 -timeout 2h -tags interop,invariants ./test/cluster -run 'Faults|WorkOnThroughRecoveries|GroupsOutlive' -long
-	go test -tags invariants -count 1 -timeout 30m -v ./test/cluster -run TwentyThousand -long
+	go test -count 1 -timeout 2h -tags interop,invariants ./test/cluster -run 'Faults|GroupsOutlive' -skip "$sick_disk_tests" -long
+	sicken_disks
 	cut_power
 	simulate
 	go test -count 1 -timeout 2h ./test/simulation -run Mutants -sim.mutants

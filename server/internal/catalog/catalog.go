@@ -68,7 +68,7 @@ func (c *Catalog) Refresh() error {
 		return nil
 	}
 
-	p := plan{logger: c.options.Logger, previous: previous, next: c.snapshotAfter(previous, image)}
+	p := plan{logger: c.options.Logger, starting: starting, previous: previous, next: c.snapshotAfter(previous, image)}
 	for _, described := range image.Topics() {
 		p.addTopic(described)
 	}

@@ -14,6 +14,7 @@ import (
 // plan is the work that leads from one snapshot to the next.
 type plan struct {
 	logger         *slog.Logger
+	starting       bool
 	previous, next *Snapshot
 	changed        []*Topic
 	toOpen         []engine.PartitionSpec
@@ -59,9 +60,11 @@ func (p *plan) revise(before *Topic, described *metadata.Topic) *Topic {
 		belongsHere := slices.Contains(state.Replicas, p.next.Self)
 		switch {
 		case belongsHere && open == nil:
+			// Later, a replica that is opened is a new one, and such a mark is about one that has been deleted since.
+			wentWithItsDisk := p.starting && slices.Contains(state.Failed, p.next.Self)
 			p.toOpen = append(p.toOpen, engine.PartitionSpec{
 				Topic: t.Name, TopicID: t.ID, Index: int32(index), Config: settings,
-				Offline: slices.Contains(state.Failed, p.next.Self), Essential: t.Internal, CountedOn: state.CountsOn(p.next.Self),
+				Offline: wentWithItsDisk, Essential: t.Internal, CountedOn: state.CountsOn(p.next.Self),
 			})
 		case !belongsHere && open != nil:
 			p.movedAway = append(p.movedAway, open)
