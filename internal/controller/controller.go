@@ -100,7 +100,7 @@ func (c *Controller) assemble() {
 	c.endWith(c.finder.Client.Current())
 	if c.member != nil {
 		c.endWith(c.member.GoneBack())
-		c.leader = &leader{options: c.options, metadata: c.Metadata, member: c.member, self: c.finder.Client.Self, pause: c.Session.pause}
+		c.leader = &leader{options: c.options, metadata: c.Metadata, member: c.member, self: c.finder.Client.Self, pause: c.Session.pause, end: c.end}
 		c.Quorum.local = c.leader
 	}
 }

@@ -21,6 +21,7 @@ type leader struct {
 	member   *quorum.Member
 	self     func() peer.Identity
 	pause    func(context.Context, time.Duration) bool // paces the active controller's timers; see Session.pause
+	end      func(cause error)                         // stops the controller
 
 	active        atomic.Pointer[activeController] // nil unless this is the active controller
 	announcements announcements

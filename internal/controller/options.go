@@ -60,7 +60,7 @@ func FolderIn(dir string) string { return filepath.Join(dir, folderName) }
 func (o *Options) folder() string { return FolderIn(o.Dir) }
 
 func (o *Options) unreadable(cause error) error {
-	source, remedy := o.folder(), "check the disk and the folder's permissions, or restore the folder from a backup"
+	source, remedy := o.folder(), "check the disk and the folder's permissions, or go back to a backup with millrace recover --from"
 	if o.BrokerOnly {
 		source, remedy = "the controllers' metadata", "see their logs"
 	}

@@ -23,6 +23,10 @@ type pulled struct {
 var pullCall = leaderCall[uint64, pulled]{peer.Pull, 30 * time.Second, (*leader).answerPull}
 
 func (l *leader) answerPull(ctx context.Context, from peer.Identity, after uint64) (pulled, error) {
+	if err := l.member.CheckFollower(ctx, after); err != nil {
+		l.end(err)
+		return pulled{}, quorum.ErrNotLeader
+	}
 	news := pulled{Members: l.member.Seats()}
 	l.member.Observe(from, after, after >= l.metadata.Image().Index())
 	ctx, cancel := context.WithTimeout(ctx, pullWait)

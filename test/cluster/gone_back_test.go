@@ -193,3 +193,34 @@ func TestAMovedVoterWhoseOnlyOtherPeerIsLostStartsByTheOperatorsWord(t *testing.
 	c.start(moved)
 	c.spreadTopic("afterwards", 1, 1)
 }
+
+// The restored controller counts on a replica that has fallen behind since.
+func TestTheOnlyControllerIsPutBackUnderRunningBrokers(t *testing.T) {
+	t.Parallel()
+	c := startCluster(t, []roles{brokerOnly, brokerOnly, controllerOnly}, recoverable...)
+	r, behind, ahead, controller := c.runbook(), c.node(1), c.node(2), c.node(3)
+	topic := c.createTopic([]int32{1, 2}, "min.insync.replicas=1")
+	behind.write(topic, acksAll, "on both")
+	controller.stop()
+	restore := controller.saveFolder(true)
+	c.start(controller)
+	behind.stop()
+	c.await(topic, ledBy(2))
+	ahead.write(topic, acksAll, "on one")
+	later := c.createTopic([]int32{2}, "retention.ms=123456789")
+	controller.stop()
+	restore()
+
+	controller.spawn()
+	controller.awaitStopsSaying("a broker has later changes")
+	controller.spawn()
+	await(t, func() error { return controller.hasLogged("a broker has later changes") })
+	controller.kill()
+	r.follow("Backing up the metadata", ahead)
+	r.follow("From a backup", controller)
+	ahead.awaitStopsSaying("the metadata quorum was rebuilt")
+	c.start(behind, ahead)
+	c.await(topic, inSync(1, 2))
+	behind.awaitStored(topic, "on both", "on one")
+	requireSays(t, r.do(ahead, "millrace topic describe "+later.Name), "123456789")
+}

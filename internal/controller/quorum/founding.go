@@ -46,7 +46,7 @@ func (m *Member) identify(owner peer.Identity) (peer.Identity, error) {
 
 func (m *Member) missingLog() error {
 	return fmt.Errorf("the data folder belongs to cluster %q, but its metadata log is missing from %s; "+
-		"restore that folder, correct metadata.log.dir, or name the other controllers in controller.quorum.voters", m.options.Cluster, m.options.Folder)
+		"correct metadata.log.dir, name the other controllers in controller.quorum.voters, or if there are none, run millrace recover", m.options.Cluster, m.options.Folder)
 }
 
 // settle gives a member without a cluster one: that of the listed controllers, or a new one if all

@@ -45,6 +45,7 @@ type past struct {
 	end                 Position
 	seats               seats
 	isCopy, wasRebooted bool
+	wasOutrun           bool
 }
 
 // checkPast returns once the member may start Raft on its files.
@@ -57,7 +58,7 @@ func (m *Member) checkPast(ctx context.Context) error {
 	if wasAlone && mayBeCalled {
 		m.awaitCaller(ctx)
 	}
-	var isDisproved bool
+	isDisproved := m.past.wasOutrun
 	var laterVoters seats // those of the leader, which the member's files may not know
 	for start := time.Now(); ; {
 		voters := slices.Concat(m.past.seats.voters(), laterVoters).without(m.key)
@@ -81,12 +82,15 @@ func (m *Member) checkPast(ctx context.Context) error {
 			if isDisproved && m.isAhead(a) {
 				return m.goBack(&GoneBackError{Leader: a.Node, MayHaveLed: wasAlone && !m.past.isCopy}) // One that has led has marked its folder.
 			}
+			if m.past.wasOutrun {
+				continue
+			}
 			// Most copies are folders that were moved. They keep their key, with which a voter may also change its address.
 			m.raiseBar(laterVoters, answers)
 			return nil
 		}
 		obstacle := m.obstacleToOldFiles(answers)
-		if obstacle == nil {
+		if obstacle == nil && !m.past.wasOutrun {
 			m.raiseBar(m.past.seats.voters(), answers)
 			return nil
 		}
@@ -98,6 +102,9 @@ func (m *Member) checkPast(ctx context.Context) error {
 }
 
 func (m *Member) explainDoubt(obstacle error, isDisproved bool) error {
+	if m.past.wasOutrun {
+		return m.outrunError()
+	}
 	ifLost := "run millrace recover"
 	if !isDisproved {
 		ifLost = fmt.Sprintf("remove %s if this node has not run since the copy was made, and otherwise %s", homePath(m.options.Folder), ifLost)

@@ -40,7 +40,7 @@ func (m *Member) load() (owner peer.Identity, err error) {
 		}
 		return owner, nil
 	}
-	m.past = past{end: PositionOf(contents), seats: storedSeats(contents)}
+	m.past = past{end: PositionOf(contents), seats: storedSeats(contents), wasOutrun: wasOutrun(m.options.Folder)}
 	m.past.isCopy, m.past.wasRebooted = readHome(m.options.Folder)
 	for _, fault := range contents.Bypassed {
 		m.options.Logger.Error("a snapshot of the metadata is damaged, but the log makes up for it; check the disk", "error", fault.Error())
