@@ -23,8 +23,9 @@ func startWithBadBlocks(t *testing.T) (*cluster, *loopdisk.BadBlocks) {
 	return c, bad
 }
 
-func (c *cluster) awaitProblem(r rotting, outcome, problem string) (found finding) {
+func (c *cluster) awaitBadBlock(r rotting, outcome string) (found finding) {
 	c.t.Helper()
+	const problem = "cannot read"
 	await(c.t, func() error {
 		for _, found = range c.findings(r.Name) {
 			if found.Outcome == outcome && strings.Contains(found.Problem, problem) {
@@ -54,16 +55,16 @@ func TestBlocksThatCannotBeReadAreRepaired(t *testing.T) {
 		n.elect(r.Topic, 0)
 		c.await(r.Topic, ledBy(1))
 		c.requireAllRead(r)
-		c.awaitProblem(r, "repaired", "cannot read")
+		c.awaitBadBlock(r, "repaired")
 		n.write(r.Topic, acksAll, "later")
 	}
 	c.scrub("--start", "--wait", "1")
-	c.awaitProblem(unread, "repaired", "cannot read")
+	c.awaitBadBlock(unread, "repaired")
 	n.awaitStored(unread.Topic, unread.values...)
 
 	// The only copy is not given up for errors that pass.
 	reader := c.startReader(sole.Topic, kgo.ReadUncommitted())
-	c.awaitProblem(sole, "waiting", "cannot read")
+	c.awaitBadBlock(sole, "waiting")
 	n.write(sole.Topic, acksAll, "later")
 	must(t, bad.Mend())
 	sole.values = append(sole.values, "later")
@@ -86,7 +87,7 @@ func TestDiskFaultsABadBlockInTheOnlyCopy(t *testing.T) {
 	})
 	c.requireAllRead(r, 16, 17, 18, 19, 20, 21)
 	must(t, bad.Mend())
-	kept, err := os.ReadFile(c.awaitProblem(r, "unreadable", "cannot read").Kept)
+	kept, err := os.ReadFile(c.awaitBadBlock(r, "unreadable").Kept)
 	must(t, err)
 	requireEqual(t, "the old segment is kept", string(kept) == string(whole), true)
 }
