@@ -9,6 +9,7 @@ import (
 	"strings"
 
 	"millrace/internal/storage/datadir"
+	"millrace/internal/storage/reserve"
 	"millrace/internal/sys/durable"
 )
 
@@ -38,7 +39,8 @@ func (m *Member) MarkHome(ctx context.Context) {
 		}
 	}
 	write := func() error { return writeHome(m.options.Folder) }
-	if err := m.awaitWork(ctx, func() error { return m.options.Reserve.DrawSparingly(write) }); err != nil && ctx.Err() == nil {
+	err := m.awaitWork(ctx, func() error { return m.options.Reserve.DrawSparingly(write) })
+	if err != nil && ctx.Err() == nil && !reserve.NoRoom(err) { // The reserve reports a full disk.
 		m.options.Logger.Warn("cannot mark the metadata's folder, to tell it from an older copy", "error", err.Error())
 	}
 }

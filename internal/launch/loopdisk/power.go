@@ -1,6 +1,7 @@
 package loopdisk
 
 import (
+	"bytes"
 	"encoding/json"
 	"errors"
 	"fmt"
@@ -126,11 +127,13 @@ func FakeReboot(dataDir string) error {
 		return nil
 	}
 	run["boot_id"] = json.RawMessage(`"before the power cut"`)
+	length := len(content)
 	if content, err = json.Marshal(run); err != nil {
 		return err
 	}
-	// The edit must not be what the next cut loses.
-	file, err := os.OpenFile(path, os.O_WRONLY|os.O_TRUNC, 0)
+	// It is written in place, since the disk may be full, and synced, so that it is not what the next cut loses.
+	content = append(content, bytes.Repeat([]byte{' '}, max(length-len(content), 0))...)
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
 	if err != nil {
 		return err
 	}
