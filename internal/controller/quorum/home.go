@@ -38,9 +38,14 @@ func (m *Member) MarkHome(ctx context.Context) {
 			return
 		}
 	}
-	write := func() error { return writeHome(m.options.Folder) }
-	err := m.awaitWork(ctx, func() error { return m.options.Reserve.DrawSparingly(write) })
-	if err != nil && ctx.Err() == nil && !reserve.NoRoom(err) { // The reserve reports a full disk.
+	write := func() error {
+		err := m.options.Reserve.DrawSparingly(func() error { return writeHome(m.options.Folder) })
+		if reserve.NoRoom(err) {
+			return nil // The reserve reports a full disk, and the next start tries again.
+		}
+		return err
+	}
+	if err := m.awaitWork(ctx, write); err != nil && ctx.Err() == nil {
 		m.options.Logger.Warn("cannot mark the metadata's folder, to tell it from an older copy", "error", err.Error())
 	}
 }
