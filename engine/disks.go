@@ -57,6 +57,7 @@ type disk struct {
 	leaving  map[string]*Partition       // deleted, though their folders still have their names
 
 	watermarks savedWatermarks
+	writers    *writers // nil unless writes are staged
 	journal    *journal.Journal
 	inventory  *inventory.Inventory
 	unwatched  []*Partition // those that watchFiles has yet to look for in this round

@@ -1,7 +1,6 @@
 package engine
 
 import (
-	"runtime/pprof"
 	"sync/atomic"
 	"time"
 
@@ -56,13 +55,12 @@ func newHandler(e *Engine, number, cpu, handlerCount, ringSize int) *Handler {
 func (h *Handler) newStage(d *disk) *commitlog.Stage {
 	var round func() // A stage has one under way at a time.
 	write := func() {
-		pprof.SetGoroutineLabels(diskLabels)
 		defer d.health.Appends.Begin().End()
 		round()
 	}
 	start := func(next func()) {
 		round = next
-		go write()
+		d.writers.start(write)
 	}
 	return commitlog.NewStage(start, h.Post)
 }

@@ -13,12 +13,15 @@ import (
 	"millrace/internal/storage/logformat"
 )
 
-// This file ties each disk's journal to the handlers and the partitions.
+// This file ties each disk's journal, and the writers that go before it, to the handlers and the partitions.
 
 func (e *Engine) openJournals() (err error) {
 	for _, d := range e.disks {
 		options := journal.Options{DataDir: d.path, Bytes: e.options.JournalBytes, Reserve: d.reserve, Rounds: &d.health.Appends, Logger: e.options.Logger}
 		d.journal, err = journal.Open(options, &e.sources)
+		if err == nil && e.stagesWrites() {
+			d.writers, err = startWriters()
+		}
 		if err != nil {
 			return errors.Join(fmt.Errorf("cannot use data folder %s: %w", d.path, err), e.closeJournals())
 		}
@@ -32,6 +35,7 @@ func (e *Engine) closeJournals() (errs error) {
 		if d.journal == nil {
 			continue
 		}
+		errs = errors.Join(errs, d.writers.close())
 		if err := d.journal.Close(); !d.failed.Load() {
 			errs = errors.Join(errs, err)
 		}
