@@ -43,6 +43,7 @@ type brokerRole struct {
 	processors   []*processor
 	followerRate throttle.Rate
 
+	brokersChanged chan struct{} // has a value while watchDisks has yet to look at them
 	partitionsOpen bool
 }
 
@@ -144,6 +145,7 @@ func (r *brokerRole) afterSnapshot(previous, next *catalog.Snapshot) {
 	}
 	r.coordinators.Update(next)
 	r.reporter.RolesChanged()
+	r.noteBrokers(previous.Image, next.Image)
 }
 
 // handOver has other brokers lead this one's partitions. If that fails, they do once it is fenced.

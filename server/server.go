@@ -127,7 +127,7 @@ func (b *Broker) start(ctx context.Context) error {
 	if !b.settings.IsBroker {
 		return nil
 	}
-	b.role = &brokerRole{node: b}
+	b.role = &brokerRole{node: b, brokersChanged: make(chan struct{}, 1)}
 	return b.role.start(ctx)
 }
 

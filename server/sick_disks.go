@@ -19,15 +19,27 @@ func (r *brokerRole) watchDisks(ctx context.Context) {
 	ticker := time.NewTicker(r.node.settings.DiskTimeout / sentryReportsPerTimeout)
 	defer ticker.Stop()
 	for {
+		door.report()
 		select {
 		case <-r.engine.DisksChanged():
 			r.node.controller.Session.SetUnfit(r.engine.Unfit())
 			r.reporter.DisksChanged()
+		case <-r.brokersChanged:
 		case <-ticker.C:
 		case <-ctx.Done():
 			return
 		}
-		door.report()
+	}
+}
+
+// noteBrokers has the sentry posted as soon as there is another broker. It does not wait.
+func (r *brokerRole) noteBrokers(previous, next *metadata.Image) {
+	sameState := func(a, b metadata.Broker) bool { return a.ID == b.ID && a.Fenced == b.Fenced }
+	if !slices.EqualFunc(previous.Brokers(), next.Brokers(), sameState) {
+		select {
+		case r.brokersChanged <- struct{}{}:
+		default:
+		}
 	}
 }
 

@@ -320,7 +320,6 @@ func TestABrokerWhoseOnlyDiskHangsSendsItsClientsAway(t *testing.T) {
 			ctx, cancel := context.WithTimeout(t.Context(), 2*kafkatest.Patience)
 			defer cancel()
 			must(t, stock.ProduceSync(ctx, kgo.StringRecord("before")).FirstErr())
-			time.Sleep(time.Second) // The broker posts its sentry once it has seen the others.
 
 			end := h.begin(t, disk)
 			began := time.Now()
@@ -335,9 +334,9 @@ func TestABrokerWhoseOnlyDiskHangsSendsItsClientsAway(t *testing.T) {
 			l.awaitProgress()
 
 			end()
-			n.uninformed, n.client = false, nil
 			n.awaitAnswer("/readyz", http.StatusOK, "")
 			c.await(topic, allInSync)
+			n.uninformed, n.client = false, nil // Until it was back, it has closed its connections.
 			c.await(other, allInSync)
 			l.finish()
 			l.requireSound(c.node(2), c.node(3))

@@ -92,8 +92,8 @@ func hangTheLeadersOnlyDisk(t *testing.T, h hang) {
 
 	thaw()
 	leader.awaitAnswer("/readyz", http.StatusOK, "")
-	leader.uninformed, leader.client = false, nil // It may have closed its connections.
 	c.await(topic, allInSync)
+	leader.uninformed, leader.client = false, nil // Until it was back, it has closed its connections.
 	load.finish()
 	load.requireSound(c.nodes...)
 	c.requireVoteCounts(leader)

@@ -20,6 +20,10 @@ const (
 	// Interval is how often a sentry looks.
 	Interval = 250 * time.Millisecond
 
+	// While it turns clients away, it takes new connections this many times in an interval. A client may dial
+	// once for each request that it has queued, before it asks anybody else.
+	stepsPerInterval = 50
+
 	maxDescriptors = 1 << 20
 	maxListeners   = 64
 
@@ -58,9 +62,9 @@ func (s *Sockets) Remove(fd int) {
 
 // Sentry is a thread that waits for word that all is well. One goroutine at a time may use it.
 type Sentry struct {
-	sockets  *Sockets
-	patience int // in intervals
-	interval unix.Timespec
+	sockets        *Sockets
+	patience       int // in intervals
+	interval, step unix.Timespec
 
 	reports, alarm, dismissed uint32 // written and read as those of Sockets are
 	left                      chan struct{}
@@ -68,7 +72,8 @@ type Sentry struct {
 
 // Post starts a sentry that turns clients away whenever it has had no Report for some time.
 func Post(sockets *Sockets, patience time.Duration) *Sentry {
-	s := &Sentry{sockets: sockets, patience: int(patience / Interval), interval: unix.NsecToTimespec(int64(Interval)), left: make(chan struct{})}
+	s := &Sentry{sockets: sockets, patience: int(patience / Interval), left: make(chan struct{})}
+	s.interval, s.step = unix.NsecToTimespec(int64(Interval)), unix.NsecToTimespec(int64(Interval/stepsPerInterval))
 	go func() {
 		defer close(s.left)
 		s.standGuard()
@@ -105,30 +110,42 @@ func exitSyscall()
 //
 //go:nosplit
 //go:norace
-//go:nocheckptr
 func (s *Sentry) standGuard() {
 	enterSyscall()
 	for heard, silence := s.reports, 0; s.dismissed == 0; {
-		_, _, errno := syscall.RawSyscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&s.dismissed)), futexWait, 0, uintptr(unsafe.Pointer(&s.interval)), 0, 0)
-		if errno != unix.ETIMEDOUT {
-			continue
+		if s.alarm != 0 || silence >= s.patience {
+			s.sockets.endConnections()
+			for step := 0; step < stepsPerInterval && (s.alarm != 0 || s.reports == heard); step++ {
+				s.sockets.emptyBacklogs()
+				s.sleep(&s.step)
+			}
+		} else {
+			s.sleep(&s.interval)
 		}
 		silence++
 		if s.reports != heard {
 			heard, silence = s.reports, 0
 		}
-		if s.alarm != 0 || silence >= s.patience {
-			s.sockets.endAll()
-		}
 	}
 	exitSyscall()
 }
 
-// endAll leaves closing a connection's descriptor to its owner.
+// sleep ends early only at Dismiss.
 //
 //go:nosplit
 //go:norace
-func (s *Sockets) endAll() {
+//go:nocheckptr
+func (s *Sentry) sleep(length *unix.Timespec) {
+	for errno := unix.EINTR; errno == unix.EINTR; {
+		_, _, errno = syscall.RawSyscall6(unix.SYS_FUTEX, uintptr(unsafe.Pointer(&s.dismissed)), futexWait, 0, uintptr(unsafe.Pointer(length)), 0, 0)
+	}
+}
+
+// endConnections leaves closing a descriptor to its owner.
+//
+//go:nosplit
+//go:norace
+func (s *Sockets) endConnections() {
 	for word := range len(s.connections) {
 		for bits, fd := s.connections[word], word*32; bits != 0; bits, fd = bits>>1, fd+1 {
 			if bits&1 != 0 {
@@ -136,6 +153,11 @@ func (s *Sockets) endAll() {
 			}
 		}
 	}
+}
+
+//go:nosplit
+//go:norace
+func (s *Sockets) emptyBacklogs() {
 	for place := range len(s.listeners) {
 		for listener := s.listeners[place] - 1; listener >= 0; {
 			fd, _, errno := syscall.RawSyscall6(unix.SYS_ACCEPT4, uintptr(listener), 0, 0, unix.SOCK_CLOEXEC, 0, 0)
