@@ -56,7 +56,8 @@ func (l *ledger) reviewDamage() {
 	for _, b := range l.world.brokers {
 		d, registered := &l.damage[b.id], l.world.quorum.image.Broker(b.id)
 		restarted := registered != nil && registered.DirectoryID == b.disk.directoryID && registered.Incarnation >= d.soundFrom
-		awaitsRefill := restarted && d.abandoned != nil && d.abandoned.isRegistered(registered)
+		isReplica := slices.Contains(l.state().Replicas, b.id)
+		awaitsRefill := restarted && isReplica && d.abandoned != nil && d.abandoned.isRegistered(registered)
 		if restarted && !awaitsRefill && (!d.folderLost || !registered.Fenced) {
 			*d = damage{counts: d.counts && len(l.state().ISR) < l.world.copies()}
 		}

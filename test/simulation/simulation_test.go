@@ -17,7 +17,8 @@ import (
 )
 
 var (
-	seedCount = flag.Uint64("sim.seeds", 200, "how many seeds to run, from 1")
+	seedCount = flag.Uint64("sim.seeds", 200, "how many seeds to run")
+	firstSeed = flag.Uint64("sim.from", 1, "the first of those seeds")
 	duration  = flag.Duration("sim.duration", 0, "run seeds from a random start for this long instead")
 	replay    = flag.Uint64("sim.replay", 0, "run only this seed, and print its trace")
 	onlyRule  = flag.String("sim.rule", "", "run only the seeds with transactions, and pass those that break another rule than this")
@@ -36,7 +37,7 @@ func TestSeeds(t *testing.T) {
 		}
 		return
 	}
-	first, last, deadline := uint64(1), *seedCount, time.Now().Add(*duration)
+	first, last, deadline := *firstSeed, *firstSeed+*seedCount-1, time.Now().Add(*duration)
 	if *duration > 0 {
 		first, last = 1+rand.Uint64N(1<<48), math.MaxUint64
 	}
