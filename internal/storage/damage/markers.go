@@ -1,9 +1,11 @@
 package damage
 
 import (
+	"cmp"
 	"errors"
 	"io"
 	"maps"
+	"math"
 	"slices"
 
 	"millrace/internal/kafka/batch"
@@ -24,6 +26,7 @@ type Outcomes struct {
 type Unended struct {
 	last         map[int64]int64 // by producer, the offset of its last batch
 	commitsLater map[int64]bool  // by producer, the kind of its first marker after the stretch
+	writesLater  map[int64]bool  // by producer, that a batch lies between the stretch and that marker
 }
 
 // UnendedAt reads all of a segment, with a new reader. It takes the first offsets of stretches, in order, and has a result for each.
@@ -32,7 +35,7 @@ func (r *Reader) UnendedAt(starts []int64) (results []*Unended, _ error) {
 	awaitingMarker := make(map[int64][]*Unended) // by producer
 	for {
 		for len(results) < len(starts) && starts[len(results)] <= r.due {
-			u := &Unended{last: maps.Clone(current.last), commitsLater: make(map[int64]bool)}
+			u := &Unended{last: maps.Clone(current.last), commitsLater: make(map[int64]bool), writesLater: make(map[int64]bool)}
 			results = append(results, u)
 			for id := range u.last {
 				awaitingMarker[id] = append(awaitingMarker[id], u)
@@ -53,6 +56,10 @@ func (r *Reader) UnendedAt(starts []int64) (results []*Unended, _ error) {
 				u.commitsLater[marker.ProducerID] = marker.Commit
 			}
 			delete(awaitingMarker, marker.ProducerID)
+		} else if b.Transactional() {
+			for _, u := range awaitingMarker[b.ProducerID()] {
+				u.writesLater[b.ProducerID()] = true
+			}
 		}
 	}
 }
@@ -96,15 +103,49 @@ func (u *Unended) markersOf(from, to int64, known Outcomes) map[int64]batch.Mark
 		}
 	}
 	free := from
-	for _, id := range slices.Sorted(maps.Keys(u.last)) {
+	for _, id := range u.committers(to, known) {
 		for _, taken := markers[free]; taken; _, taken = markers[free] {
 			free++
 		}
-		if free < to && !u.commitsLater[id] && known.committed(id, u.last[id]) {
+		if free < to {
 			markers[free] = known.marker(id, true)
 		}
 	}
 	return markers
+}
+
+// committers returns the producers that need a commit marker in a stretch, in the order in which they are to get its offsets.
+// First come those whose next transaction begins there and is aborted, which would otherwise hide the committed one.
+// Last come those whose transaction may merely span the stretch.
+func (u *Unended) committers(to int64, known Outcomes) (ids []int64) {
+	rank := make(map[int64]int64)
+	for id, last := range u.last {
+		commitsLater, endsLater := u.commitsLater[id]
+		switch abortedFrom := known.nextAborted(id, last); {
+		case !known.committed(id, last):
+		case abortedFrom < to:
+			rank[id] = abortedFrom
+		case commitsLater:
+		case endsLater:
+			rank[id] = to
+		case !u.writesLater[id]:
+			rank[id] = to + 1
+		default:
+			rank[id] = to + 2
+		}
+	}
+	return slices.SortedFunc(maps.Keys(rank), func(a, b int64) int { return cmp.Or(cmp.Compare(rank[a], rank[b]), cmp.Compare(a, b)) })
+}
+
+// nextAborted returns where a producer's first aborted transaction after an offset begins, or the largest offset.
+func (o *Outcomes) nextAborted(id, offset int64) int64 {
+	first := int64(math.MaxInt64)
+	for _, a := range o.Aborted {
+		if a.ProducerID == id && a.FirstOffset > offset {
+			first = min(first, a.FirstOffset)
+		}
+	}
+	return first
 }
 
 // committed is for a producer's transactional batch at an offset.
