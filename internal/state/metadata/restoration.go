@@ -52,7 +52,7 @@ const (
 	generationsPerEpoch = 1000 // one a second
 	firstEpochFloor     = 1_000_000
 
-	// The margins are for a counter that is near its floor or above it, as after an import or under a wrong clock.
+	// The margins are for a counter that has reached its floor, as after an import or under a wrong clock.
 	countMargin = 1 << 32
 	epochMargin = 1000
 )
@@ -66,7 +66,10 @@ func countAfter(last, generation int64) int64 {
 
 func epochAfter(last int32, generation int64) int32 {
 	floor := firstEpochFloor + (generation-FirstGeneration)/generationsPerEpoch
-	return int32(min(max(floor, int64(last)+epochMargin), math.MaxInt32))
+	if int64(last) < floor { // A margin here would run ahead of the clock, and a later recovery could fall behind it.
+		return int32(floor)
+	}
+	return int32(min(int64(last)+epochMargin, math.MaxInt32))
 }
 
 // Lost returns what stands in for metadata of which no copy is left, and is fit only for Restore. All topics are then adopted from those brokers.

@@ -174,3 +174,12 @@ func TestNoCounterIsReusedByAnyRecoveryFromTheSameBackup(t *testing.T) {
 		t.Errorf("the level is %d", first.Level())
 	}
 }
+
+func TestARepeatedRecoveryDoesNotRunAheadOfALaterOne(t *testing.T) {
+	const start, minute = FirstGeneration + 1_000_000, 60_000
+	first := epochAfter(5, start)
+	repeated := epochAfter(first, start+minute)
+	if later := epochAfter(5, start+10*minute); repeated <= first || later <= repeated {
+		t.Errorf("the epochs are %d, %d and %d", first, repeated, later)
+	}
+}
