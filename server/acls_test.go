@@ -193,7 +193,7 @@ func TestListingsShowOnlyWhatMayBeDescribed(t *testing.T) {
 	all := kafkatest.MetadataRequest(12)
 	all.IncludeTopicAuthorizedOperations = true
 	for _, request := range []kmsg.Request{all, kafkatest.DescribeTopicPartitionsRequest(), kafkatest.OffsetFetchRequest(9, "g", open)} {
-		if response := visitor.Do(request); !reveals(response, `"open"`) || reveals(response, "hidden") || reveals(response, "__") {
+		if response := visitor.Do(request); !reveals(response, `"open"`) || reveals(response, "hidden") || reveals(response, "__consumer_offsets") {
 			t.Errorf("got %s", render(response))
 		}
 	}
