@@ -79,7 +79,7 @@ func (c *call) refuseToAdd(id string, partitions []txn.Partition) []errcode.Code
 	for i, p := range partitions {
 		if catalog.IsInternal(p.Topic) || !c.may(authz.WriteTopic, p.Topic) {
 			codes[i] = errcode.TopicAuthorizationFailed
-		} else if _, code := snapshot.ByName[p.Topic].Replica(p.Index, false); code == errcode.UnknownTopicOrPartition {
+		} else if _, code := snapshot.ByName(p.Topic).Replica(p.Index, false); code == errcode.UnknownTopicOrPartition {
 			codes[i] = code
 		}
 	}

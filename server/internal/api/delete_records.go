@@ -19,7 +19,7 @@ func answerDeleteRecords(c *call, request *kmsg.DeleteRecordsRequest) kmsg.Respo
 	snapshot, response := c.Catalog.Current(), request.ResponseKind().(*kmsg.DeleteRecordsResponse)
 	var waits []func()
 	for _, asked := range request.Topics {
-		t, allowed := snapshot.ByName[asked.Topic], c.may(authz.DeleteTopic, asked.Topic)
+		t, allowed := snapshot.ByName(asked.Topic), c.may(authz.DeleteTopic, asked.Topic)
 		results := make([]kmsg.DeleteRecordsResponseTopicPartition, len(asked.Partitions))
 		for i, p := range asked.Partitions {
 			partition, code := t.Replica(p.Partition, false)

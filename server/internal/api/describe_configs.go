@@ -70,7 +70,7 @@ func settingsOf(s *catalog.Snapshot, kind kmsg.ConfigResourceType, name string) 
 	case scope == metadata.GroupScope:
 		return s.Settings.DescribeGroup(s.Image.GroupConfig(name)), nil
 	}
-	if t := s.ByName[name]; t != nil {
+	if t := s.ByName(name); t != nil {
 		return settingsOfTopic(s, t.Topic), nil
 	}
 	if err := metadata.ValidateTopicName(name); err != nil {

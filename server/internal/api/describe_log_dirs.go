@@ -36,7 +36,7 @@ func answerDescribeLogDirs(c *call, request *kmsg.DescribeLogDirsRequest) kmsg.R
 	snapshot := c.Catalog.Current()
 	asked := make(map[metadata.PartitionID]bool)
 	for _, named := range request.Topics {
-		if t := snapshot.ByName[named.Topic]; t != nil {
+		if t := snapshot.ByName(named.Topic); t != nil {
 			for _, index := range named.Partitions {
 				asked[metadata.PartitionID{Topic: t.ID, Partition: index}] = true
 			}
@@ -76,7 +76,7 @@ func (c *call) askScrubber(tag scrubbing.Tag, question []byte) (answer any, code
 func describeReplicas(e *engine.Engine, snapshot *catalog.Snapshot, dir string, wanted func(metadata.PartitionID) bool) (topics []kmsg.DescribeLogDirsResponseDirTopic) {
 	for _, t := range snapshot.Image.Topics() {
 		described := kmsg.DescribeLogDirsResponseDirTopic{Topic: t.Name}
-		for index, p := range snapshot.ByID[t.ID].LocalReplicas {
+		for index, p := range snapshot.ByID(t.ID).LocalReplicas {
 			if p.Dir() != dir || !wanted(metadata.PartitionID{Topic: t.ID, Partition: index}) {
 				continue
 			}

@@ -34,7 +34,7 @@ func answerDescribeProducers(c *call, request *kmsg.DescribeProducersRequest) km
 
 func (c *call) describeProducers(snapshot *catalog.Snapshot, asked txn.Partition) kmsg.DescribeProducersResponseTopicPartition {
 	var states []producers.State
-	partition, code := snapshot.ByName[asked.Topic].Replica(asked.Index, false)
+	partition, code := snapshot.ByName(asked.Topic).Replica(asked.Index, false)
 	switch {
 	case whyMissing(asked.Topic) == errcode.InvalidTopic:
 		code = errcode.InvalidTopic

@@ -227,9 +227,9 @@ func (x *fetchExchange) route(snapshot *catalog.Snapshot) {
 	for i, entry := range x.entries {
 		if i == 0 || entry.Topic != x.entries[i-1].Topic {
 			if byID {
-				t = snapshot.ByID[entry.Topic.ID]
+				t = snapshot.ByID(entry.Topic.ID)
 			} else {
-				t = snapshot.ByName[entry.Topic.Name]
+				t = snapshot.ByName(entry.Topic.Name)
 			}
 			if i == 0 || !isFollower { // a follower's right is to all topics or none
 				allowed = x.mayRead(snapshot, t, entry.Topic.Name)

@@ -48,7 +48,7 @@ func answerListOffsets(c *call, request *kmsg.ListOffsetsRequest) kmsg.Response 
 		for _, p := range t.Partitions {
 			key := topicPartition{t.Topic, p.Partition}
 			mentions[key]++
-			partition, _ := snapshot.ByName[t.Topic].Replica(p.Partition, false)
+			partition, _ := snapshot.ByName(t.Topic).Replica(p.Partition, false)
 			if partition != nil && mentions[key] == 1 && p.Timestamp != askEarliest {
 				searched = append(searched, partition)
 			}
@@ -61,7 +61,7 @@ func answerListOffsets(c *call, request *kmsg.ListOffsetsRequest) kmsg.Response 
 		allowed := c.may(authz.DescribeTopic, t.Topic)
 		for _, p := range t.Partitions {
 			key, found := topicPartition{t.Topic, p.Partition}, noOffset
-			partition, code := snapshot.ByName[t.Topic].Replica(p.Partition, false)
+			partition, code := snapshot.ByName(t.Topic).Replica(p.Partition, false)
 			var list []int64
 			switch firstVersion, known := firstVersionToAsk[p.Timestamp]; {
 			case mentions[key] == 0:

@@ -22,7 +22,7 @@ func answerOffsetForLeaderEpoch(c *call, request *kmsg.OffsetForLeaderEpochReque
 		allowed := c.holds(authz.ClusterAction, acl.ClusterName) || c.may(authz.DescribeTopic, t.Topic)
 		for _, p := range t.Partitions {
 			end := noOffset
-			partition, code := snapshot.ByName[t.Topic].Replica(p.Partition, false)
+			partition, code := snapshot.ByName(t.Topic).Replica(p.Partition, false)
 			if !allowed {
 				code = errcode.TopicAuthorizationFailed
 			} else if partition != nil {

@@ -6,9 +6,9 @@ import "millrace/server/internal/catalog"
 // that this takes. The limits are the same for all connections, since a request's topics are unknown until it has arrived.
 func (s *Service) FollowSizeLimits(previous, next *catalog.Snapshot) (maxRequestBytes int) {
 	var largestBytes int
-	for _, t := range next.ByID {
+	for t := range next.Topics {
 		largestBytes = max(largestBytes, t.Settings.LargestBytes())
-		if before := previous.ByID[t.ID]; before == nil || before.Settings.MaxMessageBytes != t.Settings.MaxMessageBytes {
+		if before := previous.ByID(t.ID); before == nil || before.Settings.MaxMessageBytes != t.Settings.MaxMessageBytes {
 			s.warnIfBatchesCannotFit(t)
 		}
 	}

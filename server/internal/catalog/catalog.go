@@ -72,7 +72,7 @@ func (c *Catalog) Refresh() error {
 	for _, described := range image.Topics() {
 		p.addTopic(described)
 	}
-	LeaseTrafficSlots(p.next, p.changed)
+	leaseTrafficSlots(p.next, p.changed)
 	if image.Level() >= metadata.Level2 {
 		c.options.Engine.UseJournals()
 	}
@@ -85,7 +85,7 @@ func (c *Catalog) Refresh() error {
 	}
 	c.removeReplicas(p.deleted(), image)
 	for i, opened := range c.options.Engine.Open(p.toOpen) {
-		p.next.ByID[p.toOpen[i].TopicID].replicas[p.toOpen[i].Index] = opened
+		p.next.byID[p.toOpen[i].TopicID].replicas[p.toOpen[i].Index] = opened
 	}
 	c.options.Engine.Assign(p.roles(), image, p.next.Settings.LeaderThrottleRate)
 
@@ -128,7 +128,7 @@ func (c *Catalog) snapshotAfter(previous *Snapshot, image *metadata.Image) *Snap
 	next := &Snapshot{
 		Image: image, Self: c.options.Settings.NodeID,
 		Settings: c.settingsAfter(previous, image), Rules: c.options.RulesAfter(previous.Rules, image),
-		ByName: make(map[string]*Topic), ByID: make(map[metadata.TopicID]*Topic),
+		byName: make(map[string]*Topic), byID: make(map[metadata.TopicID]*Topic),
 		ACLVersion: previous.ACLVersion, LoginVersion: previous.LoginVersion, QuotaVersion: previous.QuotaVersion,
 	}
 	if next.Rules != previous.Rules {

@@ -23,14 +23,14 @@ type plan struct {
 
 // addTopic puts a topic into the next snapshot, and notes which of its replicas come and go.
 func (p *plan) addTopic(described *metadata.Topic) {
-	t := p.previous.ByID[described.ID]
+	t := p.previous.byID[described.ID]
 	defaultsChanged := p.next.Settings != p.previous.Settings || p.next.Image.Level() != p.previous.Image.Level() ||
 		p.next.Image.Restoration().Unfinished() != p.previous.Image.Restoration().Unfinished()
 	if t == nil || t.Topic != described || defaultsChanged {
 		t = p.revise(t, described)
 		p.changed = append(p.changed, t)
 	}
-	p.next.ByName[t.Name], p.next.ByID[t.ID] = t, t
+	p.next.byName[t.Name], p.next.byID[t.ID] = t, t
 }
 
 // revise returns the successor of a topic. before is nil for a new one.
@@ -76,8 +76,8 @@ func (p *plan) revise(before *Topic, described *metadata.Topic) *Topic {
 
 // deleted returns the replicas of the topics that are gone.
 func (p *plan) deleted() (partitions []*engine.Partition) {
-	for id, t := range p.previous.ByID {
-		if p.next.ByID[id] != nil {
+	for id, t := range p.previous.byID {
+		if p.next.byID[id] != nil {
 			continue
 		}
 		for _, replica := range t.LocalReplicas {
@@ -93,7 +93,7 @@ func (p *plan) roles() (roles []engine.Role) {
 	image, topics := p.next.Image, p.changed
 	brokersChanged := !slices.EqualFunc(p.previous.Image.Brokers(), image.Brokers(), sameStatus)
 	if brokersChanged {
-		topics = slices.Collect(maps.Values(p.next.ByID))
+		topics = slices.Collect(maps.Values(p.next.byID))
 	}
 	for _, t := range topics {
 		minISR := image.MinISR(t.Topic)

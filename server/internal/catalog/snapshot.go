@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"iter"
 	"net"
 	"slices"
 	"strconv"
@@ -18,8 +19,8 @@ type Snapshot struct {
 	Self     int32          // this broker's id
 	Settings *config.Broker // with what has been set at run time
 	Rules    *access.Rules
-	ByName   map[string]*Topic
-	ByID     map[metadata.TopicID]*Topic
+	byName   map[string]*Topic
+	byID     map[metadata.TopicID]*Topic
 	// These rise at each change, so that a connection can tell without keeping the old state alive.
 	ACLVersion, QuotaVersion, LoginVersion uint64
 }
@@ -29,9 +30,9 @@ type Snapshot struct {
 func (s *Snapshot) Resolve(named wire.RequestTopic, byID bool) (*Topic, wire.ResponseTopic) {
 	answered := wire.ResponseTopic{ID: named.ID, Count: named.Count}
 	if byID {
-		return s.ByID[named.ID], answered
+		return s.byID[named.ID], answered
 	}
-	t := s.ByName[string(named.Name)]
+	t := s.byName[string(named.Name)]
 	if t != nil {
 		answered.Name = t.Name
 	} else {
@@ -75,4 +76,56 @@ func EndpointOf(image *metadata.Image, id int32, listener string) (wire.Endpoint
 		}
 	}
 	return wire.Endpoint{}, false
+}
+
+// ByName returns the topic of that name, or nil.
+func (s *Snapshot) ByName(name string) *Topic { return s.byName[name] }
+
+// ByID returns the topic with that id, or nil.
+func (s *Snapshot) ByID(id metadata.TopicID) *Topic { return s.byID[id] }
+
+// Topics yields all topics, in no particular order.
+func (s *Snapshot) Topics(yield func(*Topic) bool) {
+	for _, t := range s.byID {
+		if !yield(t) {
+			return
+		}
+	}
+}
+
+// SnapshotOf returns a snapshot that has those topics and no settings, for tests of the code that reads it.
+func SnapshotOf(image *metadata.Image, topics []*Topic) *Snapshot {
+	s := &Snapshot{Image: image, byName: map[string]*Topic{}, byID: map[metadata.TopicID]*Topic{}}
+	for _, t := range topics {
+		s.byName[t.Name], s.byID[t.ID] = t, t
+	}
+	leaseTrafficSlots(s, topics)
+	return s
+}
+
+// ChangesSince yields each topic that is not as it was in an earlier snapshot: before is nil if the topic is
+// new, and after is nil if it is gone. Topics are told apart by id. earlier may be nil, which has no topics.
+func (s *Snapshot) ChangesSince(earlier *Snapshot) iter.Seq2[*Topic, *Topic] {
+	return func(yield func(before, after *Topic) bool) {
+		if earlier == nil {
+			earlier = &Snapshot{}
+		}
+		for id, before := range earlier.byID {
+			if after := s.byID[id]; after != before && !yield(before, after) {
+				return
+			}
+		}
+		for id, after := range s.byID {
+			if earlier.byID[id] == nil && !yield(nil, after) {
+				return
+			}
+		}
+	}
+}
+
+// DiffersBeyondTopics reports whether the rules of access, this broker's settings or the brokers have changed since
+// an earlier snapshot. If not, a request is routed as it was then, but for the topics that ChangesSince yields.
+func (s *Snapshot) DiffersBeyondTopics(earlier *Snapshot) bool {
+	return earlier == nil || s.ACLVersion != earlier.ACLVersion || s.Settings != earlier.Settings ||
+		!slices.EqualFunc(s.Image.Brokers(), earlier.Image.Brokers(), sameStatus)
 }

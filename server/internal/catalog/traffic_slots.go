@@ -8,10 +8,10 @@ type TrafficSlot struct {
 	Lease uint64 // rises when the place goes to another topic
 }
 
-// LeaseTrafficSlots gives the places that are free in a snapshot under construction to those of its topics that have none.
-func LeaseTrafficSlots(next *Snapshot, topics []*Topic) {
+// leaseTrafficSlots gives the places that are free in a snapshot under construction to those of its topics that have none.
+func leaseTrafficSlots(next *Snapshot, topics []*Topic) {
 	var taken [admin.MaxTopics + 1]bool
-	for _, t := range next.ByID {
+	for _, t := range next.byID {
 		taken[t.Slot.Index] = true
 	}
 	free := 1

@@ -71,7 +71,7 @@ func (c *Coordinators) Close() {
 
 // leaderships returns the partitions of a topic that this broker leads.
 func leaderships(snapshot *catalog.Snapshot, name string) (led []coordinator.Leadership) {
-	t := snapshot.ByName[name]
+	t := snapshot.ByName(name)
 	if t == nil {
 		return nil
 	}

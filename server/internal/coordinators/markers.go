@@ -50,7 +50,7 @@ func (t *Transactions) sendMarkers(ctx context.Context, marking txn.Marking) (re
 	snapshot, byLeader := t.options.Catalog.Current(), make(map[int32][]txn.Partition)
 	for _, p := range marking.Partitions {
 		// A topic that is missing has been deleted: it was created before this broker came to lead.
-		if topic := snapshot.ByName[p.Topic]; topic != nil && int(p.Index) < len(topic.Partitions) {
+		if topic := snapshot.ByName(p.Topic); topic != nil && int(p.Index) < len(topic.Partitions) {
 			leader := topic.Partitions[p.Index].Leader
 			byLeader[leader] = append(byLeader[leader], p)
 		}
@@ -126,7 +126,7 @@ func (t *Transactions) WriteMarkers(ctx context.Context, marking txn.Marking) []
 	marker := marking.Batch(time.Now().UnixMilli())
 	var jobs []func()
 	for i, p := range marking.Partitions {
-		topic := snapshot.ByName[p.Topic]
+		topic := snapshot.ByName(p.Topic)
 		switch partition, code := topic.Replica(p.Index, false); {
 		case partition == nil:
 			codes[i] = code

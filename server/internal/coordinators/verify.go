@@ -65,7 +65,7 @@ func (t *Transactions) NextCoordinatorEpoch(id string) int32 {
 func (t *Transactions) VerifyHere(ctx context.Context, id string, producer txn.Producer, partitions []txn.Partition, add bool) []errcode.Code {
 	snapshot, codes := t.options.Catalog.Current(), RepeatCode(errcode.OperationNotAttempted, len(partitions))
 	for i, p := range partitions {
-		switch topic := snapshot.ByName[p.Topic]; {
+		switch topic := snapshot.ByName(p.Topic); {
 		case topic == nil || p.Index < 0 || int(p.Index) >= len(topic.Partitions):
 			codes[i] = errcode.UnknownTopicOrPartition
 		case topic.Internal && topic.Name != controller.OffsetsTopic: // it would take no marker

@@ -13,7 +13,7 @@ import (
 func Sources(snapshot *catalog.Snapshot, logger *slog.Logger) map[*engine.Handler]map[int32]*Source {
 	sources := make(map[*engine.Handler]map[int32]*Source)
 	unreachable := make(map[int32]bool)
-	for _, t := range snapshot.ByID {
+	for t := range snapshot.Topics {
 		for index, p := range t.LocalReplicas {
 			state := &t.Partitions[index]
 			if state.Leader == snapshot.Self || state.Leader == metadata.NoLeader {

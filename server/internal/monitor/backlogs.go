@@ -67,7 +67,7 @@ func AnswerBacklogs(ctx context.Context, snapshot *catalog.Snapshot, request *km
 		answered := kmsg.ListOffsetsResponseTopic{Topic: t.Topic}
 		for _, p := range t.Partitions {
 			backlog := engine.Backlog{HighWatermark: -1, Timestamp: -1}
-			partition, code := snapshot.ByName[t.Topic].Replica(p.Partition, false)
+			partition, code := snapshot.ByName(t.Topic).Replica(p.Partition, false)
 			left--
 			switch {
 			case !allowed:

@@ -10,14 +10,12 @@ import (
 )
 
 func TestTopicsBeyondTheLimitAreSummed(t *testing.T) {
-	snapshot := &catalog.Snapshot{Image: &metadata.Image{}, ByID: map[metadata.TopicID]*catalog.Topic{}}
 	var created []*catalog.Topic
 	for i := range admin.MaxTopics + 3 {
 		described := &metadata.Topic{Name: fmt.Sprint(i), ID: metadata.TopicID{byte(i), byte(i >> 8)}, Partitions: make([]metadata.Partition, 1)}
 		created = append(created, &catalog.Topic{Topic: described})
-		snapshot.ByID[described.ID] = created[i]
 	}
-	catalog.LeaseTrafficSlots(snapshot, created)
+	snapshot := catalog.SnapshotOf(&metadata.Image{}, created)
 	var thread threadSample
 	for _, each := range created {
 		thread.TrafficOf(each).BytesIn += 10

@@ -57,7 +57,7 @@ func (b *broker) findBacklogs(ctx context.Context, snapshot *catalog.Snapshot, s
 	byLeader := make(map[int32][]group.Position)
 	for _, s := range summaries {
 		for _, p := range s.Offsets {
-			if t := snapshot.ByName[p.Topic]; t != nil && int(p.Partition) < len(t.Partitions) {
+			if t := snapshot.ByName(p.Topic); t != nil && int(p.Partition) < len(t.Partitions) {
 				leader := t.Partitions[p.Partition].Leader
 				byLeader[leader] = append(byLeader[leader], p)
 			}

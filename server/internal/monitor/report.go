@@ -147,7 +147,7 @@ func reportTopics(snapshot *catalog.Snapshot, samples []threadSample, logBytes m
 	}
 	var topics []admin.Topic
 	others := admin.Topic{Name: admin.Others, Traffic: traffic(catalog.TrafficSlot{})}
-	for _, t := range snapshot.ByID {
+	for t := range snapshot.Topics {
 		shown := &others
 		if t.Slot.Index != 0 {
 			topics = append(topics, admin.Topic{Name: t.Name, Traffic: traffic(t.Slot)})

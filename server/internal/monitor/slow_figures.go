@@ -38,9 +38,9 @@ func (b *broker) gatherSlowFigures(ctx context.Context) (slowFigures, time.Durat
 	}
 	var replicas []*engine.Partition
 	var topics []metadata.TopicID
-	for id, t := range snapshot.ByID {
+	for t := range snapshot.Topics {
 		for _, p := range t.LocalReplicas {
-			replicas, topics = append(replicas, p), append(topics, id)
+			replicas, topics = append(replicas, p), append(topics, t.ID)
 		}
 	}
 	for i, size := range b.Engine.Sizes(replicas) {

@@ -17,7 +17,7 @@ import (
 // ReportDamaged tells the cluster of the replicas that this start has found damaged or outdated. It runs while the
 // broker is still fenced, so none of them can be elected meanwhile. lastRun is the data folders' previous registration.
 func (r *Reporter) ReportDamaged(ctx context.Context, lastRun metadata.Member) error {
-	for _, t := range r.Catalog.Current().ByID {
+	for t := range r.Catalog.Current().Topics {
 		for index, p := range t.LocalReplicas {
 			if state := &t.Partitions[index]; state.Recovery != nil {
 				p.AmendInventory(func(entry *inventory.Entry) { entry.NoteMissed(lastRun, state) })
@@ -45,7 +45,7 @@ func (r *Reporter) withdrawDamaged(ctx context.Context, lastRuns map[string]data
 	snapshot := r.Catalog.Current()
 	var ids []metadata.PartitionID
 	var lost []*engine.Partition
-	for _, t := range snapshot.ByID {
+	for t := range snapshot.Topics {
 		for index, p := range t.LocalReplicas {
 			state := &t.Partitions[index]
 			damaged, outdated := p.Lost(), lastRuns[p.Dir()].Outdated
@@ -91,7 +91,7 @@ func (r *Reporter) offerReplicas(ctx context.Context) error {
 	}
 	var offers []metadata.ReplicaOffer
 	var firstOffered []string
-	for _, t := range snapshot.ByID {
+	for t := range snapshot.Topics {
 		for index, p := range t.LocalReplicas {
 			state := &t.Partitions[index]
 			if !snapshot.Image.NeedsRecovery(state) {
@@ -155,7 +155,7 @@ func (r *Reporter) reportAndOffer(ctx context.Context) error {
 func (r *Reporter) reportDisprovedLeaders(ctx context.Context) error {
 	snapshot := r.Catalog.Current()
 	byLeader := make(map[metadata.Member][]metadata.PartitionID)
-	for _, t := range snapshot.ByID {
+	for t := range snapshot.Topics {
 		for index, p := range t.LocalReplicas {
 			state := &t.Partitions[index]
 			if !p.Disproves(state.LeaderEpoch) {
@@ -176,7 +176,7 @@ func (r *Reporter) reportDisprovedLeaders(ctx context.Context) error {
 }
 
 func needsRecovery(s *catalog.Snapshot) bool {
-	for _, t := range s.ByID {
+	for t := range s.Topics {
 		for index := range t.LocalReplicas {
 			if s.Image.NeedsRecovery(&t.Partitions[index]) {
 				return true

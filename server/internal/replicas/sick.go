@@ -51,13 +51,13 @@ type sickReplicas struct {
 // findSickReplicas goes by the newest metadata, since the catalog stands still while a handler is stuck.
 func (r *Reporter) findSickReplicas() (found sickReplicas) {
 	image := r.Metadata.Image()
-	for topicID, t := range r.Catalog.Current().ByID {
-		newest := image.TopicByID(topicID)
+	for t := range r.Catalog.Current().Topics {
+		newest := image.TopicByID(t.ID)
 		if newest == nil {
 			continue
 		}
 		for index, p := range t.LocalReplicas {
-			id := metadata.PartitionID{Topic: topicID, Partition: index}
+			id := metadata.PartitionID{Topic: t.ID, Partition: index}
 			switch replica.Diagnose(p, r.NodeID, &newest.Partitions[index], image.Level()) {
 			case replica.ReportFailed:
 				found.failed = append(found.failed, id)

@@ -86,7 +86,7 @@ func (s *Scrubber) Answer(ctx context.Context, tag scrubbing.Tag, content []byte
 	if err := json.Unmarshal(content, &q); err != nil || q.From < 0 || q.To <= q.From {
 		return nil, errcode.InvalidRequest
 	}
-	p, code := s.Catalog.Current().ByID[q.Topic].Replica(q.Partition, true)
+	p, code := s.Catalog.Current().ByID(q.Topic).Replica(q.Partition, true)
 	if p == nil {
 		return nil, code
 	}

@@ -138,7 +138,7 @@ type others struct {
 func (s *Scrubber) othersOf(p *engine.Partition) (o others) {
 	snapshot := s.Catalog.Current()
 	var state metadata.Partition
-	if t := snapshot.ByID[p.ID().Topic]; t != nil {
+	if t := snapshot.ByID(p.ID().Topic); t != nil {
 		state = t.Partitions[p.ID().Partition]
 	}
 	var lagging []int32

@@ -84,7 +84,7 @@ func (f *folder) load() {
 		if finding.Outcome != scrubbing.Waiting {
 			return false
 		}
-		p, _ := f.Catalog.Current().ByName[finding.Topic].Replica(finding.Partition, false)
+		p, _ := f.Catalog.Current().ByName(finding.Topic).Replica(finding.Partition, false)
 		base, isSegments := logformat.SegmentOf(finding.File)
 		if p == nil || !isSegments {
 			return true

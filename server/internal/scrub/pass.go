@@ -94,7 +94,7 @@ func (n replicaName) compare(other replicaName) int {
 
 // replicas returns those of the folder, in the order of a pass.
 func (f *folder) replicas() (replicas []*engine.Partition) {
-	for _, t := range f.Catalog.Current().ByID {
+	for t := range f.Catalog.Current().Topics {
 		for _, p := range t.LocalReplicas {
 			if p.Dir() == f.dir {
 				replicas = append(replicas, p)

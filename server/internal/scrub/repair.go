@@ -77,7 +77,7 @@ func (f *folder) repair(ctx context.Context, s suspect) *repair {
 
 func (r *repair) run() (err error) {
 	for range maxRounds {
-		current, _ := r.Catalog.Current().ByID[r.partition.ID().Topic].Replica(r.partition.ID().Partition, true)
+		current, _ := r.Catalog.Current().ByID(r.partition.ID().Topic).Replica(r.partition.ID().Partition, true)
 		if current != r.partition || r.partition.OnFailedDisk() || r.ctx.Err() != nil {
 			return r.ctx.Err()
 		}
