@@ -74,6 +74,7 @@ func workloads(rate int) []Workload {
 		tenfoldConnections(),
 		tenfoldData(),
 		onlyIfNamed(transactions("transactions", "Transactions", OneBroker)),
+		onlyIfNamed(pacedTransactions()),
 		javaProducer(),
 		javaConsumer(),
 		memory(),

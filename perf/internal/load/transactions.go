@@ -15,13 +15,16 @@ import (
 	"millrace/perf/internal/wire"
 )
 
-// Transactions is a closed loop of KIP-890 producers. Each writes Batch, of one record, to Width partitions,
-// commits, and begins again at once.
+// Transactions is a load of KIP-890 producers. Each writes Batch, of one record, to Width partitions,
+// commits, and begins again.
 type Transactions struct {
 	Batch      wire.Batch
 	Producers  int
 	Width      int
 	Replicated bool // the ISRs must stay full
+	// Rate makes it an open loop, in which the producers take turns to begin so many transactions a second.
+	// Without it, each begins again at once.
+	Rate int
 }
 
 // Run counts each committed transaction as one of the sample's batches, and then reads them all back.
@@ -59,8 +62,11 @@ func (l Transactions) Run(ctx context.Context, topic *Topic, window Window) (Sam
 	size := int64(l.Width * len(l.Batch.Bytes))
 	measured := func(t *transactor, start time.Time) error {
 		t.retries = 0
-		for more := true; more; {
-			begun := time.Now()
+		for turn, more := slices.Index(transactors, t), true; more; turn += l.Producers {
+			begun, err := l.awaitTurn(ctx, start, turn)
+			if err != nil {
+				return err
+			}
 			if err := t.write(ctx); err != nil {
 				return err
 			}
@@ -70,8 +76,9 @@ func (l Transactions) Run(ctx context.Context, topic *Topic, window Window) (Sam
 			}
 			now := time.Now()
 			mu.Lock()
-			err := errors.Join(whole.RecordValue(int64(now.Sub(begun))), ending.RecordValue(int64(now.Sub(flushed))))
-			more = now.Sub(start) < window.Duration && whole.TotalCount()*size < window.MaxBytes
+			err = errors.Join(whole.RecordValue(int64(now.Sub(begun))), ending.RecordValue(int64(now.Sub(flushed))))
+			nextBegins := max(now.Sub(start), l.dueAfter(turn+l.Producers))
+			more = nextBegins < window.Duration && whole.TotalCount()*size < window.MaxBytes
 			mu.Unlock()
 			if err != nil {
 				return err
@@ -95,6 +102,29 @@ func (l Transactions) Run(ctx context.Context, topic *Topic, window Window) (Sam
 		all, sample.Retries = append(all, t.written...), sample.Retries+t.retries
 	}
 	return sample, topic.verifyCommitted(ctx, all, l.Batch)
+}
+
+// dueAfter returns how long after the start a transaction is due, by its number among those of all producers.
+func (l Transactions) dueAfter(turn int) time.Duration {
+	if l.Rate == 0 {
+		return 0
+	}
+	return time.Duration(turn) * time.Second / time.Duration(l.Rate)
+}
+
+// awaitTurn returns the moment from which a transaction is timed. If the producer's previous one has made it late, that is
+// when it was due. A sleep that overshoots is not the broker's doing, and does not count.
+func (l Transactions) awaitTurn(ctx context.Context, start time.Time, turn int) (begun time.Time, err error) {
+	if l.Rate == 0 {
+		return time.Now(), nil
+	}
+	due := start.Add(l.dueAfter(turn))
+	early := time.Until(due)
+	if early <= 0 {
+		return due, nil
+	}
+	err = sleep(ctx, early)
+	return time.Now(), err
 }
 
 // assignPartitions gives each producer neighbouring partitions, which in a cluster have different leaders. The ids are the

@@ -61,3 +61,25 @@ func TestOnlyWhatWasCommittedPassesTheReadBack(t *testing.T) {
 	}
 	expect(t.Context(), p.written, p.batch, "")
 }
+
+func TestPacedTransactionsKeepToTheirSchedule(t *testing.T) {
+	topic, err := startTransactor(t).topic.cluster.CreateTopic(t.Context(), 2)
+	if err != nil {
+		t.Fatal(err)
+	}
+	paced := Transactions{Batch: wire.SingleRecord(10), Producers: 2, Width: 2, Rate: 50}
+	sample, err := paced.Run(t.Context(), topic, Window{Duration: 200 * time.Millisecond, MaxBytes: 1 << 20})
+	if err != nil {
+		t.Fatal(err)
+	}
+	// A slow machine may commit fewer than are due, but none may begin early.
+	if sample.Batches > 10 || sample.Elapsed < paced.dueAfter(int(sample.Batches)-1) {
+		t.Errorf("%d transactions took %v, at 50 a second for 200 ms", sample.Batches, sample.Elapsed)
+	}
+
+	start := time.Now().Add(-time.Second)
+	begun, err := paced.awaitTurn(t.Context(), start, 5)
+	if err != nil || begun.Sub(start) != 100*time.Millisecond {
+		t.Errorf("a late transaction is timed from %v after the start, with error %v; it was due after 100ms", begun.Sub(start), err)
+	}
+}
