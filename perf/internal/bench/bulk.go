@@ -40,10 +40,17 @@ func bulkProduce(kibibytes int) Workload {
 }
 
 func produceFloor(kibibytes int) stage {
+	return onFreshFloors(bulkConnections, wire.FullBatch(kibibytes), func(ctx context.Context, floor *load.Floor, window load.Window) (load.Sample, error) {
+		return floor.Produce(ctx, javaDepth, window)
+	})
+}
+
+// onFreshFloors is onFreshTopics without a broker.
+func onFreshFloors(partitions int, batch wire.Batch, run func(context.Context, *load.Floor, load.Window) (load.Sample, error)) stage {
 	return func(ctx context.Context, s *session, use func(round) error) error {
 		return use(func(duration time.Duration) (sample load.Sample, err error) {
-			err = s.withFloor(kibibytes, func(floor *load.Floor) error {
-				sample, err = floor.Produce(ctx, javaDepth, s.window(duration))
+			err = s.withFloor(partitions, batch, func(floor *load.Floor) error {
+				sample, err = run(ctx, floor, s.window(duration))
 				return err
 			})
 			return sample, err
@@ -52,8 +59,8 @@ func produceFloor(kibibytes int) stage {
 }
 
 // withFloor is withTopic without a broker.
-func (s *session) withFloor(kibibytes int, work func(*load.Floor) error) error {
-	floor, err := load.NewFloor(s.target.DataDir, s.plan.BrokerCPUs, bulkConnections, wire.FullBatch(kibibytes))
+func (s *session) withFloor(partitions int, batch wire.Batch, work func(*load.Floor) error) error {
+	floor, err := load.NewFloor(s.target.DataDir, s.plan.BrokerCPUs, partitions, batch)
 	if err != nil {
 		return err
 	}
@@ -121,7 +128,7 @@ func (s *session) fill(ctx context.Context, topic *load.Topic, limit int64) (loa
 }
 
 func fetchFloor(ctx context.Context, s *session, use func(round) error) error {
-	return s.withFloor(16, func(floor *load.Floor) error {
+	return s.withFloor(bulkConnections, wire.FullBatch(16), func(floor *load.Floor) error {
 		if _, err := floor.Produce(ctx, javaDepth, s.window(longestFill)); err != nil {
 			return err
 		}

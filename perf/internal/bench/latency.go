@@ -1,6 +1,7 @@
 package bench
 
 import (
+	"context"
 	"fmt"
 	"slices"
 	"time"
@@ -50,14 +51,18 @@ func halfPeak() Workload {
 }
 
 func tailing(partitions int) Workload {
+	paced := load.Paced{Batch: wire.SingleRecord(smallValueSize), Rate: partitions * tailedRate, Consumers: tailersOnEach, Sleepy: true}
 	return Workload{
 		Name:    "tailing",
 		title:   report.Number(float64(partitions*tailersOnEach)) + " tailing consumers in long polls",
 		figures: tailingFigures,
-		stage: onReusedTopic(partitions, func(*session) generator {
-			return load.Paced{Batch: wire.SingleRecord(smallValueSize), Rate: partitions * tailedRate, Consumers: tailersOnEach, Sleepy: true}
-		}),
-		method: method{goals: []goal{{measure: deliveriesPerCPU, ratio: 4}}},
+		stage:   onReusedTopic(partitions, func(*session) generator { return paced }),
+		method: method{
+			goals: []goal{{measure: deliveriesPerCPU, ratio: 4, orNearFloor: true}},
+			floor: onFreshFloors(partitions, paced.Batch, func(ctx context.Context, floor *load.Floor, window load.Window) (load.Sample, error) {
+				return floor.Tail(ctx, paced, window)
+			}),
+		},
 	}
 }
 

@@ -66,7 +66,11 @@ type goal struct {
 	ratio   float64
 	below   float64 // in place of a ratio: millrace's own median must be under this
 	toDisk  bool    // the ratio is to the disk's column
+	// orNearFloor lets the goal be met as well by coming within nearFloor of the kernel floor.
+	orNearFloor bool
 }
+
+const nearFloor = 1.2
 
 // basis names a figure of the baseline, which is the first contender. Every contender's session gets the same value,
 // the median. The workload, known by its title, is measured for the purpose unless it has run already.

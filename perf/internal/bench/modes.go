@@ -84,23 +84,30 @@ func isDurable(c Contender) bool {
 // goals returns those of a workload's goals for which the run has the columns.
 func (l lineup) goals(w Workload) (goals []report.Goal) {
 	for _, g := range w.durableGoals {
-		lacksKafka := g.ratio > 0 && !g.toDisk && l.kafka == nil
-		if l.durable != nil && !lacksKafka {
+		if l.durable != nil && l.canJudge(g) {
 			goals = append(goals, g.of(l.durable))
 		}
 	}
 	for _, g := range w.goals {
-		if l.caching != nil && l.kafka != nil {
+		if l.caching != nil && l.canJudge(g) {
 			goals = append(goals, g.of(l.caching))
 		}
 	}
 	return goals
 }
 
+func (l lineup) canJudge(g goal) bool {
+	isRatioToKafka := g.ratio > 0 && !g.toDisk
+	return !isRatioToKafka || l.kafka != nil
+}
+
 func (g goal) of(column *report.Column) report.Goal {
 	judged := report.Goal{Measure: g.measure, Ratio: g.ratio, Below: g.below, Of: column.Name}
 	if g.toDisk {
 		judged.Against = diskName
+	}
+	if g.orNearFloor {
+		judged.Floor, judged.NearFloor = floorName, nearFloor
 	}
 	return judged
 }

@@ -131,7 +131,7 @@ func TestALateGeneratorHasAFootnote(t *testing.T) {
 }
 
 func TestFloorsMeasureWhatTheGoalsName(t *testing.T) {
-	for _, w := range []Workload{bulkProduce(16), bulkProduce(512), bulkFetch()} {
+	for _, w := range []Workload{bulkProduce(16), bulkProduce(512), bulkFetch(), smallSerial(), tailing(3)} {
 		s := &session{plan: Plan{Duration: 20 * time.Millisecond, MaxBytes: 16 << 20}, target: Target{DataDir: t.TempDir()}, workload: w}
 		figures, err := twoRounds(t, s, w.floor)
 		if err != nil || !slices.ContainsFunc(figures, func(f report.Figure) bool { return f.Measure == w.goals[0].measure && f.Value > 0 }) {

@@ -40,6 +40,19 @@ func smallRequests(name string, depth int) Workload {
 	return w
 }
 
+// smallSerial leaves a broker nothing to batch, so most of its cost is the kernel's.
+func smallSerial() Workload {
+	w := smallRequests("small-serial", 1)
+	for i := range w.goals {
+		w.goals[i].orNearFloor = true
+	}
+	w.floor = onFreshFloors(smallPartitions, wire.SingleRecord(smallValueSize),
+		func(ctx context.Context, floor *load.Floor, window load.Window) (load.Sample, error) {
+			return floor.ProduceSmall(ctx, smallConnections, window)
+		})
+	return w
+}
+
 func leaderAcked() Workload {
 	return Workload{
 		Name:      "small-acks-1",

@@ -17,7 +17,10 @@ func tenfoldPartitions() Workload {
 	over := func(partitions int) stage {
 		return onReusedTopic(partitions, func(*session) generator { return load.Scatterers{Producers: smallProducers(javaDepth), Width: 1} })
 	}
-	return tenfold("partitions", fmt.Sprintf("small requests over %d", usual), over(usual), over(10*usual))
+	w := tenfold("partitions", fmt.Sprintf("small requests over %d", usual), over(usual), over(10*usual))
+	w.goals = []goal{{measure: costGrowth, below: 1.2}}
+	w.durableGoals = w.goals
+	return w
 }
 
 func tenfoldConnections() Workload {

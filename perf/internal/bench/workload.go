@@ -54,7 +54,7 @@ const (
 func workloads(rate int) []Workload {
 	return []Workload{
 		quickToo(smallRequests("small", javaDepth)),
-		smallRequests("small-serial", 1),
+		smallSerial(),
 		leaderAcked(),
 		loneWrite(),
 		quickToo(keyed(1000)),

@@ -10,7 +10,6 @@ import (
 	"runtime"
 	"time"
 
-	"github.com/twmb/franz-go/pkg/kmsg"
 	"golang.org/x/sys/unix"
 
 	"millrace/perf/internal/wire"
@@ -20,7 +19,8 @@ import (
 const brokerSocketBuffer = 100 << 10
 
 // Floor stands in for a broker with the kernel's work alone: one thread that takes each batch with recv and pwrite
-// and serves it with sendfile. It checks nothing and keeps no index. The generator is the usual one.
+// and serves it with sendfile, or for small batches does as floor_small.go says. It checks nothing and keeps no index.
+// The generator is the usual one.
 type Floor struct {
 	batch wire.Batch
 	cpus  []int
@@ -80,52 +80,90 @@ func (f *Floor) Close() {
 
 // Produce is Producers.Run with a connection for each partition. The floor's thread counts as the broker.
 func (f *Floor) Produce(ctx context.Context, depth int, window Window) (Sample, error) {
-	sample, err := f.serveDuring(ctx, f.appender, func(ctx context.Context) (Sample, error) {
+	sample, err := f.serveDuring(ctx, service{everyChange, f.appender}, window, func(ctx context.Context, window Window) (Sample, error) {
 		return Producers{f.batch, len(f.logs), depth}.run(ctx, f.topic, window, only)
 	})
-	for i := 0; i < len(f.logs) && err == nil; i++ {
-		var stat os.FileInfo
-		stat, err = f.logs[i].file.Stat()
-		if err == nil && stat.Size() != f.batch.Size(f.topic.partitions[i].records) {
-			err = fmt.Errorf("the floor's file of %d bytes does not hold what was acknowledged", stat.Size())
+	if err != nil {
+		return Sample{}, err
+	}
+	return sample, f.checkFiles()
+}
+
+func (f *Floor) checkFiles() error {
+	for i, p := range f.topic.partitions {
+		stat, err := f.logs[i].file.Stat()
+		if err != nil {
+			return err
+		}
+		if !p.balanced() || stat.Size() != f.batch.Size(p.records) {
+			return fmt.Errorf("the floor's file of %d bytes does not hold what was acknowledged", stat.Size())
 		}
 	}
-	return sample, err
+	return nil
 }
 
 // Fetch is Fetchers.Run on what Produce has written.
 func (f *Floor) Fetch(ctx context.Context, window Window) (Sample, error) {
-	return f.serveDuring(ctx, f.sender, func(ctx context.Context) (Sample, error) {
+	return f.serveDuring(ctx, service{everyChange, f.sender}, window, func(ctx context.Context, window Window) (Sample, error) {
 		return Fetchers{f.batch}.Run(ctx, f.topic, window)
 	})
 }
 
-// service makes the function that serves a connection to a partition each time that its socket changes.
-type service func(index int32, connection socket) func() error
+// newlyUnread is the cheapest interest, for a service that never waits for room to send.
+const newlyUnread = unix.EPOLLIN | unix.EPOLLET
 
-func (f *Floor) serveDuring(ctx context.Context, serve service, generate func(context.Context) (Sample, error)) (Sample, error) {
+// service is how a floor treats its connections.
+type service struct {
+	interest uint32
+	// connect makes the function that serves a connection to a partition at each event of interest.
+	connect func(index int32, connection socket) func() error
+}
+
+// floorLoad runs a generator against a floor.
+type floorLoad func(context.Context, Window) (Sample, error)
+
+func (f *Floor) serveDuring(ctx context.Context, serve service, window Window, generate floorLoad) (Sample, error) {
 	// The runtime counts only the generator's CPUs, and would have the two threads wait for each other.
 	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(runtime.GOMAXPROCS(0) + 1))
 	ctx, stop := context.WithCancel(ctx)
-	var used unix.Timespec
-	served := make(chan error)
+	thread, served := make(chan int), make(chan error)
 	go func() {
 		runtime.LockOSThread() // for good, so that the thread and its affinity end with the goroutine
-		var before unix.Timespec
-		err := errors.Join(unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &before),
-			f.serve(ctx, serve), unix.ClockGettime(unix.CLOCK_THREAD_CPUTIME_ID, &used))
-		used = unix.NsecToTimespec(used.Nano() - before.Nano())
+		thread <- unix.Gettid()
+		err := f.serve(ctx, serve)
 		stop()
 		served <- err
 	}()
-	sample, err := generate(ctx)
+	sample, err := generate(ctx, window.withThreadAsBroker(<-thread))
 	stop()
 	if err := errors.Join(<-served, err); err != nil {
 		return Sample{}, err
 	}
-	sample.BrokerCPU, sample.BrokerCores = time.Duration(used.Nano()), 1
-	sample.GeneratorCPU = max(0, sample.GeneratorCPU-sample.BrokerCPU)
 	return sample, nil
+}
+
+// withThreadAsBroker moves a thread of this process from the generator's account to the broker's. As for a real broker,
+// only the measured time counts, and not the accepting and closing of connections.
+func (w Window) withThreadAsBroker(thread int) Window {
+	const threadSchedulerClock = 6 // the clock id is built as in pthread_getcpuclockid(3)
+	clock, watch := int32(^thread<<3|threadSchedulerClock), w.Watch
+	w.Watch = func() (_ func(*Sample) error, err error) {
+		var before, after unix.Timespec
+		if err := unix.ClockGettime(clock, &before); err != nil {
+			return nil, err
+		}
+		finish := func(*Sample) error { return nil }
+		if watch != nil {
+			finish, err = watch()
+		}
+		return func(sample *Sample) error {
+			err := unix.ClockGettime(clock, &after)
+			sample.BrokerCPU, sample.BrokerCores = time.Duration(after.Nano()-before.Nano()), 1
+			sample.GeneratorCPU = max(0, sample.GeneratorCPU-sample.BrokerCPU)
+			return errors.Join(err, finish(sample))
+		}, err
+	}
+	return w
 }
 
 func (f *Floor) serve(ctx context.Context, serve service) error {
@@ -149,8 +187,8 @@ func (f *Floor) serve(ctx context.Context, serve service) error {
 			if err != nil {
 				return os.NewSyscallError("accept4", err)
 			}
-			step := serve(int32(i), socket(fd))
-			return poller.adopt(socket(fd), everyChange, func(uint32) error {
+			step := serve.connect(int32(i), socket(fd))
+			return poller.adopt(socket(fd), serve.interest, func(uint32) error {
 				if err := step(); !errors.Is(err, errClosed) {
 					return err
 				}
@@ -166,9 +204,7 @@ func (f *Floor) serve(ctx context.Context, serve service) error {
 
 func (f *Floor) appender(index int32, connection socket) func() error {
 	log, head := f.logs[index], wire.NewProduce(f.topic.Name, f.batch, index).Head
-	reply := wire.EncodeReply(&kmsg.ProduceResponse{Version: 7, Topics: []kmsg.ProduceResponseTopic{{
-		Topic: f.topic.Name, Partitions: []kmsg.ProduceResponseTopicPartition{{Partition: index}},
-	}}})
+	reply := f.produceReply(index)
 	request, filled, parts := make([]byte, len(head)+len(f.batch.Bytes)), 0, []unix.Iovec{iovec(reply)}
 	return func() error {
 		for {
@@ -194,9 +230,7 @@ func (f *Floor) appender(index int32, connection socket) func() error {
 
 func (f *Floor) sender(index int32, connection socket) func() error {
 	log, file := f.logs[index], int(f.logs[index].file.Fd())
-	head := wire.EncodeReply(&kmsg.FetchResponse{Version: 11, Topics: []kmsg.FetchResponseTopic{{
-		Topic: f.topic.Name, Partitions: []kmsg.FetchResponseTopicPartition{{Partition: index}},
-	}}})
+	head := f.fetchReplyHead(index)
 	request, filled := wire.NewFetch(f.topic.Name, index).Next(0), 0
 	var position, end int64
 	return func() error {

@@ -46,6 +46,14 @@ type companion interface {
 
 // Run loads all of the topic's partitions.
 func (l Paced) Run(ctx context.Context, topic *Topic, window Window) (Sample, error) {
+	sample, err := l.run(ctx, topic, window)
+	if err != nil {
+		return Sample{}, err
+	}
+	return sample, topic.verify(ctx)
+}
+
+func (l Paced) run(ctx context.Context, topic *Topic, window Window) (Sample, error) {
 	poller, err := newPoller()
 	if err != nil {
 		return Sample{}, err
@@ -75,9 +83,6 @@ func (l Paced) Run(ctx context.Context, topic *Topic, window Window) (Sample, er
 	sample, err := window.measure(func(start time.Time) error { return loop.run(ctx, start) })
 	if err == nil && loop.beside != nil {
 		sample.BesideBytes, err = loop.beside.finish(ctx)
-	}
-	if err == nil {
-		err = topic.verify(ctx)
 	}
 	if err != nil {
 		return Sample{}, err

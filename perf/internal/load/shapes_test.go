@@ -135,10 +135,28 @@ func TestTheFloorStoresAndServesEveryByte(t *testing.T) {
 	if sample, err := floor.Produce(t.Context(), 5, batches(100, bulk)); err != nil || sample.Batches != 100 || sample.BrokerCPU <= 0 {
 		t.Fatalf("got %+v, %v", sample, err)
 	}
-	_, err = floor.serveDuring(t.Context(), floor.sender, func(ctx context.Context) (Sample, error) {
+	_, err = floor.serveDuring(t.Context(), service{everyChange, floor.sender}, Window{}, func(ctx context.Context, _ Window) (Sample, error) {
 		return Sample{}, Fetchers{bulk}.Verify(ctx, floor.topic)
 	})
 	if err != nil {
 		t.Error(err)
+	}
+}
+
+func TestTheFloorAnswersSmallRequestsAndTailingConsumers(t *testing.T) {
+	floor, err := NewFloor(t.TempDir(), nil, 2, small)
+	if err != nil {
+		t.Fatal(err)
+	}
+	defer floor.Close()
+	if sample, err := floor.ProduceSmall(t.Context(), 6, batches(2000, small)); err != nil || sample.Batches != 2000 || sample.BrokerCPU <= 0 {
+		t.Fatalf("got %+v, %v", sample, err)
+	}
+	// At the higher rate requests queue up, and the consumers fall behind what is still in memory.
+	for rate, count := range map[int]int64{1000: 20, 1_000_000: 4000} {
+		sample, err := floor.Tail(t.Context(), Paced{Batch: small, Rate: rate, Consumers: 3, Sleepy: true}, batches(int(count), small))
+		if err != nil || sample.Deliveries != 3*count || sample.BrokerCPU <= 0 {
+			t.Fatalf("at %d a second: got %+v, %v", rate, sample, err)
+		}
 	}
 }

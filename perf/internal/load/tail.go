@@ -25,7 +25,7 @@ type tailer struct {
 }
 
 func dialTailer(ctx context.Context, topic *Topic, p *partition, batch wire.Batch) (*tailer, error) {
-	socket, err := dialSocket(ctx, p.addr, true)
+	socket, err := dialSocket(ctx, p.addr, topic.cluster != nil)
 	if err != nil {
 		return nil, err
 	}

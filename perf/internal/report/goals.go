@@ -13,6 +13,7 @@ type verdict struct {
 	note                string // on how the baseline was run, with the first of a result's verdicts
 	baseline, contender Series
 	ratio               float64
+	floorLead           float64 // how many times better the goal's floor is; 0 without one
 }
 
 func (r Result) verdicts() (verdicts []verdict) {
@@ -31,6 +32,9 @@ func (r Result) verdicts() (verdicts []verdict) {
 			v := verdict{Goal: goal, row: row, label: label, contender: contender.series(row)}
 			if goal.Against != goal.Of {
 				v.baseline, v.ratio = baseline.series(row), Ratio(row.Better, baseline.Median(row), contender.Median(row))
+			}
+			if goal.Floor != "" {
+				v.floorLead = Ratio(row.Better, contender.Median(row), r.column(goal.Floor, -1).Median(row))
 			}
 			if !slices.ContainsFunc(verdicts, func(earlier verdict) bool { return earlier.Of == v.Of }) {
 				v.note = baseline.Note
@@ -81,7 +85,11 @@ func (s scorecard) baselines() string {
 	return strings.Join(names, " or ")
 }
 
-func (v verdict) met() bool {
+func (v verdict) met() bool { return v.reachesTarget() || v.isNearFloor() }
+
+func (v verdict) isNearFloor() bool { return v.floorLead > 0 && v.floorLead <= v.NearFloor }
+
+func (v verdict) reachesTarget() bool {
 	if len(v.contender.Values) == 0 {
 		return false
 	}
@@ -93,8 +101,10 @@ func (v verdict) met() bool {
 
 func (v verdict) outcome() string {
 	switch {
-	case v.met():
+	case v.reachesTarget():
 		return "met"
+	case v.isNearFloor():
+		return "met by the floor (" + Number(v.floorLead) + "x its cost)"
 	case len(v.contender.Values) == 0, v.Ratio > 0 && v.ratio == 0:
 		return "not measured"
 	case v.Ratio >= 1 && v.ratio < 1:
@@ -107,6 +117,9 @@ func (v verdict) outcome() string {
 func (v verdict) target() string {
 	if v.Ratio == 0 {
 		return "under " + plain(v.Below)
+	}
+	if v.Floor != "" {
+		return plain(v.Ratio) + "x, or within " + plain(v.NearFloor) + "x of the floor"
 	}
 	return plain(v.Ratio) + "x"
 }

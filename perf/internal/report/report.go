@@ -92,6 +92,9 @@ type Goal struct {
 	Below   float64 `json:"below,omitempty"`   // in place of a ratio, a bound on its own median
 	Of      string  `json:"of,omitempty"`      // the column's name; empty means the second column
 	Against string  `json:"against,omitempty"` // the baseline's name; empty means the first column
+	// A goal with a Floor, which is a column's name, is met too if that column is at most NearFloor times better.
+	Floor     string  `json:"floor,omitempty"`
+	NearFloor float64 `json:"nearFloor,omitempty"`
 }
 
 // Setup says how a result came about.

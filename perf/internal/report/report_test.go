@@ -102,6 +102,29 @@ func TestEachColumnIsJudgedByItsOwnGoalsAndBaselines(t *testing.T) {
 	}
 }
 
+func TestAGoalIsMetByItsRatioOrNearItsFloor(t *testing.T) {
+	cost := Row{"Small", "µs", Lower}
+	at := func(name string, value float64) Column { return column(name, Figure{cost, value, nil}) }
+	for _, c := range []struct {
+		ours  float64
+		floor Column
+		want  string
+	}{
+		{20, at("floor", 10), "met"},
+		{30, at("floor", 26), "met by the floor (1.15x its cost)"},
+		{30, at("floor", 24), "short"},
+		{30, at("another", 30), "short"},
+	} {
+		result := Result{
+			Goals:   []Goal{{Measure: "µs", Ratio: 5, Floor: "floor", NearFloor: 1.2}},
+			Columns: []Column{at("old", 100), at("new", c.ours), c.floor},
+		}
+		if got := result.verdicts()[0].outcome(); got != c.want {
+			t.Errorf("%v beside %+v: got %q", c.ours, c.floor, got)
+		}
+	}
+}
+
 func TestANewerResultReplacesOnlyItsOwnWorkload(t *testing.T) {
 	file, old := filepath.Join(t.TempDir(), "results.json"), sampleResults()
 	again, second := Result{Workload: "small", Columns: []Column{{Name: "again"}}}, Result{Workload: "small", Part: 1, Columns: []Column{{Name: "second"}}}

@@ -13,6 +13,11 @@ func EncodeReply(response kmsg.Response) []byte {
 	return frame
 }
 
+// IsProduce looks at a request's API key.
+func IsProduce(request []byte) bool {
+	return kmsg.Key(binary.BigEndian.Uint16(request[LengthSize:])) == kmsg.Produce
+}
+
 // AnswerProduce makes reply the answer to request.
 func AnswerProduce(reply, request []byte, offset int64) {
 	copy(reply[replyCorrelationAt:replyBodyAt], request[requestCorrelationAt:])
