@@ -57,29 +57,32 @@ func closedLoopFigures(s load.Sample, throughput, cost report.Figure) []report.F
 
 // latencyFigures shows how late the generator was and not how busy, as it spins to keep time.
 func latencyFigures(s load.Sample) []report.Figure {
-	latency := func(percentile float64) report.Figure {
-		value := microseconds(time.Duration(s.Latency.ValueAtPercentile(percentile)))
-		result := figure(fmt.Sprintf("p%v, µs", percentile), report.Lower, value)
-		if s.BrokerCores > 0 && s.BrokerCPU.Seconds() > saturated*float64(s.BrokerCores)*s.Elapsed.Seconds() {
-			result.Caveats = []string{brokerBound}
-		}
-		if s.SendLag.ValueAtPercentile(percentile) > s.Latency.ValueAtPercentile(percentile)/2 {
-			result.Caveats = append(result.Caveats, generatorLate)
-		}
-		return result
-	}
 	records := float64(s.Batches)
 	return slices.Concat(
 		[]report.Figure{
-			latency(50),
-			latency(99),
-			latency(99.9),
+			latencyFigure(s, 50),
+			latencyFigure(s, 99),
+			latencyFigure(s, 99.9),
 			figure("records/s delivered", report.Neutral, records/s.Elapsed.Seconds()),
 		},
-		brokerFigures(s, figure("broker CPU, µs/record", report.Lower, microseconds(s.BrokerCPU)/records)),
-		[]report.Figure{
-			figure("generator late at p99, µs", report.Neutral, microseconds(time.Duration(s.SendLag.ValueAtPercentile(99)))),
-		})
+		brokerFigures(s, figure(recordCost, report.Lower, microseconds(s.BrokerCPU)/records)),
+		[]report.Figure{generatorLag(s)})
+}
+
+func latencyFigure(s load.Sample, percentile float64) report.Figure {
+	value := microseconds(time.Duration(s.Latency.ValueAtPercentile(percentile)))
+	result := figure(fmt.Sprintf("p%v, µs", percentile), report.Lower, value)
+	if s.BrokerCores > 0 && s.BrokerCPU.Seconds() > saturated*float64(s.BrokerCores)*s.Elapsed.Seconds() {
+		result.Caveats = []string{brokerBound}
+	}
+	if s.SendLag.ValueAtPercentile(percentile) > s.Latency.ValueAtPercentile(percentile)/2 {
+		result.Caveats = append(result.Caveats, generatorLate)
+	}
+	return result
+}
+
+func generatorLag(s load.Sample) report.Figure {
+	return figure("generator late at p99, µs", report.Neutral, microseconds(time.Duration(s.SendLag.ValueAtPercentile(99))))
 }
 
 func brokerFigures(s load.Sample, cost report.Figure) []report.Figure {

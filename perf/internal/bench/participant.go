@@ -14,6 +14,9 @@ import (
 	"millrace/perf/internal/load"
 )
 
+// rebalanceDelay is shortened for all, as a new group would otherwise wait for 6 s before anything can be measured.
+const rebalanceDelay = "group.initial.rebalance.delay.ms"
+
 // participant is a broker or cluster that is up.
 type participant struct {
 	target   Target
@@ -34,7 +37,7 @@ func startParticipant(ctx context.Context, parent string, contender Contender, w
 	if err := e.makeDir(parent); err != nil {
 		return nil, err
 	}
-	site := Site{Dir: e.target.DataDir, Settings: map[string]string{}}
+	site := Site{Dir: e.target.DataDir, Settings: map[string]string{rebalanceDelay: "500"}}
 	if w.TLS {
 		site.Settings, e.target.tls, err = prepareTLS(site.Dir)
 		if err != nil {

@@ -32,6 +32,11 @@ type session struct {
 	round       round          // while its stage is open
 	warmth      trend
 
+	// A stage may set these.
+	rush      round         // the same load at a higher rate, which warms a JIT compiler sooner
+	period    time.Duration // the load repeats itself in this time, so a run should be a multiple of it
+	clientPID int           // of a process that holds its clients, and rests when the broker does
+
 	rivals     []*session // up at the same time, and resting while this one is loaded
 	openLoop   bool       // as its last round showed
 	restingCPU time.Duration
@@ -42,7 +47,11 @@ func (s *session) warmUp() error {
 	if s.workload.prewarmed {
 		limit /= prewarmedDivisor
 	}
-	for start := time.Now(); !s.warmth.flat() && time.Since(start) < limit; {
+	start := time.Now()
+	if err := s.rushWhileCompiling(limit * 3 / 4); err != nil {
+		return err
+	}
+	for !s.warmth.flat() && time.Since(start) < limit {
 		sample, err := s.runRound("warming up", min(s.warmth.nextRound(), s.plan.Duration, limit))
 		if err != nil {
 			return err
@@ -51,6 +60,24 @@ func (s *session) warmUp() error {
 			sample.BrokerCPU = 0 // so that the trend allows for a compiler that it cannot see
 		}
 		s.warmth = append(s.warmth, sample)
+	}
+	return nil
+}
+
+// rushWhileCompiling comes before the warm-up at the true rate, at which Kafka's code would take many minutes to get hot.
+func (s *session) rushWhileCompiling(limit time.Duration) error {
+	if s.rush == nil || !s.target.isKafka {
+		return nil
+	}
+	for start := time.Now(); time.Since(start) < limit; {
+		sample, err := s.rush(min(coldRound, limit))
+		if err != nil {
+			return err
+		}
+		s.show("warming up at a higher rate", sample)
+		if !compiling(sample) {
+			break
+		}
 	}
 	return nil
 }
@@ -85,6 +112,9 @@ func (s *session) measure(ctx context.Context, phase string) ([]report.Figure, e
 func (s *session) runTime() time.Duration {
 	if s.workload.duration > 0 && !s.plan.Quick {
 		return s.workload.duration
+	}
+	if whole := s.plan.Duration.Round(s.period); whole > 0 {
+		return whole
 	}
 	return s.plan.Duration
 }

@@ -42,6 +42,20 @@ func CompilerTime(pid int) time.Duration {
 	return total
 }
 
+// ContextSwitches returns how often the threads that the processes have now were put on a CPU.
+func ContextSwitches(pids []int) (total int64) {
+	for _, pid := range pids {
+		threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*/schedstat", pid)) // fails only on a malformed pattern
+		for _, thread := range threads {
+			stats, _ := os.ReadFile(thread) // a thread that ends meanwhile reads as empty
+			var onCPU, waiting, timeslices int64
+			_, _ = fmt.Sscan(string(stats), &onCPU, &waiting, &timeslices)
+			total += timeslices
+		}
+	}
+	return total
+}
+
 // ResidentBytes returns a process's resident set, mapped files included.
 func ResidentBytes(pid int) (int64, error) {
 	kibibytes, err := procNumber(fmt.Sprintf("/proc/%d/status", pid), "VmRSS")

@@ -24,6 +24,8 @@ type Sample struct {
 	StolenCPU    time.Duration // what a virtual machine's host withheld
 	DiskBusy     time.Duration
 
+	BrokerSwitches int64 // context switches of all their threads, which an Application counts
+
 	// A paced load has these, in nanoseconds from the intended send. Lone has a Latency until the acknowledgement.
 	Latency *hdrhistogram.Histogram // until the consumer has the record
 	SendLag *hdrhistogram.Histogram // until the generator got round to it
@@ -52,6 +54,7 @@ func (s *Sample) Add(other Sample) {
 	s.MachineCPU += other.MachineCPU
 	s.StolenCPU += other.StolenCPU
 	s.DiskBusy += other.DiskBusy
+	s.BrokerSwitches += other.BrokerSwitches
 	s.BrokerCores = other.BrokerCores
 	s.Deliveries += other.Deliveries
 	s.Replies += other.Replies
@@ -92,6 +95,8 @@ type Window struct {
 	BytesPerSecond int64
 	// Watch, unless nil, is called as the measurement begins, and what it returns as it ends, with the sample to add to.
 	Watch func() (func(*Sample) error, error)
+
+	generatorPID int // host.Self, unless the clients have a process of their own
 }
 
 // Idle measures a broker that is left alone.
@@ -101,7 +106,7 @@ func (w Window) Idle(ctx context.Context) (Sample, error) {
 
 // measure times work, which is given the moment that it starts.
 func (w Window) measure(work func(start time.Time) error) (sample Sample, err error) {
-	runtime.GC() // only transactions allocate, so no collection falls into another load's window
+	runtime.GC() // so that no collection falls into the window of a load that does not allocate
 	if w.Watch != nil {
 		finish, watchErr := w.Watch()
 		if watchErr != nil {
@@ -146,6 +151,6 @@ func (w Window) cpuTimes() (times cpuTimes, err error) {
 		}
 		times.broker += used
 	}
-	times.generator, err = host.CPUTime(host.Self)
+	times.generator, err = host.CPUTime(w.generatorPID)
 	return times, err
 }
