@@ -45,10 +45,13 @@ func TestAQuotaSizesThePlanAndLeavesItUnpinned(t *testing.T) {
 }
 
 func TestReserveLeavesSpareProcs(t *testing.T) {
-	threads := runtime.GOMAXPROCS(0)
-	defer Reserve(threads)()
-	defer Reserve(1)()
-	if got := runtime.GOMAXPROCS(0); got != threads+1+spareProcs {
-		t.Errorf("GOMAXPROCS is %d for %d threads", got, threads+1)
+	defer runtime.GOMAXPROCS(runtime.GOMAXPROCS(1))
+	for threads, want := range map[int]int{1: 3, 2: 4, 8: 16, 64: 128} {
+		releaseOne, releaseOthers := Reserve(1), Reserve(threads-1)
+		if got := runtime.GOMAXPROCS(0); got != want {
+			t.Errorf("GOMAXPROCS is %d for %d threads", got, threads)
+		}
+		releaseOne()
+		releaseOthers()
 	}
 }

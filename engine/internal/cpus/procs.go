@@ -7,8 +7,11 @@ import (
 	"sync"
 )
 
-// spareProcs keep the collector and the other goroutines from waiting for a handler's P.
-const spareProcs = 2
+const leastSpareProcs = 2
+
+// spareProcs keep the collector and the other goroutines from waiting for a handler's P. There is one for each handler, so
+// that handshakes, compaction and coordinators can use every CPU. The collector alone takes a quarter of all Ps while it marks.
+func spareProcs(threads int) int { return max(threads, leastSpareProcs) }
 
 // reservations are those of all engines in the process.
 type reservations struct {
@@ -36,7 +39,7 @@ func (r *reservations) add(threads int) {
 	r.threads += threads
 	needed := 0
 	if r.threads > 0 {
-		needed = r.threads + spareProcs
+		needed = r.threads + spareProcs(r.threads)
 	}
 	if current := runtime.GOMAXPROCS(0); current != r.raisedTo {
 		r.own, r.raisedTo = current, 0
