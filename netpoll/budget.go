@@ -1,11 +1,42 @@
 package netpoll
 
-import "slices"
+import (
+	"cmp"
+	"math"
+	"slices"
 
-// frameOverheadBytes is charged on top of a frame's size, so that empty frames are not free.
-const frameOverheadBytes = 256
+	"millrace/internal/sys/lending"
+	"millrace/netpoll/internal/bufpool"
+)
+
+const (
+	// frameOverheadBytes is charged on top of a frame's size, so that empty frames are not free.
+	frameOverheadBytes = 256
+	// lingeringShare, as a divisor, is the part of an account that frames may keep for long.
+	lingeringShare = 16
+)
 
 func charge(frameBytes int) int64 { return int64(frameBytes + frameOverheadBytes) }
+
+// pools are the memory of a whole group. Each loop has a share of each, and borrows what the others do not use.
+type pools struct {
+	small, large, reserve, backlog *lending.Pool // see budget
+	output, idleBuffers            *lending.Pool
+
+	accountBytesPerLoop int64 // of small, reserve or backlog
+}
+
+func newPools(budgetBytes, outputBytes int64, loops int) *pools {
+	eighth := budgetBytes / 8
+	outputBytes = cmp.Or(outputBytes, math.MaxInt64)
+	return &pools{
+		small: lending.NewPool(eighth, loops), large: lending.NewPool(5*eighth, loops),
+		reserve: lending.NewPool(eighth, loops), backlog: lending.NewPool(eighth, loops),
+		output:              lending.NewPool(outputBytes, loops),
+		idleBuffers:         lending.NewPool(min(outputBytes, int64(loops)*bufpool.MaxIdleBytes), loops),
+		accountBytesPerLoop: eighth / int64(loops),
+	}
+}
 
 // budget bounds the memory that one loop's peers can tie up.
 //
@@ -15,41 +46,58 @@ func charge(frameBytes int) int64 { return int64(frameBytes + frameOverheadBytes
 type budget struct {
 	small, large, reserve account
 
-	// backlogBytes were read, but are not yet part of a frame. Above backlogLimit the loop becomes
-	// thrifty: it reads only what each connection can use, instead of all that has arrived.
-	backlogBytes, backlogLimit int64
-	thrifty                    bool
+	// backlog is the bytes that were read, but are not yet part of a frame. When they are too many the loop
+	// becomes thrifty: it reads only what each connection can use, instead of all that has arrived.
+	backlog *lending.Share
+	thrifty bool
 }
 
-func newBudget(bytes int64) budget {
-	return budget{small: account{limit: bytes / 8}, large: account{limit: bytes / 8 * 5}, reserve: account{limit: bytes / 8}, backlogLimit: bytes / 8}
+// newBudget returns that of a loop, which other loops wake when they need memory or have freed some.
+func (p *pools) newBudget(wake func()) budget {
+	lingering := p.accountBytesPerLoop / lingeringShare
+	return budget{
+		small:   account{Share: p.small.NewShare(wake), maxLingering: lingering},
+		large:   account{Share: p.large.NewShare(wake), maxLingering: 5 * lingering},
+		reserve: account{Share: p.reserve.NewShare(wake)},
+		backlog: p.backlog.NewShare(wake),
+	}
 }
 
 // request grants the connection's next frame now, or queues the connection for it.
 func (b *budget) request(c *Conn) {
 	in := &c.in
-	in.account = &b.large
+	usual := &b.large
 	if in.frameBytes <= smallFrameBytes {
-		in.account = &b.small
+		usual = &b.small
 	}
-	mayUseReserve := in.account == &b.large && in.proven && int64(in.frameBytes) < b.reserve.limit
-	switch {
-	case !in.account.contended() && in.account.fits(in.frameBytes):
-		in.account.grant(in)
-	case mayUseReserve && b.reserve.fits(in.frameBytes):
-		b.reserve.grant(in)
-	default:
-		in.grant, in.queuedAt = grantAwaited, c.loop.now
-		in.account.waiting = append(in.account.waiting, c)
+	if !usual.contended() && usual.Take(charge(in.frameBytes)) {
+		in.account, in.grant = usual, grantHeld
+		return
+	}
+	mayUseReserve := usual == &b.large && in.proven
+	if mayUseReserve && b.reserve.Take(charge(in.frameBytes)) {
+		in.account, in.grant = &b.reserve, grantHeld
+		return
+	}
+	in.account, in.grant, in.queuedAt = usual, grantAwaited, c.loop.now
+	usual.waiting = append(usual.waiting, c)
+	usual.admit()
+}
+
+// balance takes what other loops have freed for this one, and repays what they need. It comes before each sleep.
+func (b *budget) balance() {
+	for _, a := range [...]*account{&b.small, &b.large, &b.reserve} {
+		a.admit()
+		a.Repay()
 	}
 }
 
 // short reports whether reads must be sparing. Unlike thrifty, it becomes true within a turn.
 func (b *budget) short() bool {
 	if b.thrifty {
-		return b.backlogBytes > b.backlogLimit/2
+		return b.backlog.IsTight()
 	}
-	return b.backlogBytes > b.backlogLimit
+	return b.backlog.Excess() > 0
 }
 
 // updateThrift reports whether thrifty changed.
@@ -59,24 +107,16 @@ func (b *budget) updateThrift() bool {
 	return b.thrifty != was
 }
 
-// account grants whole frames, first come first served.
+// account grants whole frames. Within a loop the first to come is served first, and the loops take turns.
 type account struct {
-	limit, used int64
-	waiting     []*Conn
-	lent        int64 // the part of used that delivered frames hold; counted only under the tag "invariants"
+	*lending.Share
+	waiting []*Conn
+	// lingering is the part of Used that frames keep by Frame.Linger. It fits the share's own, so no other loop waits for it.
+	lingering, maxLingering int64
+	lent                    int64 // the part of Used that delivered frames hold; counted only under the tag "invariants"
 }
 
 func (a *account) contended() bool { return len(a.waiting) > 0 }
-
-// fits lets an idle account take a frame of any size, or one above the limit could never arrive.
-func (a *account) fits(frameBytes int) bool {
-	return a.used <= 0 || a.used+charge(frameBytes) <= a.limit
-}
-
-func (a *account) grant(in *input) {
-	a.used += charge(in.frameBytes)
-	in.account, in.grant = a, grantHeld
-}
 
 // favourNewest is for when a sender has been found to stall. More of its kind may be waiting, and
 // each would take a grace period to find out.
@@ -86,19 +126,26 @@ func (a *account) favourNewest() {
 
 func (a *account) withdraw(c *Conn) {
 	a.waiting = slices.DeleteFunc(a.waiting, func(other *Conn) bool { return other == c })
+	if !a.contended() {
+		a.StopWaiting()
+	}
 	a.admit()
 }
 
 func (a *account) refund(frameBytes int) {
-	a.used -= charge(frameBytes)
+	a.Add(-charge(frameBytes))
 	a.admit()
 }
 
+// admit lets an idle account take a frame of any size, or one above the limit could never arrive.
 func (a *account) admit() {
-	for a.contended() && a.fits(a.waiting[0].in.frameBytes) {
-		c := a.waiting[0]
+	for a.contended() {
+		c, idle := a.waiting[0], a.Used() <= a.lingering
+		if !a.TakeInTurn(charge(c.in.frameBytes), idle) {
+			return
+		}
 		a.waiting = slices.Delete(a.waiting, 0, 1) // keeps the capacity, so queueing does not allocate
-		a.grant(&c.in)
+		c.in.grant = grantHeld
 		c.markReady()
 	}
 }

@@ -47,7 +47,7 @@ func TestBudgetIsGrantedInOrder(t *testing.T) {
 		holder.releaseHeld()
 		h.until("every frame", func() bool { return len(order) == 3 })
 		equal(t, "order", [3]int(order), [3]int{0, 1, 2})
-		equal(t, "budget in use", h.loop.budget.large.used, 0)
+		equal(t, "budget in use", h.loop.budget.large.Used(), 0)
 	})
 }
 
@@ -150,8 +150,8 @@ func TestBacklogOfPausedFloodersIsBounded(t *testing.T) {
 		if h.group.Backend() == IOUring {
 			oneRead = int64(uringSizes.Buffers * uringSizes.BufferBytes)
 		}
-		if bound := budget.backlogLimit + oneRead + flooders*readAheadBytes; budget.backlogBytes > bound {
-			t.Errorf("the backlog is %d bytes, above %d", budget.backlogBytes, bound)
+		if bound := tightBudget/8 + oneRead + flooders*readAheadBytes; budget.backlog.Used() > bound {
+			t.Errorf("the backlog is %d bytes, above %d", budget.backlog.Used(), bound)
 		}
 
 		newcomer, _ := h.connect()

@@ -25,6 +25,7 @@ type Conn struct {
 	budget     *budget
 	session    Session
 	fd         int
+	place      int // in its loop's connTable
 	generation uint32
 	peer       netip.AddrPort
 	lastActive time.Time
@@ -37,6 +38,7 @@ type Conn struct {
 	closeReason error
 	isChanged   bool // on the loop's changed list
 	isReady     bool // on the loop's ready list
+	move        move
 
 	in  input
 	out output
@@ -137,11 +139,15 @@ func (c *Conn) sync() {
 	}
 	switch c.state {
 	case stateOpen, stateDraining, stateLingering:
-		c.loop.driver.watch(c)
+		if c.isMoving() {
+			c.prepareToLeave()
+		} else {
+			c.loop.driver.watch(c)
+		}
 	case stateClosing:
 		c.state = stateClosed
 		c.loop.driver.forget(c)
-		c.loop.conns[c.fd] = nil
+		c.loop.conns.remove(c)
 		if c.dialled() {
 			_ = unix.Close(c.fd)
 		} else {
@@ -171,9 +177,12 @@ func (c *Conn) windDown() {
 
 // serve gives the session what is waiting for it.
 func (c *Conn) serve() {
-	if c.state != stateClosed {
+	switch session := c.session; {
+	case c.isMoving() && c.canLeave():
+		c.leave()
+	case c.state != stateClosed:
 		c.asReader().drainBacklog()
-	} else if session := c.session; session != nil {
+	case session != nil:
 		c.session = nil
 		session.Closed(c.closeReason)
 	}

@@ -10,7 +10,11 @@ import (
 	"millrace/netpoll/internal/socket"
 )
 
-const epollBatch = 256
+const (
+	epollBatch = 256
+	// notAConn stands for the place of a listener or of the wake-up.
+	notAConn = -1
+)
 
 // epollDriver watches sockets level-triggered, so whatever a turn leaves unread comes up again.
 type epollDriver struct {
@@ -26,18 +30,20 @@ func newEpollDriver(loop *Loop) (driver, error) {
 		return nil, os.NewSyscallError("epoll_create1", err)
 	}
 	d := &epollDriver{loop: loop, fd: fd}
-	if err := d.control(unix.EPOLL_CTL_ADD, loop.wakeFD, unix.EPOLLIN|unix.EPOLLET); err != nil {
+	if err := d.control(unix.EPOLL_CTL_ADD, loop.wakeFD, notAConn, unix.EPOLLIN|unix.EPOLLET); err != nil {
 		return nil, errors.Join(err, unix.Close(fd))
 	}
 	return d, nil
 }
 
-func (d *epollDriver) control(operation, fd int, events uint32) error {
-	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(d.fd, operation, fd, &unix.EpollEvent{Events: events, Fd: int32(fd)}))
+// control has the kernel report a descriptor together with its connection's place, in the two halves of the event's data.
+func (d *epollDriver) control(operation, fd, place int, events uint32) error {
+	event := unix.EpollEvent{Events: events, Fd: int32(fd), Pad: int32(place)}
+	return os.NewSyscallError("epoll_ctl", unix.EpollCtl(d.fd, operation, fd, &event))
 }
 
 func (d *epollDriver) startAccepting(a *acceptor) {
-	a.resting = d.control(unix.EPOLL_CTL_ADD, a.fd, unix.EPOLLIN) != nil
+	a.resting = d.control(unix.EPOLL_CTL_ADD, a.fd, notAConn, unix.EPOLLIN) != nil
 }
 
 func (d *epollDriver) send(c *Conn, data []byte) {
@@ -67,7 +73,7 @@ func (d *epollDriver) setEvents(c *Conn, events uint32) {
 	case c.epollEvents == 0:
 		operation = unix.EPOLL_CTL_ADD
 	}
-	if err := d.control(operation, c.fd, events); err != nil {
+	if err := d.control(operation, c.fd, c.place, events); err != nil {
 		c.close(err)
 		return
 	}
@@ -86,12 +92,14 @@ func (d *epollDriver) wait(timeout time.Duration, keepProc bool) {
 func (d *epollDriver) dispatch() (found bool) {
 	const trouble = unix.EPOLLERR | unix.EPOLLHUP
 	for _, event := range d.events[:d.found] {
-		fd := int(event.Fd)
-		if fd >= len(d.loop.conns) || d.loop.conns[fd] == nil {
-			d.accept(fd)
+		if event.Pad == notAConn {
+			d.accept(int(event.Fd))
 			continue
 		}
-		c := d.loop.conns[fd]
+		c := d.loop.conns.byPlace[event.Pad]
+		if c == nil {
+			continue
+		}
 		if event.Events&(unix.EPOLLIN|trouble) != 0 {
 			c.asReader().receive()
 		}
@@ -111,7 +119,7 @@ func (d *epollDriver) accept(fd int) {
 		}
 		a.acceptSome()
 		if a.resting {
-			_ = d.control(unix.EPOLL_CTL_DEL, fd, 0)
+			_ = d.control(unix.EPOLL_CTL_DEL, fd, notAConn, 0)
 		}
 	}
 }

@@ -10,7 +10,7 @@ import (
 
 var uringSizes = uring.Sizes{Submissions: 256, Completions: 4096, Buffers: 128, BufferBytes: 32 << 10}
 
-// A tag is an operation in the top byte, a descriptor in the next three, and a generation.
+// A tag is an operation in the top byte, a listener's descriptor or a connection's place in the next three, and a generation.
 type uringOperation uint8
 
 const (
@@ -22,12 +22,12 @@ const (
 	operationWritable
 )
 
-func uringTag(operation uringOperation, fd int, generation uint32) uint64 {
-	return uint64(operation)<<56 | uint64(fd)<<32 | uint64(generation)
+func uringTag(operation uringOperation, subject int, generation uint32) uint64 {
+	return uint64(operation)<<56 | uint64(subject)<<32 | uint64(generation)
 }
 
 func (c *Conn) uringTag(operation uringOperation) uint64 {
-	return uringTag(operation, c.fd, c.generation)
+	return uringTag(operation, c.place, c.generation)
 }
 
 type receiveState uint8
@@ -121,14 +121,14 @@ func (d *uringDriver) wait(timeout time.Duration, keepProc bool) {
 func (d *uringDriver) dispatch() (found bool) {
 	for completion, ok := d.ring.Next(); ok; completion, ok = d.ring.Next() {
 		found = true
-		operation, fd := uringOperation(completion.Tag>>56), int(completion.Tag>>32)&(1<<24-1)
+		operation, subject := uringOperation(completion.Tag>>56), int(completion.Tag>>32)&(1<<24-1)
 		switch {
 		case operation == operationWake && !completion.More():
 			d.ring.WatchReadable(completion.Tag, d.loop.wakeFD)
 		case operation == operationAccept:
-			d.accept(fd)
+			d.accept(subject)
 		case operation >= operationReceive:
-			if c := d.loop.conns[fd]; c != nil && c.generation == uint32(completion.Tag) {
+			if c := d.loop.conns.byPlace[subject]; c != nil && c.generation == uint32(completion.Tag) {
 				d.completed(c, operation, completion)
 			}
 			d.ring.Recycle(completion)

@@ -29,7 +29,8 @@ func FuzzFraming(f *testing.F) {
 	f.Add(slices.Concat(framesOf(5), lengthOf(-1), framesOf(5)), []byte{3, 40})
 	f.Add(framesOf(9, maxFuzzFrame)[:9000], []byte{})
 	f.Fuzz(func(t *testing.T, stream, steps []byte) {
-		l := &Loop{options: Options{MaxFrameBytes: maxFuzzFrame}, budget: newBudget(maxFuzzFrame)}
+		pools := newPools(maxFuzzFrame, 0, 1)
+		l := &Loop{options: Options{MaxFrameBytes: maxFuzzFrame}, budget: pools.newBudget(nil), output: pools.output.NewShare(nil)}
 		c := &Conn{loop: l, budget: &l.budget}
 		s := &session{t: t, conn: c, holds: true}
 		c.session = s
@@ -60,6 +61,6 @@ func FuzzFraming(f *testing.F) {
 		equal(t, "frames match the model", bytes.Equal(echoed, want), true)
 		equal(t, "ended", s.ended, true)
 		equal(t, "ended for a bad length", s.endReason != nil, badLength)
-		equal(t, "bytes still charged", l.budget.small.used+l.budget.large.used+l.budget.reserve.used+l.budget.backlogBytes, 0)
+		equal(t, "bytes still charged", l.budget.small.Used()+l.budget.large.Used()+l.budget.reserve.Used()+l.budget.backlog.Used(), 0)
 	})
 }

@@ -87,9 +87,9 @@ func (h *harness) closeAndAudit() {
 		equal(h.t, "releases of a file", f.releases, 1)
 	}
 	for _, l := range h.group.loops {
-		equal(h.t, "small budget in use", l.budget.small.used, 0)
-		equal(h.t, "large budget in use", l.budget.large.used+l.budget.reserve.used, 0)
-		equal(h.t, "backlog bytes", l.budget.backlogBytes, 0)
+		equal(h.t, "small budget in use", l.budget.small.Used(), 0)
+		equal(h.t, "large budget in use", l.budget.large.Used()+l.budget.reserve.Used(), 0)
+		equal(h.t, "backlog bytes", l.budget.backlog.Used(), 0)
 		equal(h.t, "waiting for budget", len(l.budget.small.waiting)+len(l.budget.large.waiting), 0)
 	}
 }

@@ -26,16 +26,33 @@ type Frame struct {
 	loop    *Loop
 	account *account
 	bytes   []byte
+	lingers bool
 }
 
 // Bytes returns the content. Any thread may read and change it, until Release.
 func (f *Frame) Bytes() []byte { return f.bytes }
+
+// Linger reports whether the frame may be kept until its reply, however long that takes, without holding up any other.
+// Call it once at most, on the loop's thread.
+func (f *Frame) Linger() bool {
+	f.loop.checkOwner()
+	a, bytes := f.account, charge(len(f.bytes))
+	f.lingers = a.lingering+bytes <= a.maxLingering
+	if f.lingers {
+		a.lingering += bytes
+	}
+	return f.lingers
+}
 
 // Release returns the frame's memory to the budget. Call it once, on the loop's thread.
 func (f *Frame) Release() {
 	l := f.loop
 	l.checkOwner()
 	f.account.noteLent(-charge(len(f.bytes)))
+	if f.lingers {
+		f.account.lingering -= charge(len(f.bytes))
+		f.lingers = false
+	}
 	f.account.refund(len(f.bytes))
 	l.buffers.Put(f.bytes)
 	f.bytes = nil
@@ -195,12 +212,12 @@ func (c reader) revisitInput() {
 
 func (c reader) pushBacklog(data []byte) {
 	c.in.backlog.Push(&c.loop.buffers, data)
-	c.budget.backlogBytes += int64(len(data))
+	c.budget.backlog.Add(int64(len(data)))
 }
 
 func (c reader) popBacklog(count int) {
 	c.in.backlog.Pop(&c.loop.buffers, count)
-	c.budget.backlogBytes -= int64(count)
+	c.budget.backlog.Add(-int64(count))
 }
 
 func (c reader) drainBacklog() {
@@ -224,7 +241,7 @@ func (c reader) drainBacklog() {
 
 // heldBack reports whether something other than missing bytes keeps the next frame from starting.
 func (c reader) heldBack() bool {
-	return c.in.paused || c.in.grant == grantAwaited || c.out.pendingBytes() > outputHighWaterBytes
+	return c.in.paused || c.isMoving() || c.in.grant == grantAwaited || c.out.pendingBytes() > outputHighWaterBytes
 }
 
 // frameUp delivers the frames that data begins or completes, and returns how many bytes it used.

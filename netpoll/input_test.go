@@ -123,7 +123,7 @@ func TestLengthAloneEarnsNoMemory(t *testing.T) {
 		p.send(lengthOf(maxTestFrame))
 		h.until("the length", func() bool { return in.backlog.Len() == lengthBytes })
 		equal(t, "frame buffer", cap(in.partial), 0)
-		equal(t, "budget in use", h.loop.budget.large.used, 0)
+		equal(t, "budget in use", h.loop.budget.large.Used(), 0)
 
 		const arrived = 100 << 10
 		p.send(noise(arrived))

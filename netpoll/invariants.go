@@ -36,7 +36,7 @@ func (l *Loop) checkMemory() {
 	}
 	var outputBytes int64
 	l.eachConn(func(c *Conn) { outputBytes += int64(c.countedOutput) })
-	checkEqual("the output budget counts %d bytes, and the connections %d", l.output.used, outputBytes)
+	checkEqual("the output budget counts %d bytes, and the connections %d", l.output.Used(), outputBytes)
 	for _, b := range []*budget{&l.budget, &l.unmetered} {
 		var backlogBytes int64
 		l.eachConn(func(c *Conn) {
@@ -44,7 +44,7 @@ func (l *Loop) checkMemory() {
 				backlogBytes += int64(c.in.backlog.Len())
 			}
 		})
-		checkEqual("the budget counts a backlog of %d bytes, and the connections %d", b.backlogBytes, backlogBytes)
+		checkEqual("the budget counts a backlog of %d bytes, and the connections %d", b.backlog.Used(), backlogBytes)
 		for _, a := range []*account{&b.small, &b.large, &b.reserve} {
 			l.checkAccount(a)
 		}
@@ -62,7 +62,7 @@ func (l *Loop) checkAccount(a *account) {
 			waiting++
 		}
 	})
-	checkEqual("an account has granted %d bytes, and connections and frames hold %d", a.used, granted)
+	checkEqual("an account has granted %d bytes, and connections and frames hold %d", a.Used(), granted)
 	checkEqual("an account queues %d connections, and %d wait for it", int64(len(a.waiting)), waiting)
 }
 

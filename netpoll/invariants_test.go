@@ -6,6 +6,8 @@ import (
 	"fmt"
 	"strings"
 	"testing"
+
+	"millrace/internal/sys/lending"
 )
 
 // panicOf returns what a function panics with, or "<nil>".
@@ -52,13 +54,13 @@ func TestBudgetsThatDoNotAddUpAreCaught(t *testing.T) {
 	h := newHarness(t, Options{Backend: Epoll})
 	l, s := h.loop, holdFrame(h)
 	wait := func() { l.Wait(0) }
-	for want, count := range map[string]*int64{
-		"the output budget counts": &l.output.used, "counts a backlog": &l.budget.backlogBytes, "has granted": &l.budget.small.used,
+	for want, share := range map[string]*lending.Share{
+		"the output budget counts": l.output, "counts a backlog": l.budget.backlog, "has granted": l.budget.small.Share,
 	} {
-		*count++
+		share.Add(1)
 		expectPanic(t, "a byte too many in a turn", panicOf(wait), want)
 		expectPanic(t, "a byte too many at a sweep", panicOf(l.sweep), want)
-		*count--
+		share.Add(-1)
 	}
 	l.budget.large.waiting = []*Conn{s.conn}
 	expectPanic(t, "a connection that does not wait", panicOf(wait), "queues 1 connections")
@@ -73,8 +75,8 @@ func TestBudgetsThatDoNotAddUpAreCaught(t *testing.T) {
 func TestMemoryThatOutlastsALoopIsCaught(t *testing.T) {
 	h := newHarness(t, Options{Backend: Epoll})
 	l := h.loop
-	l.budget.large.used++
+	l.budget.large.Add(1)
 	expectPanic(t, "Close", panicOf(l.Close), "has granted 1 bytes, and connections and frames hold 0")
-	l.budget.large.used--
+	l.budget.large.Add(-1)
 	l.closeDescriptors()
 }

@@ -1,7 +1,6 @@
 package netpoll
 
 import (
-	"cmp"
 	"context"
 	"errors"
 	"fmt"
@@ -14,6 +13,8 @@ import (
 	"golang.org/x/sys/unix"
 
 	"millrace/internal/sys/invariants"
+	"millrace/internal/sys/lending"
+	"millrace/internal/sys/tally"
 	"millrace/netpoll/internal/bufpool"
 	"millrace/netpoll/internal/socket"
 )
@@ -52,26 +53,25 @@ type Loop struct {
 	claimed bool // whether owner is set
 
 	options Options
+	group   *Group
+	number  int // in the group
 	driver  driver
-	wakeFD  int
-	wakeMu  sync.RWMutex // keeps a late Wake from writing to a descriptor that was reused
 
 	allowedFrameBytes atomic.Int64 // see Group.AllowFrames
 
-	conns      []*Conn // by descriptor
-	generation uint32  // tells a connection from earlier ones with its descriptor
-	acceptors  []*acceptor
-	sockets    *sockets // of the whole group
-	changed    connList // have output, or need something from the kernel: handled by Wait
-	ready      connList // have work for their session: handled by Dispatch
+	conns     connTable
+	acceptors []*acceptor
+	sockets   *sockets // of the whole group
+	changed   connList // have output, or need something from the kernel: handled by Wait
+	ready     connList // have work for their session: handled by Dispatch
 
 	buffers    bufpool.Pool
 	plaintext  *[pieceBytes]byte   // on its way into or out of TLS
 	scratch    *[scratchBytes]byte // on its way from a socket to a frame
 	idleFrames []*Frame
-	budget     budget // of accepted connections
-	output     outputBudget
-	unmetered  budget // of dialled ones: it never runs out
+	budget     budget         // of accepted connections
+	output     *lending.Share // the copies that it holds for peers which have not taken them
+	unmetered  budget         // of dialled ones: it never runs out
 
 	clock     func() time.Time
 	now       time.Time
@@ -83,6 +83,10 @@ type Loop struct {
 	handshakes  sync.WaitGroup
 	lifetime    context.Context // ends at Close, and with it the dialling and the handshakes
 	endLifetime context.CancelFunc
+
+	_      [64]byte // those who wake the loop write to the lock below; keep it off the lines that each turn uses
+	wakeFD int
+	wakeMu sync.RWMutex // keeps a late Wake from writing to a descriptor that was reused
 }
 
 // mailbox carries the few functions that other threads post.
@@ -93,15 +97,15 @@ type mailbox struct {
 	closed  bool
 }
 
-func newLoop(options Options, all *sockets) (*Loop, error) {
+func newLoop(options Options, group *Group) (*Loop, error) {
 	wakeFD, err := unix.Eventfd(0, unix.EFD_CLOEXEC|unix.EFD_NONBLOCK)
 	if err != nil {
 		return nil, os.NewSyscallError("eventfd", err)
 	}
-	l := &Loop{options: options, sockets: all, wakeFD: wakeFD, clock: time.Now, now: time.Now(), budget: newBudget(options.BudgetBytes / int64(options.Loops))}
+	l := &Loop{options: options, group: group, number: len(group.loops), sockets: group.sockets, wakeFD: wakeFD, clock: time.Now, now: time.Now()}
 	l.nextSweep = l.now.Add(sweepInterval)
-	l.output.limit = cmp.Or(options.OutputBytes, math.MaxInt64) / int64(options.Loops)
-	l.buffers.Limit(l.output.limit)
+	l.budget, l.output = group.pools.newBudget(l.Wake), group.pools.output.NewShare(l.Wake)
+	l.buffers.Limit(group.pools.idleBuffers.NewShare(l.Wake))
 	switch options.Backend {
 	case IOUring:
 		l.driver, err = newUringDriver(l)
@@ -114,7 +118,7 @@ func newLoop(options Options, all *sockets) (*Loop, error) {
 		return nil, errors.Join(err, unix.Close(wakeFD))
 	}
 	l.plaintext, l.scratch = new([pieceBytes]byte), new([scratchBytes]byte)
-	l.unmetered = newBudget(math.MaxInt64)
+	l.unmetered = newPools(math.MaxInt64, 0, 1).newBudget(l.Wake)
 	l.lifetime, l.endLifetime = context.WithCancel(context.Background())
 	return l, nil
 }
@@ -127,12 +131,14 @@ func (l *Loop) Wait(timeout time.Duration) {
 		c.isChanged = false
 		c.sync()
 	}
-	if len(l.conns) <= maxConnsCheckedEachTurn {
+	if len(l.conns.byPlace) <= maxConnsCheckedEachTurn {
 		l.checkMemory()
 	}
-	if l.output.used > l.output.limit {
-		l.shedOutput()
+	if excess := l.output.Excess(); excess > 0 {
+		l.shedOutput(excess)
 	}
+	l.budget.balance()
+	l.buffers.Repay()
 	if len(l.ready.conns) > 0 || len(l.changed.conns) > 0 {
 		timeout = 0
 	}
@@ -177,6 +183,8 @@ var wakeIncrement = [8]byte{1}
 func (l *Loop) Wake() {
 	l.wakeMu.RLock()
 	defer l.wakeMu.RUnlock()
+	tally.Count(tally.WakeUp)
+	tally.Wrote(&l.wakeMu)
 	// Nobody reads the counter: both back ends watch for its edges.
 	_, _ = unix.Write(l.wakeFD, wakeIncrement[:])
 }
@@ -210,12 +218,8 @@ func (l *Loop) runPosted() {
 }
 
 func (l *Loop) adopt(fd int, t *encryption, budget *budget, open func(*Conn) Session) {
-	l.generation++
-	c := &Conn{loop: l, budget: budget, fd: fd, tls: t, generation: l.generation, peer: socket.Peer(fd), lastActive: l.now}
-	if fd >= len(l.conns) {
-		l.conns = append(l.conns, make([]*Conn, fd+1-len(l.conns))...)
-	}
-	l.conns[fd] = c
+	c := &Conn{loop: l, budget: budget, fd: fd, tls: t, peer: socket.Peer(fd), lastActive: l.now}
+	l.conns.add(c)
 	c.session = open(c)
 	c.markChanged()
 	if t != nil {
@@ -225,7 +229,7 @@ func (l *Loop) adopt(fd int, t *encryption, budget *budget, open func(*Conn) Ses
 }
 
 func (l *Loop) eachConn(visit func(*Conn)) {
-	for _, c := range l.conns {
+	for _, c := range l.conns.byPlace {
 		if c != nil {
 			visit(c)
 		}
@@ -243,7 +247,7 @@ func (l *Loop) sweep() {
 			l.driver.startAccepting(a)
 		}
 	}
-	contended, stalled := l.budget.large.contended(), false
+	contended, stalled := l.budget.large.Wanted(), false
 	l.eachConn(func(c *Conn) {
 		overdue := c.in.checkProgress(l.now)
 		idle := l.options.IdleTimeout > 0 && l.now.Sub(c.lastActive) > l.options.IdleTimeout
@@ -271,7 +275,7 @@ func (l *Loop) Close() {
 	if l.mailbox.closed {
 		return
 	}
-	if l.generation > 0 {
+	if l.conns.generation > 0 {
 		l.Wait(0)
 	}
 	l.prefetches.Wait()
@@ -288,6 +292,7 @@ func (l *Loop) Close() {
 		c.sync()
 	})
 	l.serveReady()
+	l.budget.balance()
 	l.checkMemory()
 	l.owner.Release()
 	l.closeDescriptors()

@@ -33,7 +33,7 @@ type Options struct {
 	Loops         int
 	MaxFrameBytes int
 	// BudgetBytes bounds the frames that are being received or not yet released, over all loops.
-	// A loop admits a frame above its share when it holds no other large one.
+	// One loop may use nearly all of it. A frame that can never fit is admitted once the others have gone.
 	BudgetBytes int64
 	// OutputBytes bounds the replies that wait in memory, over all loops. Beyond it, the peers that have
 	// gone longest without reading are thrown out. Zero means no bound.
@@ -65,6 +65,7 @@ type Group struct {
 	backend Backend
 	loops   []*Loop
 	sockets *sockets
+	pools   *pools
 }
 
 // NewGroup sets up the loops. With Auto it falls back to epoll and logs why.
@@ -87,9 +88,9 @@ func NewGroup(options Options) (*Group, error) {
 }
 
 func newGroup(options Options) (*Group, error) {
-	group := &Group{backend: options.Backend, sockets: new(sockets)}
+	group := &Group{backend: options.Backend, sockets: new(sockets), pools: newPools(options.BudgetBytes, options.OutputBytes, options.Loops)}
 	for range options.Loops {
-		loop, err := newLoop(options, group.sockets)
+		loop, err := newLoop(options, group)
 		if err != nil {
 			for _, made := range group.loops {
 				made.Close()

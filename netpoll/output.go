@@ -31,7 +31,7 @@ const (
 
 var errFileEnded = errors.New("a file ended within the range that was being sent")
 
-// File is an open file that stays so until Release, which is called on the loop's thread.
+// File is an open file that stays so until Release, which is called on the thread of the connection's loop.
 type File interface {
 	Fd() int
 	// Mapping returns nil, unless reading the descriptor may wait even for cached pages. The loop then copies from the mapping.
@@ -206,6 +206,9 @@ func (c writer) sent(count int, errno unix.Errno) {
 		out.trailingBytes -= count
 	}
 	c.wrote(count, count < offered, errno)
+	if c.isMoving() {
+		c.markChanged()
+	}
 }
 
 func (c writer) wrote(count int, short bool, errno unix.Errno) {

@@ -1,6 +1,10 @@
 package slots
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+
+	"millrace/internal/sys/lending"
+)
 
 // Holder is one thread's access to a pool. Its methods are for that thread, unless they say otherwise.
 type Holder struct {
@@ -19,9 +23,12 @@ type Holder struct {
 // NewHolder returns one of so many holders. Any goroutine may call wake, which must have the thread call Serve soon, and must not wait.
 func (p *Pool) NewHolder(holders int, wake func()) *Holder {
 	h := &Holder{pool: p, wake: wake}
-	h.Loans.limit = int64(p.limit / lentShare / holders)
 	p.mu.Lock()
 	defer p.mu.Unlock()
+	if p.loans == nil {
+		p.loans = lending.NewPool(int64(p.limit/lentShare), holders)
+	}
+	h.Loans.holder, h.Loans.share = h, p.loans.NewShare(h.summon)
 	p.holders = append(p.holders, h)
 	return h
 }
@@ -77,6 +84,7 @@ func (h *Holder) Serve(evict func() bool) {
 	h.due.Store(false)
 	p.mu.Unlock()
 
+	h.Loans.repay()
 	for _, w := range granted {
 		w.granted(w.slot)
 	}

@@ -12,6 +12,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"millrace/internal/sys/lending"
 )
 
 const (
@@ -41,6 +43,7 @@ type Pool struct {
 
 	mu       sync.Mutex
 	holders  []*Holder
+	loans    *lending.Pool // made with the first holder
 	counts   [stateCount]int
 	asked    int // closings that holders have yet to begin
 	queues   [purposeCount][]waiter

@@ -1,7 +1,11 @@
 // Package bufpool recycles the byte buffers of one thread. Nothing in it is safe for concurrent use.
 package bufpool
 
-import "math/bits"
+import (
+	"math/bits"
+
+	"millrace/internal/sys/lending"
+)
 
 const (
 	smallestShift = 8
@@ -10,18 +14,29 @@ const (
 	stepShift  = 2
 	classCount = (largestShift-smallestShift)<<stepShift + 1
 
-	maxIdleBytes = 64 << 20
+	// MaxIdleBytes is the most that a pool keeps.
+	MaxIdleBytes = 64 << 20
 )
 
 // Pool keeps idle buffers by size. The zero value is ready.
 type Pool struct {
 	classes   [classCount]class
 	idleBytes int
-	forgone   int // of maxIdleBytes
+	share     *lending.Share // or nil
 }
 
-// Limit keeps fewer bytes idle than the pool would by itself.
-func (p *Pool) Limit(idleBytes int64) { p.forgone = maxIdleBytes - int(min(idleBytes, maxIdleBytes)) }
+// Limit has a new pool keep no more than it can get of a budget.
+func (p *Pool) Limit(share *lending.Share) { p.share = share }
+
+// Repay is that of the pool's share. It must follow Limit.
+func (p *Pool) Repay() { p.share.Repay() }
+
+func (p *Pool) forget(bytes int) {
+	p.idleBytes -= bytes
+	if p.share != nil {
+		p.share.Add(-int64(bytes))
+	}
+}
 
 type class struct {
 	idle   [][]byte
@@ -50,7 +65,7 @@ func (p *Pool) Idle(size int) []byte {
 	c.idle[last] = nil
 	c.idle = c.idle[:last]
 	c.unused = min(c.unused, last)
-	p.idleBytes -= capacity
+	p.forget(capacity)
 	return buffer
 }
 
@@ -66,7 +81,10 @@ func (p *Pool) Get(size int) []byte {
 // Put takes back a buffer that Get or Idle returned. A nil buffer is ignored.
 func (p *Pool) Put(buffer []byte) {
 	index, capacity := classOf(cap(buffer))
-	if buffer == nil || index >= classCount || p.idleBytes+capacity > maxIdleBytes-p.forgone {
+	if buffer == nil || index >= classCount || p.idleBytes+capacity > MaxIdleBytes {
+		return
+	}
+	if p.share != nil && !p.share.Take(int64(capacity)) {
 		return
 	}
 	p.classes[index].idle = append(p.classes[index].idle, buffer[:0])
@@ -79,7 +97,7 @@ func (p *Pool) Trim() {
 		c := &p.classes[i]
 		keep := len(c.idle) - c.unused
 		for _, buffer := range c.idle[keep:] {
-			p.idleBytes -= cap(buffer)
+			p.forget(cap(buffer))
 		}
 		clear(c.idle[keep:])
 		c.idle, c.unused = c.idle[:keep], keep

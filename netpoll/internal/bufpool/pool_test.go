@@ -35,11 +35,11 @@ func TestIdleMemoryIsBounded(t *testing.T) {
 	if pool.idleBytes != 0 {
 		t.Errorf("kept %d bytes of nil and outsize buffers", pool.idleBytes)
 	}
-	for range maxIdleBytes>>largestShift + 1 {
+	for range MaxIdleBytes>>largestShift + 1 {
 		pool.Put(make([]byte, 1<<largestShift))
 	}
-	if pool.idleBytes != maxIdleBytes {
-		t.Errorf("kept %d bytes, want %d", pool.idleBytes, maxIdleBytes)
+	if pool.idleBytes != MaxIdleBytes {
+		t.Errorf("kept %d bytes, want %d", pool.idleBytes, MaxIdleBytes)
 	}
 }
 
