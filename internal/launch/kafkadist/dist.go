@@ -103,21 +103,34 @@ var performanceFlags = []string{
 
 // Command prepares a client or tool class. It logs at WARN to stderr, and is killed if this process dies.
 func (d *Dist) Command(ctx context.Context, class string, args ...string) *exec.Cmd {
-	argv := d.argv([]string{"-Xmx512M"}, "WARN", class, args...)
+	return tiedCommand(ctx, d.argv([]string{"-Xmx512M"}, "WARN", class, args...))
+}
+
+// steadyFlags suit clients that share one core and measure latency. The quick compiler alone is done in seconds, where
+// the other would take the core for minutes, and the collector seldom runs and never beside the program.
+var steadyFlags = []string{
+	"-XX:TieredStopAtLevel=1", "-XX:+UseSerialGC", "-Xms1G", "-Xmx1G", "-Xmn768M", "-XX:+AlwaysPreTouch", "-XX:-UsePerfData",
+}
+
+// SteadyCommand is Command for a Java source file, in a JVM whose own work stays out of the program's timing.
+func (d *Dist) SteadyCommand(ctx context.Context, source string) *exec.Cmd {
+	return tiedCommand(ctx, slices.Concat([]string{d.java}, steadyFlags, d.libraryFlags("WARN"), []string{source}))
+}
+
+func tiedCommand(ctx context.Context, argv []string) *exec.Cmd {
 	cmd := exec.CommandContext(ctx, argv[0], argv[1:]...)
 	cmd.SysProcAttr = &syscall.SysProcAttr{Pdeathsig: syscall.SIGKILL}
 	return cmd
 }
 
 func (d *Dist) argv(jvmFlags []string, logLevel, class string, args ...string) []string {
+	return slices.Concat([]string{d.java}, jvmFlags, performanceFlags, d.libraryFlags(logLevel), []string{class}, args)
+}
+
+func (d *Dist) libraryFlags(logLevel string) []string {
 	classPath := filepath.Join(d.libs, "*")
 	if d.extraLibs != "" {
 		classPath += ":" + filepath.Join(d.extraLibs, "*")
 	}
-	return slices.Concat([]string{d.java}, jvmFlags, performanceFlags, []string{
-		"-Dlog4j2.configurationFile=" + d.logConfig,
-		"-Dkafka.log.level=" + logLevel,
-		"-cp", classPath,
-		class,
-	}, args)
+	return []string{"-Dlog4j2.configurationFile=" + d.logConfig, "-Dkafka.log.level=" + logLevel, "-cp", classPath}
 }

@@ -6,6 +6,7 @@ import (
 	"slices"
 	"time"
 
+	"millrace/perf/internal/host"
 	"millrace/perf/internal/load"
 	"millrace/perf/internal/report"
 )
@@ -18,9 +19,18 @@ const (
 	commitInterval = 5 * time.Second
 )
 
+// library is a Kafka client library.
+type library string
+
+const (
+	franzGo    library = "franz-go"
+	javaClient library = "Java client"
+)
+
 // everydayLoad is what an application with stock clients asks of a broker.
 type everydayLoad struct {
 	load.Application
+	client     library
 	partitions int
 	rate       int // records a second, of all the producers together
 	rushRate   int // the same, while a JIT compiler is to be warmed
@@ -47,29 +57,33 @@ func replicatedServicesLoad() everydayLoad {
 	}
 }
 
-func services() Workload {
-	return servicesLoad().workload("services", "Services: 100 producers, 1,000 records/s, 2 groups", 6)
+func services(client library) Workload {
+	return servicesLoad().workload(client, "services", "Services: 100 producers, 1,000 records/s, 2 groups", 6)
 }
 
-func pipeline() Workload {
-	return pipelineLoad().workload("pipeline", "Pipeline: 4 producers, 20,000 records/s of 1 KiB", 5)
+func pipeline(client library) Workload {
+	return pipelineLoad().workload(client, "pipeline", "Pipeline: 4 producers, 20,000 records/s of 1 KiB", 5)
 }
 
-func replicatedServices() Workload {
-	return replicatedServicesLoad().workload("services-replicated", "Replicated services: 3 brokers, 30 producers, 200 records/s", 9)
+func replicatedServices(client library) Workload {
+	return replicatedServicesLoad().workload(client, "services-replicated", "Replicated services: 3 brokers, 30 producers, 200 records/s", 9)
 }
 
 // workload has the goal that Kafka takes cachingRatio times the CPU of a millrace with write.caching=true.
-func (l everydayLoad) workload(name, title string, cachingRatio float64) Workload {
+func (l everydayLoad) workload(client library, name, title string, cachingRatio float64) Workload {
+	l.client = client
 	w := Workload{
 		Name:    name,
-		title:   title + ", franz-go",
+		title:   title + ", " + string(client),
 		figures: everydayFigures,
 		stage:   l.stage,
 		method: method{
 			goals:        []goal{{measure: recordCost, ratio: cachingRatio}, {measure: p99, ratio: 3}},
 			durableGoals: []goal{{measure: recordCost, ratio: 3}, {measure: p99, ratio: 3}},
 		},
+	}
+	if client == javaClient {
+		w.Name, w.javaTools = name+"-java", true
 	}
 	if l.Replicated {
 		w.Needs = AnyCluster
@@ -78,6 +92,9 @@ func (l everydayLoad) workload(name, title string, cachingRatio float64) Workloa
 }
 
 func (l everydayLoad) stage(ctx context.Context, s *session, use func(round) error) error {
+	if l.client == javaClient {
+		l.Java = s.kafka.SteadyCommand
+	}
 	deployed := &deployment{everydayLoad: l, session: s}
 	at := func(rate int) round {
 		return func(duration time.Duration) (load.Sample, error) { return deployed.run(ctx, rate, duration) }
@@ -111,6 +128,21 @@ func (d *deployment) start(ctx context.Context) (err error) {
 		return err
 	}
 	d.app, err = d.Start(ctx, d.topic)
+	if err == nil {
+		d.session.clientPID = d.app.PID()
+	}
+	return err
+}
+
+// renew replaces the topic and the clients, and warms the new ones up.
+func (d *deployment) renew(ctx context.Context, warmUp load.Window) error {
+	if err := d.stop(ctx); err != nil {
+		return err
+	}
+	if err := d.start(ctx); err != nil {
+		return err
+	}
+	_, err := d.app.Run(ctx, d.rate, warmUp)
 	return err
 }
 
@@ -118,13 +150,12 @@ func (d *deployment) run(ctx context.Context, rate int, duration time.Duration) 
 	window := d.session.window(duration)
 	coming := int64(duration.Seconds() * float64(rate*d.ValueSize))
 	if d.isUsed && d.app.Written()+coming > window.MaxBytes {
-		if err := d.stop(ctx); err != nil {
-			return load.Sample{}, err
-		}
-		if err := d.start(ctx); err != nil {
+		warmUp := load.Window{Duration: min(longRound, duration), MaxBytes: window.MaxBytes / 10}
+		if err := d.renew(ctx, warmUp); err != nil {
 			return load.Sample{}, err
 		}
 	}
+	window.MaxBytes = max(window.MaxBytes-d.app.Written(), window.MaxBytes/2) // the greeting alone may fill a small limit
 	if err := d.session.writeBack(); err != nil {
 		return load.Sample{}, err
 	}
@@ -140,6 +171,7 @@ func (d *deployment) stop(ctx context.Context) (err error) {
 		err = errors.Join(err, d.session.dropTopic(ctx, d.topic))
 	}
 	d.app, d.topic, d.isUsed = nil, nil, false
+	d.session.clientPID = host.Self
 	return err
 }
 

@@ -41,11 +41,14 @@ func (s *session) settle(ctx context.Context) error {
 	return s.writeBack()
 }
 
-// restingPIDs leaves out this process, which stands for the floor.
+// restingPIDs leaves out this process, which stands for the floor and holds most clients.
 func (s *session) restingPIDs() (pids []int) {
 	for _, rival := range s.rivals {
 		if !rival.column.Floor {
 			pids = append(pids, rival.target.PIDs...)
+		}
+		if rival.clientPID != host.Self {
+			pids = append(pids, rival.clientPID)
 		}
 	}
 	return pids

@@ -5,6 +5,7 @@ import (
 	"errors"
 	"fmt"
 	"math/rand/v2"
+	"os/exec"
 	"time"
 
 	"github.com/twmb/franz-go/pkg/kerr"
@@ -13,8 +14,17 @@ import (
 	"millrace/perf/internal/host"
 )
 
-// linger is the one producer setting that an Application gives, besides turning compression off.
-const linger = 5 * time.Millisecond
+const (
+	// linger is the one producer setting that an Application gives, besides turning compression off.
+	linger = 5 * time.Millisecond
+	// shortestNap keeps a high rate from spending the generator's core on waking up.
+	shortestNap = 200 * time.Microsecond
+)
+
+var (
+	errUnstable    = errors.New("the groups have not shared out the partitions")
+	errUndelivered = errors.New("some records were not acknowledged, or did not reach every group")
+)
 
 // Application is an open loop of stock clients: producers of keyed records, and consumer groups that commit on their
 // own. A load fails unless every record reaches every group once, intact and in its producer's order.
@@ -23,6 +33,8 @@ type Application struct {
 	Groups, Members int // each group has that many members
 	ValueSize       int // at least 8, for the record's number
 	Replicated      bool
+	// Java, if set, runs a source file with Kafka's jars. The clients are then Kafka's own, and otherwise franz-go's.
+	Java func(ctx context.Context, source string) *exec.Cmd
 }
 
 // clients are an Application's producers and consumers in one client library.
@@ -60,7 +72,11 @@ func (a Application) Start(ctx context.Context, topic *Topic) (_ *RunningApplica
 	if err := r.awaitCoordinators(ctx); err != nil {
 		return nil, fmt.Errorf("wait for the group coordinators: %w", err)
 	}
-	r.clients, err = startGoClients(ctx, r)
+	startClients := startGoClients
+	if a.Java != nil {
+		startClients = startJavaClients
+	}
+	r.clients, err = startClients(ctx, r)
 	if err != nil {
 		return nil, fmt.Errorf("start the clients: %w", err)
 	}
@@ -160,6 +176,9 @@ func (r *RunningApplication) verify(ctx context.Context, played *script) error {
 	}
 	return r.topic.verify(ctx)
 }
+
+// PID returns the process of the clients, which may be host.Self.
+func (r *RunningApplication) PID() int { return r.clients.pid() }
 
 // Written returns the bytes of all the values so far.
 func (r *RunningApplication) Written() int64 { return r.sent * int64(r.ValueSize) }

@@ -15,8 +15,7 @@ import (
 	"millrace/perf/internal/host"
 )
 
-// shortestNap keeps a high rate from spending the generator's core on waking up.
-const shortestNap = 200 * time.Microsecond
+var errRebalanced = errors.New("a group rebalanced after it had been stable")
 
 // goClients are franz-go clients in this process.
 type goClients struct {
@@ -79,11 +78,6 @@ func (c *goClients) connect() error {
 	}
 	return nil
 }
-
-var (
-	errUnstable   = errors.New("the groups have not shared out the partitions")
-	errRebalanced = errors.New("a group rebalanced after it had been stable")
-)
 
 func (c *goClients) onRebalance(member, sign int) func(context.Context, *kgo.Client, map[string][]int32) {
 	return func(_ context.Context, _ *kgo.Client, changed map[string][]int32) {
@@ -189,8 +183,6 @@ func (c *goClients) play(ctx context.Context) error {
 	}
 	return cmp.Or(context.Cause(c.failed), context.Cause(ctx))
 }
-
-var errUndelivered = errors.New("some records were not acknowledged, or did not reach every group")
 
 func (c *goClients) sendAll(ctx context.Context) error {
 	format, onAcknowledged := c.app.records, c.onAcknowledged
