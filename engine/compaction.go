@@ -40,12 +40,17 @@ type cleaner struct{ *Partition }
 
 func (p *Partition) asCleaner() cleaner { return cleaner{p} }
 
-// attend runs one of the cleaner's steps, and reports whether it has ended. It leaves one behind whose disk hangs.
+// attend runs one of the cleaner's steps, unless the partition is to be left alone for now. It reports whether
+// the step has run to its end, and leaves one behind whose disk hangs.
 func (p cleaner) attend(step func()) (finished bool) {
 	if !p.disk.usable() {
 		return false
 	}
 	if wasBusy := p.compaction.busy.Swap(true); wasBusy {
+		return false
+	}
+	if time.Now().Before(p.compaction.notBefore) {
+		p.compaction.busy.Store(false)
 		return false
 	}
 	return p.handler.engine.try(p.disk, func() {
@@ -110,11 +115,7 @@ func (e *Engine) dueForCompaction() (due []*Partition) {
 			continue
 		}
 		var work *cleaning
-		finished := p.asCleaner().attend(func() {
-			if !time.Now().Before(p.compaction.notBefore) {
-				work = p.asCleaner().planCleaning()
-			}
-		})
+		finished := p.asCleaner().attend(func() { work = p.asCleaner().planCleaning() })
 		if finished && work != nil {
 			due, urgency[p] = append(due, p), work.urgency()
 		}
@@ -186,19 +187,14 @@ func (p cleaner) compact(ctx context.Context) {
 }
 
 // withLog runs a function on the handler, if the partition still has the given log.
-func (p cleaner) withLog(log *commitlog.Log, run func(done func(error))) (err error) {
-	p.await(func(owned *ownedPartition, done func()) {
-		finish := func(outcome error) {
-			err = outcome
-			done()
-		}
-		if owned.files() != log || owned.unavailable() != errcode.None {
-			finish(commitlog.ErrOvertaken)
+func (p cleaner) withLog(log *commitlog.Log, run func(done func(error))) error {
+	return p.withFiles(func(current *commitlog.Log, done func(error)) {
+		if current != log {
+			done(commitlog.ErrOvertaken)
 		} else {
-			run(finish)
+			run(done)
 		}
 	})
-	return err
 }
 
 // pacer returns a function that sleeps as much as holds its callers to a rate.

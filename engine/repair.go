@@ -48,8 +48,8 @@ func (p *Partition) ID() metadata.PartitionID { return p.id }
 // Topic returns the name of the partition's topic. Any thread may call it.
 func (p *Partition) Topic() string { return p.topic }
 
-// withRepairer runs a function on the partition's thread, if the partition has a log.
-func (p *Partition) withRepairer(run func(r commitlog.Repairer, done func(error))) (err error) {
+// withFiles runs a function on the partition's thread, if the partition has a log, and returns what that gives to done.
+func (p *Partition) withFiles(run func(log *commitlog.Log, done func(error))) (err error) {
 	p.await(func(owned *ownedPartition, done func()) {
 		finish := func(outcome error) {
 			err = outcome
@@ -58,10 +58,14 @@ func (p *Partition) withRepairer(run func(r commitlog.Repairer, done func(error)
 		if owned.unavailable() != errcode.None {
 			finish(ErrOvertaken)
 		} else {
-			run(owned.files().Repairer(), finish)
+			run(owned.files(), finish)
 		}
 	})
 	return err
+}
+
+func (p *Partition) withRepairer(run func(r commitlog.Repairer, done func(error))) error {
+	return p.withFiles(func(log *commitlog.Log, done func(error)) { run(log.Repairer(), done) })
 }
 
 // File is a segment of a replica, as it was at one moment.

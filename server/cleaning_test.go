@@ -120,3 +120,18 @@ func TestATrickleWithOldTimestampsDoesNotRewriteTheLog(t *testing.T) {
 		t.Errorf("five small records had the log rewritten or rolled; its segments are %v", segments)
 	}
 }
+
+func TestMoreKeysThanTheCleanersMemoryHolds(t *testing.T) {
+	t.Parallel()
+	const keys = 2000
+	conn := kafkatest.Dial(t, start(t, eagerCleaner, "log.cleaner.dedupe.buffer.size=20000").Addr())
+	topic := conn.CreateTopic("t", 1, "cleanup.policy=compact", "max.compaction.lag.ms=100")
+	var all kafkatest.Batch
+	var want []string
+	for i := range 2 * keys {
+		all.Records = append(all.Records, keyed(fmt.Sprint(i%keys), fmt.Sprint(i), time.Now().UnixMilli()).Records...)
+		want = append(want, fmt.Sprint(i%keys, "=", i))
+	}
+	conn.Append(topic, 0, all)
+	kafkatest.Eventually(t, "each key has only its second value", func() bool { return slices.Equal(keysAndValues(t, conn, topic), want[keys:]) })
+}

@@ -30,7 +30,12 @@ type Backlog struct {
 	Urgency float64
 	// MaxMerged bounds the files that a swap keeps open.
 	MaxMerged int
+
+	repairs int // the Cleaner's, when it made the backlog
 }
+
+// RepairedSince reports whether a repair has changed any of the log's records since a backlog was made.
+func (c *Cleaner) RepairedSince(b *Backlog) bool { return c.repairs != b.repairs }
 
 // Cleaned returns the offset below which every key is unique.
 func (c *Cleaner) Cleaned() int64 { return max(c.cleaned, c.log.start) }
@@ -91,7 +96,7 @@ func (c *Cleaner) markUndated(backlog *Backlog) *logFile {
 
 func (c *Cleaner) dueBacklog(mayPurge bool) *Backlog {
 	l := c.log
-	backlog := &Backlog{Files: c.cleanableFiles(), Cleaned: c.Cleaned(), MayPurge: mayPurge, MaxMerged: l.opener.cache.merged}
+	backlog := &Backlog{Files: c.cleanableFiles(), Cleaned: c.Cleaned(), MayPurge: mayPurge, MaxMerged: l.opener.cache.merged, repairs: c.repairs}
 	overdue := c.overdue()
 	tombstone, hasTombstone := c.dirtyTombstone()
 	last := l.files.active()

@@ -18,6 +18,7 @@ type Cleaner struct {
 	cleaned int64
 	notes   logformat.CleanerNotes // as on disk
 	purge   replica.Purge          // of the files that readers get now
+	repairs int                    // how often a Repairer has changed records
 
 	unsearchedSinceMs int64         // when records beyond notes.Searched were first noticed, or 0
 	waiting           []notesChange // the first is being saved

@@ -97,6 +97,7 @@ func (r Repairer) Patch(s *Stored, position int, batches []byte, done func(error
 		}
 	}, func() {
 		f.pinned = false
+		l.Cleaner.repairs++
 		r.Reopen(s)
 		l.Retention.resumeRemoval()
 		done(err)
@@ -146,7 +147,10 @@ func (r Repairer) Replace(s *Stored, d *Draft, done func(error)) {
 			}
 			loaded(err)
 		})
-	}, done)
+	}, func(err error) {
+		l.Cleaner.repairs++
+		done(err)
+	})
 }
 
 // Outcomes returns what the log remembers of the transactions that reach into a file.

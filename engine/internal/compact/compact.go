@@ -1,7 +1,8 @@
 // Package compact removes from a log the records that a later one of their key overrides.
 //
-// A round reads the part that is not yet compacted into a map of keys, as far as the map has room.
-// It then copies the log up to there, a run of files at a time, and swaps each copy in. Going from
+// A round reads the keys of the dirty part, which is not yet compacted, into a map (in_memory.go). If the map
+// has no room for them, it sorts them out in scratch files instead (spill.go).
+// It then copies the log, a run of files at a time, and swaps each copy in. Going from
 // the oldest to the newest, it never removes a tombstone or a marker before what that hides. So it
 // can be cut off anywhere. Records keep their offsets, and batches their producers and sequences.
 package compact
@@ -10,11 +11,13 @@ import (
 	"bytes"
 	"cmp"
 	"errors"
+	"math"
 
 	"millrace/engine/internal/commitlog"
 	"millrace/internal/config"
 	"millrace/internal/kafka/batch"
 	"millrace/internal/state/producers"
+	"millrace/internal/storage/reserve"
 )
 
 // Access is a log, as a goroutine away from its handler uses it.
@@ -39,32 +42,73 @@ type Round struct {
 }
 
 // Run is slow, and for a goroutine of its own.
-func (r *Round) Run() (err error) {
-	files := r.Backlog.Files
-	keys, err := newKeyMap(files[len(files)-1].End-r.Backlog.Cleaned, r.MapBytes)
+func (r *Round) Run() error {
+	keys, reached, err := r.mapKeys()
 	if err != nil {
 		return err
 	}
+	if reached == r.end() {
+		return r.compact(keys, reached)
+	}
+	if err := keys.close(); err != nil {
+		return err
+	}
+	if err := r.compactWithScratch(); !reserve.NoRoom(err) {
+		return err
+	}
+	// A disk that is too full for scratch files needs compaction the most. So go as far as the map reaches.
+	if keys, reached, err = r.mapKeys(); err != nil {
+		return err
+	}
+	return r.compact(keys, reached)
+}
+
+func (r *Round) compactWithScratch() error {
+	keys, reached, err := r.spillKeys()
+	if err != nil {
+		return err
+	}
+	return r.compact(keys, reached)
+}
+
+// end returns the offset up to which the round is to compact.
+func (r *Round) end() int64 {
+	return max(r.Backlog.Files[len(r.Backlog.Files)-1].End, r.Backlog.Cleaned)
+}
+
+// dirtyOffsets bounds the number of dirty keys.
+func (r *Round) dirtyOffsets() int64 { return r.end() - r.Backlog.Cleaned }
+
+// compact goes through the log up to an offset, and closes the overrides.
+func (r *Round) compact(keys overrides, below int64) (err error) {
 	defer func() { err = errors.Join(err, keys.close()) }()
-	s := newSieve(keys, r)
-	if err := r.mapKeys(s); err != nil {
+	if err := r.step(r.Log.Cleaner.AllowGaps); err != nil {
 		return err
 	}
-	if err := r.OnHandler(r.Log.Cleaner.AllowGaps); err != nil {
-		return err
-	}
-	for _, group := range r.Backlog.Groups(s.mapped, r.Settings.SegmentBytes) {
+	s := newSieve(keys, below, r)
+	for _, group := range r.Backlog.Groups(below, r.Settings.SegmentBytes) {
 		if err := r.compactGroup(s, group); err != nil {
 			return err
 		}
 	}
-	return r.OnHandler(func(done func(error)) { r.Log.Cleaner.SetCleaned(s.mapped, s.nextHorizonMs, done) })
+	return r.step(func(done func(error)) { r.Log.Cleaner.SetCleaned(below, s.nextHorizonMs, done) })
 }
 
-// read lends visit a file's batches, from the one that holds an offset.
-func (r *Round) read(s *sieve, file commitlog.Extent, from int64, visit func(batch.Batch) error) error {
+// step is OnHandler, but ends the round after a repair. That may have brought records which the round has not seen.
+func (r *Round) step(run func(done func(error))) error {
+	return r.OnHandler(func(done func(error)) {
+		if r.Log.Cleaner.RepairedSince(r.Backlog) {
+			done(commitlog.ErrOvertaken)
+		} else {
+			run(done)
+		}
+	})
+}
+
+// read lends visit a file's batches, from the one that holds an offset. It first sets aborted to the file's.
+func (r *Round) read(file commitlog.Extent, from int64, aborted *abortedByProducer, visit func(batch.Batch) error) error {
 	var input *commitlog.Input
-	if err := r.OnHandler(func(done func(error)) {
+	if err := r.step(func(done func(error)) {
 		r.Log.Cleaner.Input(file, func(opened *commitlog.Input, err error) {
 			input = opened
 			done(err)
@@ -73,20 +117,30 @@ func (r *Round) read(s *sieve, file commitlog.Extent, from int64, visit func(bat
 		return err
 	}
 	defer input.View.Release()
-	s.setAborted(input.Aborted)
+	*aborted = groupByProducer(input.Aborted)
 	return input.View.Replay(max(from, file.Base), file.End, func(b []byte) error { return cmp.Or(r.Pace(len(b)), visit(b)) })
 }
 
-func (r *Round) mapKeys(s *sieve) error {
-	for _, file := range r.Backlog.Files {
-		if file.End <= s.mapped {
-			continue
-		}
-		err := r.read(s, file, s.mapped, s.learn)
-		if errors.Is(err, errMapFull) {
+// eachKey lends visit the keys from an offset on, but for those of markers and of aborted transactions.
+func (r *Round) eachKey(from int64, visit func(key []byte, offset int64) error) error {
+	var aborted abortedByProducer
+	reader := batch.Reader{MaxBytes: math.MaxInt32}
+	visitBatch := func(b batch.Batch) error {
+		if _, isAborted := aborted.find(b); isAborted || b.Control() {
 			return nil
 		}
-		if err != nil {
+		return reader.Each(b, func(record batch.Record) error {
+			if record.Offset < from || record.Key == nil {
+				return nil
+			}
+			return visit(record.Key, record.Offset)
+		})
+	}
+	for _, file := range r.Backlog.Files {
+		if file.End <= from {
+			continue
+		}
+		if err := r.read(file, from, &aborted, visitBatch); err != nil {
 			return err
 		}
 	}
@@ -98,12 +152,12 @@ var errChanged = errors.New("the file would change")
 // compactGroup leaves a single file as it is if it has nothing to lose.
 func (r *Round) compactGroup(s *sieve, group []commitlog.Extent) error {
 	s.keepsNext = group[0].Undated
-	if len(group) > 1 {
+	if len(group) > 1 || s.keys.knownBelow(min(group[0].End, s.mapped)) {
 		return r.rewrite(s, group)
 	}
 	before := s.cloneProgress()
 	var aborted []producers.Aborted
-	err := r.read(s, group[0], group[0].Base, func(b batch.Batch) error {
+	err := r.read(group[0], group[0].Base, &s.aborted, func(b batch.Batch) error {
 		kept, err := s.sift(b, group[0].End, &aborted)
 		if err == nil && !bytes.Equal(kept, b) {
 			return errChanged
@@ -125,7 +179,7 @@ func (r *Round) rewrite(s *sieve, group []commitlog.Extent) (err error) {
 	defer func() { err = errors.Join(err, draft.Discard()) }()
 	end := group[len(group)-1].End
 	for _, file := range group {
-		if err := r.read(s, file, file.Base, func(b batch.Batch) error {
+		if err := r.read(file, file.Base, &s.aborted, func(b batch.Batch) error {
 			kept, err := s.sift(b, end, &draft.Aborted)
 			if err != nil || kept == nil {
 				return err
@@ -139,5 +193,5 @@ func (r *Round) rewrite(s *sieve, group []commitlog.Extent) (err error) {
 	if err := draft.Finish(); err != nil {
 		return err
 	}
-	return r.OnHandler(func(done func(error)) { r.Log.Cleaner.Swap(draft, done) })
+	return r.step(func(done func(error)) { r.Log.Cleaner.Swap(draft, done) })
 }

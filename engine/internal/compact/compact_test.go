@@ -65,6 +65,13 @@ func (r *rig) drain() {
 	}
 }
 
+// onHandler is an Access's OnHandler.
+func (r *rig) onHandler(run func(done func(error))) (err error) {
+	run(func(outcome error) { err = outcome })
+	r.drain()
+	return err
+}
+
 func (r *rig) must(err error) {
 	if r.Helper(); err != nil {
 		r.Fatalf("%v", err)
@@ -169,13 +176,11 @@ func (r *rig) compact(mapBytes int64, killAt int) (ran bool) {
 		return nil
 	}
 	round.Pace = func(int) error { return step() }
-	round.OnHandler = func(run func(func(error))) (err error) {
+	round.OnHandler = func(run func(func(error))) error {
 		if err := step(); err != nil {
 			return err
 		}
-		run(func(outcome error) { err = outcome })
-		r.drain()
-		return err
+		return r.onHandler(run)
 	}
 	if err := round.Run(); image == "" {
 		r.must(err)

@@ -13,15 +13,10 @@ import (
 
 // clean does what the engine would until nothing is due, and returns the bytes that it has read and written.
 func (r *rig) clean(mayPurge bool) (bytes int) {
-	access := Access{Log: r.log}
+	access := Access{Log: r.log, OnHandler: r.onHandler}
 	access.Pace = func(count int) error {
 		bytes += count
 		return nil
-	}
-	access.OnHandler = func(run func(func(error))) (err error) {
-		run(func(outcome error) { err = outcome })
-		r.drain()
-		return err
 	}
 	for idle := 0; idle < 2; idle++ { // the first look may only seal
 		r.log.Syncer.Checkpoint()

@@ -1,7 +1,6 @@
 package compact
 
 import (
-	"errors"
 	"maps"
 	"math"
 	"sort"
@@ -10,18 +9,26 @@ import (
 	"millrace/internal/state/producers"
 )
 
-var errMapFull = errors.New("the map of keys is full")
+// overrides know which records have a later one of their key.
+type overrides interface {
+	// overridden is asked about records in the log's order. It may be asked again about any that follow
+	// the last overridden one.
+	overridden(batch.Record) (bool, error)
+	// knownBelow reports whether a record below an offset, and not yet asked about, is sure to be overridden.
+	knownBelow(offset int64) bool
+	close() error
+}
 
-// sieve decides what stays. It learns the keys first, and is then given the log's batches in order.
+// sieve decides what stays. It is given the log's batches in order.
 type sieve struct {
-	keys   *keyMap
+	keys   overrides
 	mapped int64 // it knows every key's latest record below this offset, and leaves the rest alone
 
 	cleaned          int64 // earlier rounds have come this far
 	mayPurge         bool
 	nowMs, horizonMs int64
 	producers        map[int64]producers.State
-	aborted          map[int64][]producers.Aborted // of the file at hand, by producer
+	aborted          abortedByProducer // of the file at hand
 	progress
 
 	reader  batch.Reader
@@ -49,9 +56,9 @@ func (p *progress) awaitHorizon(horizonMs int64) {
 	}
 }
 
-func newSieve(keys *keyMap, r *Round) *sieve {
+func newSieve(keys overrides, mapped int64, r *Round) *sieve {
 	s := &sieve{
-		keys: keys, mapped: r.Backlog.Cleaned, cleaned: r.Backlog.Cleaned, mayPurge: r.Backlog.MayPurge,
+		keys: keys, mapped: mapped, cleaned: r.Backlog.Cleaned, mayPurge: r.Backlog.MayPurge,
 		nowMs: r.NowMs, horizonMs: r.NowMs + min(r.Settings.DeleteRetentionMs, math.MaxInt64/2),
 		producers: make(map[int64]producers.State, len(r.Producers)), progress: progress{unmarked: make(map[int64]bool)}, reader: batch.Reader{MaxBytes: math.MaxInt32},
 	}
@@ -61,41 +68,25 @@ func newSieve(keys *keyMap, r *Round) *sieve {
 	return s
 }
 
-func (s *sieve) setAborted(all []producers.Aborted) {
-	s.aborted = make(map[int64][]producers.Aborted)
+// abortedByProducer holds each producer's aborted transactions, in order.
+type abortedByProducer map[int64][]producers.Aborted
+
+func groupByProducer(all []producers.Aborted) abortedByProducer {
+	grouped := make(abortedByProducer)
 	for _, a := range all {
-		s.aborted[a.ProducerID] = append(s.aborted[a.ProducerID], a)
+		grouped[a.ProducerID] = append(grouped[a.ProducerID], a)
 	}
+	return grouped
 }
 
-// abortedWith returns the aborted transaction that a batch or a marker is part of.
-func (s *sieve) abortedWith(b batch.Batch) (producers.Aborted, bool) {
-	list := s.aborted[b.ProducerID()]
+// find returns the aborted transaction that a batch or a marker is part of.
+func (a abortedByProducer) find(b batch.Batch) (producers.Aborted, bool) {
+	list := a[b.ProducerID()]
 	i := sort.Search(len(list), func(i int) bool { return list[i].LastOffset >= b.BaseOffset() })
 	if !b.Transactional() || i == len(list) || list[i].FirstOffset > b.LastOffset() {
 		return producers.Aborted{}, false
 	}
 	return list[i], true
-}
-
-func (s *sieve) learn(b batch.Batch) error {
-	if _, aborted := s.abortedWith(b); !aborted && !b.Control() {
-		if err := s.reader.Each(b, func(r batch.Record) error {
-			if r.Offset < s.mapped || r.Key == nil {
-				return nil
-			}
-			stored := s.keys.put(r.Key, r.Offset)
-			if !stored {
-				s.mapped = r.Offset
-				return errMapFull
-			}
-			return nil
-		}); err != nil {
-			return err
-		}
-	}
-	s.mapped = b.LastOffset() + 1
-	return nil
 }
 
 // sift lends what stays of a batch, or returns nil. It adds to aborted what a marker that stays aborts.
@@ -118,7 +109,7 @@ func (s *sieve) sift(b batch.Batch, fileEnd int64, aborted *[]producers.Aborted)
 }
 
 func (s *sieve) siftContent(b batch.Batch, aborted *[]producers.Aborted) (batch.Batch, error) {
-	transaction, isAborted := s.abortedWith(b)
+	transaction, isAborted := s.aborted.find(b)
 	if b.Control() {
 		kept, needed, err := s.siftMarker(b)
 		if needed && isAborted {
@@ -180,8 +171,10 @@ func (s *sieve) siftRecords(b batch.Batch, aborted bool) (batch.Batch, error) {
 	s.stays = s.stays[:0]
 	count, tombstones, expired := 0, false, s.expired(b)
 	if err := s.reader.Each(b, func(r batch.Record) error {
-		unmapped := r.Offset >= s.mapped
-		stays := !aborted && (unmapped || r.Key != nil && s.keys.latest(r.Key) <= r.Offset)
+		stays, err := s.isLive(r, aborted)
+		if err != nil {
+			return err
+		}
 		if stays && r.Value == nil && expired {
 			stays, s.purgedBelow = false, b.LastOffset()+1
 		}
@@ -209,6 +202,20 @@ func (s *sieve) siftRecords(b batch.Batch, aborted bool) (batch.Batch, error) {
 		return b, nil
 	}
 	return s.rebuild(b, setHorizon, func(i int) bool { return s.stays[i] })
+}
+
+// isLive reports whether a record is, as far as the round knows, the latest committed one of its key.
+func (s *sieve) isLive(r batch.Record, aborted bool) (bool, error) {
+	switch {
+	case aborted:
+		return false, nil
+	case r.Offset >= s.mapped:
+		return true, nil
+	case r.Key == nil:
+		return false, nil
+	}
+	overridden, err := s.keys.overridden(r)
+	return !overridden, err
 }
 
 func (s *sieve) rebuild(b batch.Batch, setHorizon bool, stays func(record int) bool) (batch.Batch, error) {

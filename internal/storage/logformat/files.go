@@ -64,6 +64,7 @@ const (
 
 // A compacted segment is written in a folder of its own inside the partition's, whose name begins with DraftPrefix.
 // Renaming that folder to a SwapName decides that it replaces the segments of those offsets.
+// A compaction's scratch file has such a name too, for a moment.
 const (
 	DraftPrefix = "compacting-"
 	SwapSuffix  = ".swap"

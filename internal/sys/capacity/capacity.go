@@ -80,7 +80,7 @@ const (
 	nodeDescriptors    = 20 // the standard streams, Go's poller, the metadata, the other listeners, /proc
 	threadDescriptors  = 2  // its ring and its wake-up
 	diskDescriptors    = 24 // its lock, its inventory, its journal, and what watches, scrubs and repairs it
-	cleanerDescriptors = 3  // a draft, and two to sync or remove it
+	cleanerDescriptors = 4  // a scratch file, a draft, and two to sync or remove that
 
 	// A thread fetches from each other broker, and the quorum's members keep a few connections to one another.
 	leastPeerDescriptors, peerDescriptorsPerThread = 20, 4
