@@ -4,6 +4,7 @@ import (
 	"context"
 	"math"
 
+	"millrace/engine/internal/ring"
 	"millrace/internal/kafka/batch"
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/producers"
@@ -11,7 +12,7 @@ import (
 )
 
 // LeaderLog is a partition while this broker leads it under one epoch, as a coordinator uses it.
-// Its methods are for any goroutine but a handler's.
+// Its methods are for any goroutine but a handler's, except Submit.
 type LeaderLog struct {
 	Partition   *Partition
 	LeaderEpoch int32
@@ -52,37 +53,76 @@ func (l LeaderLog) Scan(ctx context.Context, visit func(batch.Batch) error) (end
 // Store appends a batch, however small the ISR, and returns when it has. Unless it refuses, committed is
 // called once on the handler's thread, when the batch is committed or never will be. An empty batch
 // stores nothing, and waits for those before it.
-func (l LeaderLog) Store(b batch.Batch, info producers.BatchInfo, committed func(errcode.Code)) errcode.Code {
-	info.Unsequenced = true
-	request := &Append{AcksAll: true, TimeoutMs: math.MaxInt64, leaderLog: &l, Parts: []AppendPart{{Partition: l.Partition, Batch: b, Info: info}}}
-	stored, part := make(chan struct{}), &request.Parts[0]
-	var refusal errcode.Code
-	request.Stored = func() {
-		refusal = part.Code
+func (l LeaderLog) Store(b batch.Batch, info producers.BatchInfo, committed func(errcode.Code)) (refusal errcode.Code) {
+	stored := make(chan struct{})
+	request := l.newAppend(b, info, committed, func(code errcode.Code) {
+		refusal = code
 		close(stored)
-	}
-	request.Done = func() {
-		if refusal == errcode.None {
-			committed(part.Code)
-		}
-	}
+	})
 	h := l.Partition.handler
 	h.Post(func() { h.onThread().Append(request) })
 	h.wait(stored)
 	return refusal
 }
 
-// Submit runs a request for a goroutine that is no handler, and returns when it is done.
-func (e *Engine) Submit(request *Append) {
-	h, done := e.handlers[0], make(chan struct{})
+// Submit is Store for any thread, as it does not wait. It calls stored on the handler's thread, with what Store
+// would return. Only then is the batch sure to come before another.
+func (l LeaderLog) Submit(b batch.Batch, stored, committed func(errcode.Code)) {
+	l.Partition.handler.startAppend(l.newAppend(b, producers.BatchInfo{}, committed, stored))
+}
+
+func (l LeaderLog) newAppend(b batch.Batch, info producers.BatchInfo, committed, stored func(errcode.Code)) *Append {
+	info.Unsequenced = true
+	request := &Append{AcksAll: true, TimeoutMs: math.MaxInt64, leaderLog: &l, Parts: []AppendPart{{Partition: l.Partition, Batch: b, Info: info}}}
+	part := &request.Parts[0]
+	var refusal errcode.Code
+	request.Stored = func() {
+		refusal = part.Code
+		stored(refusal)
+	}
+	request.Done = func() {
+		if refusal == errcode.None {
+			committed(part.Code)
+		}
+	}
+	return request
+}
+
+// StartAppend runs a request for any thread, and calls done on a handler's thread when it is done. It does not wait.
+func (e *Engine) StartAppend(request *Append, done func()) {
+	h := e.handlers[0]
 	for i := range request.Parts {
 		if p := request.Parts[i].Partition; p != nil {
 			h = p.handler
 		}
 	}
-	request.Stored, request.Done = func() {}, func() { close(done) }
-	h.Post(func() { h.onThread().Append(request) })
+	request.Stored, request.Done = func() {}, done
+	h.startAppend(request)
+}
+
+// Submit runs a request for a goroutine that is no handler, and returns when it is done.
+func (e *Engine) Submit(request *Append) {
+	done := make(chan struct{})
+	e.StartAppend(request, func() { close(done) })
 	<-done
+}
+
+func (h *Handler) startAppend(request *Append) {
+	h.send(h.requests, func() { h.onThread().Append(request) })
+}
+
+// Respond runs a function on the handler's thread, among the responses of a turn. Unlike Post it never waits, so
+// any thread may call it. Two calls may take effect in either order.
+func (h *Handler) Respond(run func()) { h.send(h.responses, run) }
+
+// send leaves it to a goroutine to wait for room, if the ring is full.
+func (h *Handler) send(r *ring.Ring[message], run func()) {
+	fits := r.Push(posted(run))
+	if fits {
+		h.wake()
+	} else {
+		go h.Post(run)
+	}
 }
 
 // Producers returns the state of those who write to the partition.

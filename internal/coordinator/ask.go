@@ -15,8 +15,8 @@ const loadWait = 500 * time.Millisecond
 
 // Ask gives a request to the machine that holds a key, and waits for its reply.
 //
-// handle runs on the shard's goroutine, perhaps after Ask has given up: so it must own what it reads,
-// and pass on its results through reply alone. The machine calls reply on that goroutine, at once or
+// handle runs as an event of the shard, perhaps after Ask has given up: so it must own what it reads,
+// and pass on its results through reply alone. The machine calls reply at once or
 // in a later event, and after the writes that the reply depends on. Only the first call counts.
 //
 // Unless the code is None there is no reply, and the request may or may not have taken effect. It is
@@ -96,55 +96,27 @@ func (s *Shard) awaitLoad(ctx context.Context) errcode.Code {
 	if s == nil {
 		return errcode.NotCoordinator
 	}
-	return s.await(ctx, s.loaded, loadWait, errcode.CoordinatorLoadInProgress)
-}
-
-// await returns None once a channel is closed, or late if that takes too long.
-func (s *Shard) await(ctx context.Context, event <-chan struct{}, timeout time.Duration, late errcode.Code) errcode.Code {
-	select {
-	case <-event:
+	if s.isLoaded() {
 		return errcode.None
-	default:
 	}
-	timer := time.NewTimer(timeout)
-	defer timer.Stop()
 	select {
-	case <-event:
+	case <-s.loaded:
 		return errcode.None
 	case <-s.ctx.Done():
 		return errcode.NotCoordinator
 	case <-ctx.Done():
-	case <-timer.C:
+	case <-time.After(loadWait):
 	}
-	return late
+	return errcode.CoordinatorLoadInProgress
 }
 
-func ask[M Machine, R any](ctx context.Context, s *Service[M], shard *Shard, handle func(M, func(R))) (none R, code errcode.Code) {
-	if code := shard.awaitLoad(ctx); code != errcode.None {
-		return none, code
-	}
-	type answer struct {
-		reply R
-		after *commit
-	}
-	answers := make(chan answer, 1)
-	shard.Post(func() {
-		handle(shard.machine.(M), func(reply R) {
-			select {
-			case answers <- answer{reply, shard.latest}:
-			default:
-			}
-		})
-	})
-	select {
-	case a := <-answers:
-		if code := shard.await(ctx, a.after.done, s.options.CommitTimeout, errcode.CoordinatorNotAvailable); code != errcode.None {
-			return none, code
-		}
-		return a.reply, errcode.None
-	case <-shard.ctx.Done():
-		return none, errcode.NotCoordinator
-	case <-ctx.Done():
-		return none, errcode.CoordinatorNotAvailable
-	}
+func ask[M Machine, R any](ctx context.Context, s *Service[M], shard *Shard, handle func(M, func(R))) (reply R, code errcode.Code) {
+	ended := make(chan struct{})
+	request := &Request[M, R]{Handle: handle, Then: func(r R, c errcode.Code) {
+		reply, code = r, c
+		close(ended)
+	}}
+	request.startOn(ctx, shard, s.options.CommitTimeout)
+	<-ended
+	return reply, code
 }

@@ -1,7 +1,7 @@
 // Package coordinator runs state machines whose state is a replicated, compacted topic: the group
 // coordinator and the transaction coordinator.
 //
-// Each partition that this broker leads is a Shard, with one Machine and one goroutine. A machine
+// Each partition that this broker leads is a Shard, with one Machine, whose events run one at a time. A machine
 // changes its state at once and writes records that say the same. Its replies are held back until
 // all that it has written is committed, so nobody hears of a state that a failover could undo.
 // Nothing is ever rolled back: if a write fails, the machine is thrown away and loaded again.
@@ -16,7 +16,7 @@ import (
 	"millrace/internal/kafka/errcode"
 )
 
-// Machine is the state of one partition. All its code runs on its shard's goroutine, and must not wait.
+// Machine is the state of one partition. Its code runs in its shard's events, and must not wait.
 type Machine interface {
 	// Replay is lent each entry of the log in turn, and after Loaded each new marker.
 	// An error keeps the partition from being served.
@@ -59,7 +59,7 @@ type Guard struct {
 	DeposedAt int32
 }
 
-// Log is a partition under one leader epoch. Its methods may wait.
+// Log is a partition under one leader epoch. Its methods may wait, except Submit.
 type Log interface {
 	// Scan lends visit every batch, committed or not, and returns the offset that follows them.
 	Scan(ctx context.Context, visit func(batch.Batch) error) (end int64, err error)
@@ -67,6 +67,9 @@ type Log interface {
 	// any thread, when the replicas have the batch or never will. An empty batch stores nothing, and
 	// waits for those before it. The guard counts for a transaction's records and markers only.
 	Store(b batch.Batch, guard Guard, committed func(errcode.Code)) errcode.Code
+	// Submit is Store for any thread, and for a batch outside a transaction. It calls stored with what Store
+	// would return, on any thread and before committed. Neither function may wait.
+	Submit(b batch.Batch, stored, committed func(errcode.Code))
 }
 
 // PartitionFor returns the partition that holds a key. It is Kafka's choice, made from Java's hash of a string.

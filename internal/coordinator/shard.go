@@ -3,14 +3,12 @@ package coordinator
 import (
 	"context"
 	"fmt"
-	"runtime/debug"
-	"sync"
 	"time"
 
 	"millrace/internal/kafka/batch"
 )
 
-// Shard is a machine's way to its partition and to time. Its methods are for its own goroutine,
+// Shard is a machine's way to its partition and to time. Its methods are for its events,
 // except those that say otherwise.
 type Shard struct {
 	lead    Leadership
@@ -21,15 +19,13 @@ type Shard struct {
 	cancel context.CancelCauseFunc
 	loaded chan struct{}
 
-	mu     sync.Mutex
-	queue  []func()
-	queued chan struct{}
-
+	mailbox
 	writer
 }
 
 func newShard(ctx context.Context, h *host, lead Leadership) *Shard {
-	s := &Shard{lead: lead, host: h, loaded: make(chan struct{}), queued: make(chan struct{}, 1)}
+	s := &Shard{lead: lead, host: h, loaded: make(chan struct{})}
+	s.held, s.handedOver = true, make(chan struct{}, 1) // its goroutine holds it first, to load it
 	s.ctx, s.cancel = context.WithCancelCause(ctx)
 	return s
 }
@@ -53,48 +49,29 @@ func (*Shard) NowMs() int64 { return time.Now().UnixMilli() }
 // nonetheless holds up every reply until they are, so a request that can be refused should be.
 func (s *Shard) Writable() bool { return s.host.writable.Load() }
 
-// Post runs a function on the shard's goroutine, unless the machine is thrown away first.
-// Any thread may call it, and it does not wait.
-func (s *Shard) Post(run func()) {
-	s.mu.Lock()
-	if s.ctx.Err() == nil {
-		s.queue = append(s.queue, run)
+// run loads the machine and serves it. It returns why it had to stop.
+func (s *Shard) run() error {
+	s.loadOrEnd()
+	for s.ctx.Err() == nil {
+		s.serveOnOwnGoroutine()
+		s.awaitHandOver()
 	}
-	s.mu.Unlock()
-	select {
-	case s.queued <- struct{}{}:
-	default:
+	return context.Cause(s.ctx)
+}
+
+func (s *Shard) loadOrEnd() {
+	defer s.endOnPanic()
+	if err := s.load(); err != nil {
+		s.cancel(err)
 	}
 }
 
-// run loads the machine and serves it. It returns why it had to stop.
-func (s *Shard) run() (err error) {
-	defer func() {
-		if cause := recover(); cause != nil {
-			err = fmt.Errorf("a bug: %v\n%s", cause, debug.Stack())
-		}
-		s.cancel(err)
-	}()
-	if err := s.load(); err != nil {
-		return err
-	}
-	var events []func()
-	for {
-		s.flush()
-		select {
-		case <-s.ctx.Done():
-			return context.Cause(s.ctx)
-		case <-s.queued:
-		}
-		s.mu.Lock()
-		events, s.queue = s.queue, events[:0]
-		s.mu.Unlock()
-		for _, event := range events {
-			if s.ctx.Err() == nil {
-				event()
-			}
-		}
-		clear(events)
+func (s *Shard) isLoaded() bool {
+	select {
+	case <-s.loaded:
+		return true
+	default:
+		return false
 	}
 }
 
@@ -104,7 +81,7 @@ func (s *Shard) load() (err error) {
 	if err != nil {
 		return err
 	}
-	s.latest = newCommit()
+	s.latest = new(commit)
 	s.store(nil, Guard{}, s.latest) // an earlier leader's last records may not be committed yet
 	s.machine.Loaded()
 	close(s.loaded)

@@ -4,7 +4,7 @@ import (
 	"time"
 )
 
-// Timer runs a function on a shard's goroutine, to which its methods belong.
+// Timer runs a function as an event of a shard. Its methods are for that shard's events.
 type Timer struct {
 	shard  *Shard
 	expire func()

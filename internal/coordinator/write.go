@@ -3,6 +3,7 @@ package coordinator
 import (
 	"encoding/binary"
 	"fmt"
+	"slices"
 
 	"millrace/internal/kafka/batch"
 	"millrace/internal/kafka/errcode"
@@ -23,18 +24,16 @@ type writer struct {
 	builder   batch.Builder
 	gathering bool
 	next      int64   // the offset of the next record
-	latest    *commit // of the batch being gathered, or else of the last one stored
+	latest    *commit // of the batch being gathered, or else of the last one before it
+	// sealed wait for the log, in order. Only one is on its way at a time, so that none is stored after one that was refused.
+	sealed []sealedBatch
 }
 
-// commit is the outcome of a batch, and so of all before it.
-type commit struct {
-	done chan struct{} // closed if it is committed; if it is not, the shard ends
-
-	then []func() // the shard's
-	ran  bool
+// sealedBatch takes no further writes.
+type sealedBatch struct {
+	batch  batch.Batch
+	commit *commit
 }
-
-func newCommit() *commit { return &commit{done: make(chan struct{})} }
 
 // NextOffset returns the offset that the next record will have.
 func (s *Shard) NextOffset() int64 { return s.next }
@@ -62,10 +61,10 @@ func (s *Shard) Write(records ...Record) error {
 	case len(records) == 0:
 		return nil
 	case s.builder.Len()+size > min(fullBatchBytes, s.lead.MaxBatchBytes):
-		s.flush()
+		s.seal()
 	}
 	if !s.gathering {
-		s.gathering, s.latest = true, newCommit()
+		s.gathering, s.latest = true, new(commit)
 		s.begin(batch.Plain())
 	}
 	s.add(s.next, records)
@@ -87,7 +86,7 @@ func (s *Shard) add(offset int64, records []Record) {
 
 // WriteTransactional writes records, all or none, that count once their transaction's marker commits
 // them. Besides MESSAGE_TOO_LARGE it may refuse with INVALID_PRODUCER_EPOCH, INVALID_TXN_STATE or
-// COORDINATOR_LOAD_IN_PROGRESS.
+// COORDINATOR_LOAD_IN_PROGRESS. It waits for the log, so an event that calls it is not brief.
 func (s *Shard) WriteTransactional(t Transaction, records ...Record) errcode.Code {
 	if sizeOf(records) > s.lead.MaxBatchBytes {
 		return errcode.MessageTooLarge
@@ -117,7 +116,7 @@ func (s *Shard) writeMarker(marker batch.Marker, epochPerTransaction bool) errco
 
 // storeAlone stores a producer's batch, which the log may refuse without harm to the machine.
 func (s *Shard) storeAlone(b batch.Batch, guard Guard) errcode.Code {
-	c := newCommit()
+	c := new(commit)
 	code := s.store(b, guard, c)
 	if code == errcode.None {
 		s.latest, s.next = c, s.next+int64(b.Count())
@@ -125,14 +124,42 @@ func (s *Shard) storeAlone(b batch.Batch, guard Guard) errcode.Code {
 	return code
 }
 
-func (s *Shard) flush() {
+// seal ends the batch that is being gathered, if there is one.
+func (s *Shard) seal() {
 	if s.gathering {
 		s.gathering = false
-		s.store(s.builder.Finish(), Guard{}, s.latest)
+		s.sealed = append(s.sealed, sealedBatch{slices.Clone(s.builder.Finish()), s.latest})
 	}
 	if s.builder.Len() > fullBatchBytes {
 		s.builder = batch.Builder{}
 	}
+}
+
+func (s *Shard) takeSealed() sealedBatch {
+	first := s.sealed[0]
+	s.sealed = slices.Delete(s.sealed, 0, 1)
+	return first
+}
+
+// flush stores all that has been written, and waits for the log to take it.
+func (s *Shard) flush() {
+	s.seal()
+	for len(s.sealed) > 0 {
+		next := s.takeSealed()
+		s.store(next.batch, Guard{}, next.commit)
+	}
+}
+
+// submitSealed gives the log the next batch, and with it the shard.
+func (s *Shard) submitSealed() {
+	next := s.takeSealed()
+	stored := func(refusal errcode.Code) {
+		if refusal != errcode.None {
+			s.cancel(logFailure(refusal))
+		}
+		s.serveBorrowed()
+	}
+	s.lead.Log.Submit(next.batch, stored, s.decide(next.commit))
 }
 
 // store ends the shard if the log fails it.
@@ -140,14 +167,7 @@ func (s *Shard) store(b batch.Batch, guard Guard, c *commit) errcode.Code {
 	if s.ctx.Err() != nil { // a batch may be missing before this one
 		return errcode.NotCoordinator
 	}
-	code := s.lead.Log.Store(b, guard, func(code errcode.Code) {
-		if code != errcode.None {
-			s.cancel(logFailure(code))
-			return
-		}
-		close(c.done)
-		s.Post(c.runCallbacks)
-	})
+	code := s.lead.Log.Store(b, guard, s.decide(c))
 	switch code {
 	case errcode.None, errcode.InvalidProducerEpoch, errcode.InvalidTxnState, errcode.TransactionCoordinatorFenced, errcode.PolicyViolation,
 		errcode.CoordinatorLoadInProgress:
@@ -158,24 +178,18 @@ func (s *Shard) store(b batch.Batch, guard Guard, c *commit) errcode.Code {
 	}
 }
 
+// decide returns the function by which the log reports on a commit.
+func (s *Shard) decide(c *commit) func(errcode.Code) {
+	return func(code errcode.Code) {
+		if code == errcode.None {
+			c.finish()
+		} else {
+			s.cancel(logFailure(code))
+		}
+	}
+}
+
 // logFailure is the code with which a log has refused a batch or given it up.
 type logFailure errcode.Code
 
 func (f logFailure) Error() string { return fmt.Sprintf("a write failed with %v", errcode.Code(f)) }
-
-// WhenCommitted runs a function, at once or later, when all that has been written so far is committed.
-func (s *Shard) WhenCommitted(run func()) {
-	if s.latest.ran {
-		run()
-	} else {
-		s.latest.then = append(s.latest.then, run)
-	}
-}
-
-func (c *commit) runCallbacks() {
-	c.ran = true
-	for _, run := range c.then {
-		run()
-	}
-	c.then = nil
-}

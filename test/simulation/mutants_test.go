@@ -216,7 +216,7 @@ var transactionMutants = map[rule][]mutant{
 		{"a snapshot lacks open transactions", "../../internal/state/producers/snapshot.go", "table.begin(p, openedAt[p])", "_ = p", ""},
 	},
 	ruleAtomicity: {
-		{"markers go out before the decision is committed", "../../internal/coordinator/txn/txn.go", "m.shard.WhenCommitted(", "m.shard.Post(", "TestNoMarkerGoesOutForAnUncommittedDecision"},
+		{"markers go out before the decision is committed", "../../internal/coordinator/txn/txn.go", "m.shard.WhenCommitted(", "m.shard.Later(0, ", "TestNoMarkerGoesOutForAnUncommittedDecision"},
 		{"a late marker ends the next transaction", "../../internal/state/producers/check.go", "case raisesEpoch &&", "case false && raisesEpoch &&", ""},
 		{"a deposed coordinator's marker counts", "../../internal/state/producers/check.go", "marker.CoordinatorEpoch < p.coordinatorEpoch", "false", "TestDeposedCoordinatorsMarkerDoesNotEndTheNextTransaction"},
 	},

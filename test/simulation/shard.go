@@ -86,6 +86,8 @@ func (s *shard) NowMs() int64           { return s.world.nowMs }
 func (s *shard) Writable() bool         { return s.replica().AdmitWrite(true) == errcode.None }
 func (s *shard) Post(run func())        { s.Later(0, run) }
 
+func (s *shard) PostBrief(_ func() bool, run func()) { s.Post(run) }
+
 func (s *shard) Later(delay time.Duration, run func()) (stop func()) {
 	stopped := false
 	s.host.after(max(delay.Milliseconds(), 0), func() {

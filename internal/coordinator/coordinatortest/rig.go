@@ -54,27 +54,28 @@ func (r *Rig[M]) Hold() {
 // Release commits what was held.
 func (r *Rig[M]) Release() {
 	r.mu.Lock()
-	defer r.mu.Unlock()
 	r.committed = len(r.batches)
-	r.decide(errcode.None)
+	r.unlockAndDecide(errcode.None)
 }
 
-func (r *Rig[M]) decide(code errcode.Code) {
-	for _, committed := range r.waiting {
+// unlockAndDecide reports outside the lock, as a report may lead to the next write.
+func (r *Rig[M]) unlockAndDecide(code errcode.Code) {
+	waiting := r.waiting
+	r.holding, r.waiting = false, nil
+	r.mu.Unlock()
+	for _, committed := range waiting {
 		committed(code)
 	}
-	r.holding, r.waiting = false, nil
 }
 
 // FailOver loses what is not committed, and loads a new machine from the rest.
 func (r *Rig[M]) FailOver() {
 	r.mu.Lock()
-	r.decide(errcode.NotLeaderOrFollower)
 	if r.committed < len(r.batches) {
 		r.end, r.batches = r.batches[r.committed].BaseOffset(), r.batches[:r.committed]
 	}
 	r.epoch++
-	r.mu.Unlock()
+	r.unlockAndDecide(errcode.NotLeaderOrFollower)
 	r.SetWritable(true)
 }
 
@@ -169,11 +170,25 @@ func (l log[M]) Scan(_ context.Context, visit func(batch.Batch) error) (end int6
 	return end, nil
 }
 
-func (l log[M]) Store(b batch.Batch, _ coordinator.Guard, committed func(errcode.Code)) errcode.Code {
+func (l log[M]) Store(b batch.Batch, _ coordinator.Guard, committed func(errcode.Code)) (refusal errcode.Code) {
+	l.Submit(b, func(code errcode.Code) { refusal = code }, committed)
+	return refusal
+}
+
+func (l log[M]) Submit(b batch.Batch, stored, committed func(errcode.Code)) {
+	refusal, isCommitted := l.append(b, committed)
+	stored(refusal)
+	if isCommitted {
+		committed(errcode.None)
+	}
+}
+
+// append keeps the function for later if the batch is held.
+func (l log[M]) append(b batch.Batch, committed func(errcode.Code)) (refusal errcode.Code, isCommitted bool) {
 	l.mu.Lock()
 	defer l.mu.Unlock()
 	if l.leaderEpoch != l.epoch {
-		return errcode.NotLeaderOrFollower
+		return errcode.NotLeaderOrFollower, false
 	}
 	if len(b) > 0 {
 		b = slices.Clone(b)
@@ -184,7 +199,6 @@ func (l log[M]) Store(b batch.Batch, _ coordinator.Guard, committed func(errcode
 		l.waiting = append(l.waiting, committed)
 	} else {
 		l.committed = len(l.batches)
-		committed(errcode.None)
 	}
-	return errcode.None
+	return errcode.None, !l.holding
 }

@@ -110,6 +110,7 @@ func (m *Machine) complete(t *transaction) {
 		next.Producer, next.nextID = Producer{t.nextID, 0}, NoID
 	}
 	m.save(next)
+	t.waitingPartitions = 0
 	// In order, or a repeated EndTxn could end the transaction that a later request begins.
 	for range t.waiters.Len() {
 		w := t.waiters.Remove(t.waiters.Front()).(*waiter)

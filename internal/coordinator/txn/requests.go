@@ -105,6 +105,7 @@ func (m *Machine) Add(id string, producer Producer, partitions []Partition, repl
 	if known := m.byID[id]; known != nil && known.preparing() {
 		isCurrentOrNextProducer := code == errcode.None || known.nextID == producer.ID
 		if isCurrentOrNextProducer {
+			known.waitingPartitions += len(partitions)
 			m.wait(known, func() { m.Add(id, producer, partitions, reply) }, func() { reply(errcode.ConcurrentTransactions) })
 			return
 		}

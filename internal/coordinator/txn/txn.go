@@ -66,7 +66,7 @@ type Shard interface {
 	Writable() bool
 	Write(...coordinator.Record) error
 	WhenCommitted(func())
-	Post(func())
+	PostBrief(isBrief func() bool, run func())
 	NowMs() int64
 	Later(time.Duration, func()) (stop func())
 }
@@ -76,7 +76,7 @@ type Options struct {
 	config.Transactions
 	// Budget is shared by all machines of a broker.
 	Budget *Budget
-	// Mark must not wait. It calls done, on any goroutine, once every partition has the marker, and
+	// Mark must be brief. It calls done, on any thread, once every partition has the marker, and
 	// tries until then or until the context ends.
 	Mark func(ctx context.Context, marking Marking, done func())
 }
@@ -115,9 +115,11 @@ type transaction struct {
 	Status
 	stopTimeout func()    // nil unless it is ongoing
 	waiters     list.List // of *waiter, in the order in which they came
+	// waitingPartitions is at least as many as the waiters want to add.
+	waitingPartitions int
 }
 
-// Machine coordinates the transactional ids of one partition. Its methods are for its shard's goroutine.
+// Machine coordinates the transactional ids of one partition. Its methods are for its shard's events.
 type Machine struct {
 	shard   Shard
 	options Options
@@ -220,7 +222,7 @@ func (m *Machine) drive(t *transaction) {
 	marker := batch.Marker{ProducerID: t.Producer.ID, ProducerEpoch: t.Epoch, Commit: t.State == prepareCommit, CoordinatorEpoch: m.shard.Epoch()}
 	m.shard.WhenCommitted(func() {
 		m.options.Mark(m.shard.Context(), Marking{marker, t.epochPerTransaction, t.Partitions}, func() {
-			m.shard.Post(func() { m.complete(t) })
+			m.shard.PostBrief(t.isBrief, func() { m.complete(t) })
 		})
 	})
 }

@@ -19,8 +19,10 @@ import (
 // controllerTimeout bounds a change to the metadata.
 const controllerTimeout = 30 * time.Second
 
-// call is a request that runs on a goroutine of its own, and so may wait. It has no way to its connection,
-// which belongs to a pinned thread.
+var errBug = errors.New("the request met a bug")
+
+// call is a request that runs on a goroutine of its own, and so may wait, unless its API is served by direct.
+// It has no way to its connection, which belongs to a pinned thread.
 type call struct {
 	*Service
 	ctx      context.Context
@@ -28,7 +30,7 @@ type call struct {
 	identity *authz.Identity
 	// freeSlot gives the request's slot to another, before a wait.
 	freeSlot func()
-	// These are set for a request that is served by waiting.
+	// These are set for a request that is served by waiting or direct.
 	clientID, clientHost string
 	firstError           errcode.Code // in the response
 }
@@ -53,11 +55,11 @@ func startCall[Request kmsg.Request](s *session, received conn.Request, waits bo
 		return err
 	}
 	ctx, cancel := context.WithCancel(s.Tasks.Context())
-	c := &call{Service: s.Service, ctx: ctx, listener: s.conn.Listener.Name, identity: s.conn.Access.Identity, freeSlot: func() {}}
+	c := s.newCall(ctx)
 	e, request := &conn.Exchange{Cancel: cancel}, received
 	if waits {
 		request = conn.Request{Header: received.Header, Body: bytes.Clone(received.Body)}
-		c.clientID, c.clientHost = string(received.ClientID), "/"+c.identity.Host.String()
+		c.noteClient(received)
 		e.Hurry = cancel
 	}
 
@@ -93,6 +95,19 @@ func startCall[Request kmsg.Request](s *session, received conn.Request, waits bo
 	return nil
 }
 
+func (s *session) newCall(ctx context.Context) *call {
+	return &call{Service: s.Service, ctx: ctx, listener: s.conn.Listener.Name, identity: s.conn.Access.Identity, freeSlot: func() {}}
+}
+
+func (c *call) noteClient(received conn.Request) {
+	c.clientID, c.clientHost = string(received.ClientID), "/"+c.identity.Host.String()
+}
+
+// logBug is for a deferred function that has recovered from a panic.
+func (c *call) logBug(cause any) {
+	c.Logger.Error("a request met a bug", "panic", fmt.Sprint(cause), "stack", string(debug.Stack()))
+}
+
 // weigh checks a request's size and counts, and returns about how many bytes of memory it will take.
 func weigh(request conn.Request, maxBytes int) (int, error) {
 	if len(request.Body) > maxBytes {
@@ -106,8 +121,8 @@ func weigh(request conn.Request, maxBytes int) (int, error) {
 func serveCall[Request kmsg.Request](c *call, raw conn.Request, weight int, waits bool, answer answerFunc[Request]) (_ []byte, err error) {
 	defer func() {
 		if cause := recover(); cause != nil {
-			c.Logger.Error("a request met a bug", "panic", fmt.Sprint(cause), "stack", string(debug.Stack()))
-			err = errors.New("the request met a bug")
+			c.logBug(cause)
+			err = errBug
 		}
 	}()
 	c.freeSlot, err = c.slots.take(c.ctx, weight, waits)

@@ -16,15 +16,32 @@ func (c *call) groups() coordinators.Groups { return c.Coordinators.Groups }
 
 func (c *call) groupClient() group.Client { return group.Client{ID: c.clientID, Host: c.clientHost} }
 
-// askGroup is coordinator.Ask for the APIs that take no empty group id. Only offsets may be kept under that.
-func askGroup[R any](c *call, right acl.Right, id string, handle func(*group.Machine, func(R))) (none R, code errcode.Code) {
-	if !c.may(right, id) {
-		return none, errcode.GroupAuthorizationFailed
+// admitToGroup is for the APIs that take no empty group id. Only offsets may be kept under that.
+func (c *call) admitToGroup(right acl.Right, id string) errcode.Code {
+	switch {
+	case !c.may(right, id):
+		return errcode.GroupAuthorizationFailed
+	case id == "":
+		return errcode.InvalidGroupID
 	}
-	if id == "" {
-		return none, errcode.InvalidGroupID
+	return errcode.None
+}
+
+// askGroup is coordinator.Ask after admitToGroup.
+func askGroup[R any](c *call, right acl.Right, id string, handle func(*group.Machine, func(R))) (none R, code errcode.Code) {
+	if code := c.admitToGroup(right, id); code != errcode.None {
+		return none, code
 	}
 	return coordinator.Ask(c.ctx, c.groups().Service, id, handle)
+}
+
+// startGroup is coordinator.Call for a thread that must not wait. The caller has checked the client's rights.
+func startGroup[R any](c *call, id string, isBrief func(*group.Machine) bool, handle func(*group.Machine) R, then func(R, errcode.Code)) {
+	request := &coordinator.Request[*group.Machine, R]{
+		IsBrief: isBrief, Then: then,
+		Handle: func(m *group.Machine, reply func(R)) { reply(handle(m)) },
+	}
+	request.Start(c.ctx, c.groups().Service, id)
 }
 
 // callGroup is askGroup for a request that is answered at once.

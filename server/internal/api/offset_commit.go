@@ -5,7 +5,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"millrace/internal/coordinator"
 	"millrace/internal/coordinator/group"
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/metadata"
@@ -15,11 +14,11 @@ import (
 // Version 0 once went to ZooKeeper, and here to the same place as the others. 1 has a timestamp, 2 to 4 a
 // retention time, 6 leader epochs, 9 the errors of the consumer protocol, and 10 topic ids.
 var offsetCommitAPI = api{
-	key: kmsg.OffsetCommit, minVersion: 0, maxVersion: 10, start: waiting(answerOffsetCommit),
+	key: kmsg.OffsetCommit, minVersion: 0, maxVersion: 10, start: direct(beginOffsetCommit, nil),
 	rule: needs(authz.ReadGroup, authz.ReadTopic),
 }
 
-func answerOffsetCommit(c *call, request *kmsg.OffsetCommitRequest) kmsg.Response {
+func beginOffsetCommit(c *call, request *kmsg.OffsetCommitRequest, respond func(kmsg.Response)) {
 	plan := c.planCommit(&group.Commit{
 		Group: request.Group, MemberID: request.MemberID, InstanceID: request.InstanceID, Generation: request.Generation,
 		KnowsEpochs: request.Version >= 9, RetentionMs: request.RetentionTimeMillis,
@@ -35,8 +34,15 @@ func answerOffsetCommit(c *call, request *kmsg.OffsetCommitRequest) kmsg.Respons
 		}
 		response.Topics = append(response.Topics, kmsg.OffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: results})
 	}
-	plan.finish(c.commit)
-	return response
+	if len(plan.Offsets) == 0 {
+		respond(response)
+		return
+	}
+	store := func(m *group.Machine) errcode.Code { return m.Commit(plan.Commit) }
+	startGroup(c, request.Group, (*group.Machine).IsCommitBrief, store, func(refusal, code errcode.Code) {
+		plan.answer(cmp.Or(code, refusal))
+		respond(response)
+	})
 }
 
 // commitPlan gathers the partitions of a request that can be committed, and answers the others.
@@ -77,18 +83,9 @@ func (p *commitPlan) add(name string, id metadata.TopicID, code *int16, offset g
 	}
 }
 
-// finish stores the partitions that were gathered, if there are any, and answers them.
-func (p *commitPlan) finish(store func(*group.Commit) errcode.Code) {
-	if len(p.Offsets) == 0 {
-		return
-	}
-	result := store(p.Commit)
+// answer gives the partitions that were gathered the outcome of their commit.
+func (p *commitPlan) answer(outcome errcode.Code) {
 	for _, code := range p.codes {
-		*code = int16(result)
+		*code = int16(outcome)
 	}
-}
-
-func (c *call) commit(commit *group.Commit) errcode.Code {
-	refusal, code := coordinator.Call(c.ctx, c.groups().Service, commit.Group, func(m *group.Machine) errcode.Code { return m.Commit(commit) })
-	return cmp.Or(code, refusal)
 }

@@ -1,10 +1,7 @@
 package api
 
 import (
-	"context"
 	"math"
-
-	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/engine"
 	"millrace/internal/coordinator/txn"
@@ -85,29 +82,40 @@ func (a *attempt) stored() {
 		s.conn.Regulate()
 		return
 	}
-	err := s.Tasks.Go(kmsg.Produce.Name(), func(ctx context.Context) {
-		next.verify(ctx, s.Coordinators.Transactions)
-		s.handler.Post(func() { s.pinned.Append(&next.work) })
-	})
-	if err != nil {
-		for i := range next.work.Parts {
-			next.work.Parts[i] = refusedPart(refusedByStop.Code, refusedByStop.Message)
-		}
-		s.pinned.Append(&next.work)
-	}
+	next.verify()
 }
 
-// verify asks the coordinator about the parts, and refuses those that it does not confirm.
-func (a *attempt) verify(ctx context.Context, transactions *coordinators.Transactions) {
+func producerOf(b batch.Batch) txn.Producer {
+	return txn.Producer{ID: b.ProducerID(), Epoch: b.ProducerEpoch()}
+}
+
+// verify asks the coordinator about the parts, and then sends them to the engine again.
+func (a *attempt) verify() {
 	x, parts := a.request, a.work.Parts
-	producerOf := func(b batch.Batch) txn.Producer { return txn.Producer{ID: b.ProducerID(), Epoch: b.ProducerEpoch()} }
-	producer := producerOf(parts[0].Batch)
+	s, transactions := x.session, x.session.Coordinators.Transactions
 	partitions := make([]txn.Partition, len(parts))
 	for i, place := range a.places {
 		partitions[i] = txn.Partition{Topic: x.topics[place].Name, Index: x.response.Partitions[place].Index}
 	}
-	deposedAt := transactions.NextCoordinatorEpoch(x.id)
-	for i, code := range transactions.VerifyPartitions(ctx, x.id, producer, partitions, parts[0].Info.EpochPerTransaction) {
+	producer, deposedAt := producerOf(parts[0].Batch), transactions.NextCoordinatorEpoch(x.id)
+	err := transactions.StartVerifying(x.id, producer, partitions, parts[0].Info.EpochPerTransaction, func(codes []errcode.Code) {
+		s.handler.Respond(func() {
+			a.applyVerdict(codes, producer, deposedAt)
+			s.pinned.Append(&a.work)
+		})
+	})
+	if err != nil {
+		for i := range parts {
+			parts[i] = refusedPart(refusedByStop.Code, refusedByStop.Message)
+		}
+		s.pinned.Append(&a.work)
+	}
+}
+
+// applyVerdict refuses the parts that the coordinator has not confirmed.
+func (a *attempt) applyVerdict(codes []errcode.Code, producer txn.Producer, deposedAt int32) {
+	x, parts := a.request, a.work.Parts
+	for i, code := range codes {
 		code = coordinators.ProducersCode(code, x.header.Version >= wire.ProduceAbortable)
 		switch {
 		case producerOf(parts[i].Batch) != producer:

@@ -19,6 +19,11 @@ func (c *call) askWithSpareID(id string, handle func(m *txn.Machine, spareID int
 			result, code = ask(spareID)
 		}
 	}
+	return resultOrRefusal(result, code)
+}
+
+// resultOrRefusal joins a machine's result and the code that says why there is none.
+func resultOrRefusal(result txn.Result, code errcode.Code) txn.Result {
 	if code != errcode.None {
 		return txn.Result{Producer: txn.Nobody, Code: code}
 	}

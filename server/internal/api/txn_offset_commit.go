@@ -1,8 +1,11 @@
 package api
 
 import (
+	"cmp"
+
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/internal/coordinator"
 	"millrace/internal/coordinator/group"
 	"millrace/internal/coordinator/txn"
 	"millrace/internal/kafka/errcode"
@@ -35,13 +38,14 @@ func answerTxnOffsetCommit(c *call, request *kmsg.TxnOffsetCommitRequest) kmsg.R
 		}
 		response.Topics = append(response.Topics, kmsg.TxnOffsetCommitResponseTopic{Topic: t.Topic, TopicID: t.TopicID, Partitions: results})
 	}
-	plan.finish(func(commit *group.Commit) errcode.Code {
-		code := c.commitInTransaction(request, commit)
-		if code == errcode.CoordinatorLoadInProgress && request.Version < 2 { // those clients would give up
-			return errcode.CoordinatorNotAvailable
-		}
-		return code
-	})
+	if len(plan.Offsets) == 0 {
+		return response
+	}
+	code := c.commitInTransaction(request, plan.Commit)
+	if code == errcode.CoordinatorLoadInProgress && request.Version < 2 { // those clients would give up
+		code = errcode.CoordinatorNotAvailable
+	}
+	plan.answer(code)
 	return response
 }
 
@@ -55,5 +59,6 @@ func (c *call) commitInTransaction(request *kmsg.TxnOffsetCommitRequest, commit 
 		return code
 	}
 	commit.Transaction = &transaction
-	return c.commit(commit)
+	refusal, code := coordinator.Call(c.ctx, c.groups().Service, commit.Group, func(m *group.Machine) errcode.Code { return m.Commit(commit) })
+	return cmp.Or(code, refusal)
 }

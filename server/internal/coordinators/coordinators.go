@@ -105,6 +105,10 @@ func (l coordinatorLog) Store(b batch.Batch, guard coordinator.Guard, committed 
 	return code
 }
 
+func (l coordinatorLog) Submit(b batch.Batch, stored, committed func(errcode.Code)) {
+	l.log.Submit(b, stored, committed)
+}
+
 // Of returns the broker that leads a key's partition of an internal topic, or metadata.NoLeader.
 func Of(image *metadata.Image, topic, key string) int32 {
 	t := image.Topic(topic)

@@ -22,8 +22,61 @@ const (
 	reportedMarkerDelay = time.Minute
 )
 
-// startMarking is txn.Options.Mark. A broker that is stopping leaves the markers to the next coordinator.
+// startMarking is txn.Options.Mark. A few markers for this broker's own partitions need no goroutine, unless one fails.
 func (t *Transactions) startMarking(ctx context.Context, marking txn.Marking, done func()) {
+	work := t.localMarkers(marking)
+	if work == nil {
+		t.keepMarking(ctx, marking, done)
+		return
+	}
+	t.options.Engine.StartAppend(work, func() {
+		remaining := marking
+		remaining.Partitions = nil
+		for i, p := range marking.Partitions {
+			if !isMarked(work.Parts[i].Code) {
+				remaining.Partitions = append(remaining.Partitions, p)
+			}
+		}
+		if len(remaining.Partitions) == 0 {
+			done()
+		} else {
+			t.keepMarking(ctx, remaining, done)
+		}
+	})
+}
+
+// localMarkers returns nil unless the partitions are few, and this broker leads them all, and none is a coordinator's.
+func (t *Transactions) localMarkers(marking txn.Marking) *engine.Append {
+	if len(marking.Partitions) > txn.MaxBriefPartitions {
+		return nil
+	}
+	snapshot, work, marker := t.options.Catalog.Current(), newMarkerAppend(marking), marking.Batch(time.Now().UnixMilli())
+	for i, p := range marking.Partitions {
+		topic := snapshot.ByName(p.Topic)
+		partition, _ := topic.Replica(p.Index, false)
+		if partition == nil || topic.Internal || topic.Partitions[p.Index].Leader != snapshot.Self {
+			return nil
+		}
+		work.Parts[i] = markerPart(partition, marker, marking)
+	}
+	return work
+}
+
+func newMarkerAppend(marking txn.Marking) *engine.Append {
+	return &engine.Append{AcksAll: true, TimeoutMs: TransactionTimeout.Milliseconds(), Parts: make([]engine.AppendPart, len(marking.Partitions))}
+}
+
+func markerPart(partition *engine.Partition, marker []byte, marking txn.Marking) engine.AppendPart {
+	return engine.AppendPart{Partition: partition, Batch: slices.Clone(marker), Info: producers.BatchInfo{EpochPerTransaction: marking.EpochPerTransaction}}
+}
+
+// isMarked reads the answer to a marker. A partition whose producer has moved on has had it already.
+func isMarked(code errcode.Code) bool {
+	return code == errcode.None || code == errcode.InvalidProducerEpoch
+}
+
+// keepMarking tries on a goroutine until every partition has the marker. A broker that is stopping leaves that to the next coordinator.
+func (t *Transactions) keepMarking(ctx context.Context, marking txn.Marking, done func()) {
 	_ = t.options.Tasks.Go(kmsg.WriteTxnMarkers.Name(), func(context.Context) {
 		reportAt := time.Now().Add(reportedMarkerDelay)
 		for backoff := firstMarkerBackoff; ; backoff = min(2*backoff, longestMarkerBackoff) {
@@ -65,8 +118,7 @@ func (t *Transactions) sendMarkers(ctx context.Context, marking txn.Marking) (re
 			mu.Lock()
 			defer mu.Unlock()
 			for i, code := range codes {
-				// A partition whose producer has moved on has had the marker already.
-				if code != errcode.None && code != errcode.InvalidProducerEpoch {
+				if !isMarked(code) {
 					remaining = append(remaining, partitions[i])
 				}
 			}
@@ -122,8 +174,7 @@ func (t *Transactions) sendMarkersTo(ctx context.Context, leader int32, marking 
 // WriteMarkers writes a marker to partitions that this broker leads, and returns when their replicas have it.
 func (t *Transactions) WriteMarkers(ctx context.Context, marking txn.Marking) []errcode.Code {
 	snapshot, codes := t.options.Catalog.Current(), make([]errcode.Code, len(marking.Partitions))
-	work := &engine.Append{AcksAll: true, TimeoutMs: TransactionTimeout.Milliseconds(), Parts: make([]engine.AppendPart, len(codes))}
-	marker := marking.Batch(time.Now().UnixMilli())
+	work, marker := newMarkerAppend(marking), marking.Batch(time.Now().UnixMilli())
 	var jobs []func()
 	for i, p := range marking.Partitions {
 		topic := snapshot.ByName(p.Topic)
@@ -140,7 +191,7 @@ func (t *Transactions) WriteMarkers(ctx context.Context, marking txn.Marking) []
 		case topic.Internal:
 			codes[i] = errcode.InvalidTopic
 		default:
-			work.Parts[i] = engine.AppendPart{Partition: partition, Batch: slices.Clone(marker), Info: producers.BatchInfo{EpochPerTransaction: marking.EpochPerTransaction}}
+			work.Parts[i] = markerPart(partition, marker, marking)
 		}
 	}
 	together(append(jobs, func() { t.options.Engine.Submit(work) }))

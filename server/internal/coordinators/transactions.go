@@ -48,3 +48,14 @@ func AskTransaction[R any](ctx context.Context, t *Transactions, id string, hand
 	}
 	return coordinator.Ask(ctx, t.Service, id, handle)
 }
+
+// StartTransaction is AskTransaction for a thread that must not wait. The request must be one that Machine.IsBrief speaks of.
+func StartTransaction[R any](ctx context.Context, t *Transactions, id string, handle func(*txn.Machine, func(R)), then func(R, errcode.Code)) {
+	if id == "" {
+		var none R
+		then(none, errcode.InvalidRequest)
+		return
+	}
+	request := &coordinator.Request[*txn.Machine, R]{Handle: handle, Then: then, IsBrief: func(m *txn.Machine) bool { return m.IsBrief(id) }}
+	request.Start(ctx, t.Service, id)
+}

@@ -61,8 +61,34 @@ func (t *Transactions) NextCoordinatorEpoch(id string) int32 {
 	return topic.Partitions[coordinator.PartitionFor(id, len(topic.Partitions))].LeaderEpoch + 1
 }
 
+// StartVerifying is VerifyPartitions for a thread that must not wait. Unless it returns an error, as when
+// the broker is stopping, it calls then once, on any thread.
+func (t *Transactions) StartVerifying(id string, producer txn.Producer, partitions []txn.Partition, add bool, then func([]errcode.Code)) error {
+	isCoordinator := Of(t.options.Catalog.Current().Image, controller.TransactionsTopic, id) == t.options.Settings.NodeID
+	if !isCoordinator || len(partitions) > txn.MaxBriefPartitions {
+		return t.options.Tasks.Go(kmsg.Produce.Name(), func(ctx context.Context) { then(t.VerifyPartitions(ctx, id, producer, partitions, add)) })
+	}
+	if refusals := t.checkPartitions(partitions); refusals != nil {
+		then(refusals)
+		return nil
+	}
+	StartTransaction(context.Background(), t, id, verification(id, producer, partitions, add), func(codes []errcode.Code, code errcode.Code) {
+		then(verdict(codes, code, len(partitions)))
+	})
+	return nil
+}
+
 // VerifyHere is VerifyPartitions for an id that this broker coordinates.
 func (t *Transactions) VerifyHere(ctx context.Context, id string, producer txn.Producer, partitions []txn.Partition, add bool) []errcode.Code {
+	if refusals := t.checkPartitions(partitions); refusals != nil {
+		return refusals
+	}
+	codes, code := AskTransaction(ctx, t, id, verification(id, producer, partitions, add))
+	return verdict(codes, code, len(partitions))
+}
+
+// checkPartitions returns nil if all of them can be part of a transaction.
+func (t *Transactions) checkPartitions(partitions []txn.Partition) (refusals []errcode.Code) {
 	snapshot, codes := t.options.Catalog.Current(), RepeatCode(errcode.OperationNotAttempted, len(partitions))
 	for i, p := range partitions {
 		switch topic := snapshot.ByName(p.Topic); {
@@ -77,17 +103,26 @@ func (t *Transactions) VerifyHere(ctx context.Context, id string, producer txn.P
 	if slices.ContainsFunc(codes, func(code errcode.Code) bool { return code != errcode.OperationNotAttempted }) {
 		return codes
 	}
-	codes, code := AskTransaction(ctx, t, id, func(m *txn.Machine, reply func([]errcode.Code)) {
+	return nil
+}
+
+// verification is the machine's part of VerifyPartitions.
+func verification(id string, producer txn.Producer, partitions []txn.Partition, add bool) func(*txn.Machine, func([]errcode.Code)) {
+	return func(m *txn.Machine, reply func([]errcode.Code)) {
 		if add {
 			m.Add(id, producer, partitions, func(code errcode.Code) { reply(RepeatCode(code, len(partitions))) })
 		} else {
 			reply(m.Verify(id, producer, partitions))
 		}
-	})
-	if code != errcode.None {
-		return RepeatCode(code, len(partitions))
 	}
-	return codes
+}
+
+// verdict returns the machine's answer, or for each partition why there is none.
+func verdict(answer []errcode.Code, failure errcode.Code, partitions int) []errcode.Code {
+	if failure != errcode.None {
+		return RepeatCode(failure, partitions)
+	}
+	return answer
 }
 
 // ProducersCode turns a coordinator's answer to VerifyPartitions into one that the producer knows.
