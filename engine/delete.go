@@ -36,10 +36,10 @@ func (e *Engine) end(partitions []*Partition, answer errcode.Code, suffix string
 		e.sources.Release(homeless.id)
 	}
 	for _, d := range e.disks {
-		listed := make(map[metadata.PartitionID]bool) // One that is offline may have its entry on any disk.
+		var listed []metadata.PartitionID // One that is offline may have its entry on any disk.
 		for _, p := range partitions {
 			if p.disk == d || d.inventory.Find(p.id) != nil {
-				listed[p.id] = true
+				listed = append(listed, p.id)
 			}
 		}
 		if len(listed) > 0 {
@@ -60,21 +60,23 @@ func (e *Engine) forget(p *Partition) {
 }
 
 // deleteFrom is a disk's chore.
-func (e *Engine) deleteFrom(d *disk, partitions []retiring, listed map[metadata.PartitionID]bool, suffix string) {
+func (e *Engine) deleteFrom(d *disk, partitions []retiring, listed []metadata.PartitionID, suffix string) {
 	e.watermarks.save(d)
+	asidePaths := make([]string, len(partitions))
 	err := e.inParallel(len(partitions), func(i int) error {
 		p := partitions[i]
 		if log := p.wait().retiredLog; log != nil {
 			log.Discard()
 		}
 		path, err := d.setAside(p.folder, suffix)
+		asidePaths[i] = path
 		if err == nil && suffix == logformat.StrayFolderSuffix {
 			e.options.Logger.Warn(strayNotice, "folder", path)
 		}
 		e.openedOrDeleted.Add(1)
 		return err
 	})
-	err = errors.Join(err, d.removeEntries(func(id metadata.PartitionID) bool { return listed[id] }), e.purge(d))
+	err = errors.Join(err, d.removeEntries(listed), e.purge(d, asidePaths))
 	if err != nil {
 		e.options.Logger.Error("cannot remove a partition's folder; the next start tries again", "error", err.Error())
 	}

@@ -108,7 +108,11 @@ func (e *Engine) Tidy(wanted []PartitionSpec, accountedFor func(metadata.TopicID
 				return err
 			}
 		}
-		if err := e.purge(d); err != nil {
+		paths, err := d.list()
+		if err != nil {
+			return err
+		}
+		if err := e.purge(d, paths); err != nil {
 			return err
 		}
 	}
@@ -145,9 +149,21 @@ func (d *disk) rename(from, to string) error {
 	return err
 }
 
+// list returns the paths of all that the data folder holds, unless it has failed.
+func (d *disk) list() (paths []string, err error) {
+	if d.hasFailed() {
+		return nil, nil
+	}
+	entries, err := os.ReadDir(d.path)
+	for _, entry := range entries {
+		paths = append(paths, filepath.Join(d.path, entry.Name()))
+	}
+	return paths, err
+}
+
 // purge makes the renames durable, so that no deleted folder comes back under a name in use, and
-// then removes the deleted folders in the background.
-func (e *Engine) purge(d *disk) error {
+// then removes the deleted folders among some paths in the background.
+func (e *Engine) purge(d *disk, paths []string) error {
 	if d.hasFailed() {
 		return nil
 	}
@@ -155,20 +171,20 @@ func (e *Engine) purge(d *disk) error {
 		d.health.Suspect()
 		return err
 	}
-	e.jobs.Go(func() { e.removeDeleted(d) })
+	e.jobs.Go(func() { e.removeDeleted(d, paths) })
 	return nil
 }
 
-func (e *Engine) removeDeleted(d *disk) {
+func (e *Engine) removeDeleted(d *disk, paths []string) {
 	d.purging.Lock()
 	defer d.purging.Unlock()
-	entries, err := os.ReadDir(d.path)
-	for _, entry := range entries {
-		if logformat.IsDeletedFolder(entry.Name()) {
-			err = errors.Join(err, os.RemoveAll(filepath.Join(d.path, entry.Name())))
+	var err error
+	for _, path := range paths {
+		if logformat.IsDeletedFolder(filepath.Base(path)) {
+			err = errors.Join(err, os.RemoveAll(path))
 		}
 	}
 	if err != nil {
-		e.options.Logger.Warn("cannot remove the files of a deleted topic", "error", err.Error())
+		e.options.Logger.Warn("cannot remove the files of a deleted topic; the next start tries again", "error", err.Error())
 	}
 }

@@ -3,6 +3,7 @@ package engine
 import (
 	"errors"
 	"fmt"
+	"slices"
 
 	"millrace/engine/internal/commitlog"
 	"millrace/internal/state/metadata"
@@ -193,7 +194,7 @@ func (p *diskJob) truncateLog(detached DetachedLog, planned truncation) (Detache
 }
 
 // removeEntries removes the entries of replicas that this broker no longer has, or has on another disk.
-func (d *disk) removeEntries(gone func(metadata.PartitionID) bool) error {
+func (d *disk) removeEntries(gone []metadata.PartitionID) error {
 	if d.hasFailed() {
 		return nil
 	}
@@ -211,15 +212,15 @@ func (e *Engine) removeUnopenedEntries(opened []*Partition) {
 		byID[p.id] = p
 	}
 	for _, d := range e.disks {
-		err := d.removeEntries(func(id metadata.PartitionID) bool {
+		stays := func(id metadata.PartitionID) bool {
 			p := byID[id]
 			if p == nil {
-				return true
+				return false
 			}
 			hasEntryElsewhere := p.disk != d && p.owned.slot != nil
-			return hasEntryElsewhere
-		})
-		if err != nil {
+			return !hasEntryElsewhere
+		}
+		if err := d.removeEntries(slices.DeleteFunc(d.inventory.Listed(), stays)); err != nil {
 			e.options.Logger.Warn("cannot update the inventory of replicas", "error", err.Error())
 		}
 	}

@@ -43,26 +43,24 @@ func (s *site) add(leads bool) {
 	s.cluster.add(leads)
 }
 
-func (p *placer) countLoads(image *metadata.Image) {
+func (p *placer) findSites(image *metadata.Image) {
 	p.byID = map[int32]*site{}
 	for _, b := range image.UncordonedBrokers() {
-		s := &site{id: b.ID, rack: b.Rack}
+		placed := image.Load(b.ID)
+		s := &site{id: b.ID, rack: b.Rack, cluster: load{placed.Leaders, placed.Replicas}}
 		if !image.Active(b.ID) {
 			s.inactive = 1
 		}
 		p.sites, p.byID[b.ID] = append(p.sites, s), s
 	}
 	rand.New(rand.NewPCG(p.seed, 0)).Shuffle(len(p.sites), func(i, j int) { p.sites[i], p.sites[j] = p.sites[j], p.sites[i] })
-	for _, topic := range image.Topics() {
-		p.count(topic.Partitions, func(s *site) *load { return &s.cluster })
-	}
 }
 
-func (p *placer) count(partitions []metadata.Partition, tally func(*site) *load) {
+func (p *placer) countTopic(partitions []metadata.Partition) {
 	for _, partition := range partitions {
 		for i, id := range partition.Target() {
 			if s := p.byID[id]; s != nil {
-				tally(s).add(i == 0)
+				s.topic.add(i == 0)
 			}
 		}
 	}
@@ -74,12 +72,12 @@ func (p *placer) place(image *metadata.Image, existing []metadata.Partition, cou
 		return nil, err
 	}
 	if p.sites == nil {
-		p.countLoads(image)
+		p.findSites(image)
 	}
 	for _, s := range p.sites {
 		s.topic = load{}
 	}
-	p.count(existing, func(s *site) *load { return &s.topic })
+	p.countTopic(existing)
 
 	// All leaders come first, so that followers can even out what they leave.
 	leaders := make([]*site, count)

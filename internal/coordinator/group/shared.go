@@ -38,11 +38,10 @@ func NewShared(settings config.Groups, logger *slog.Logger) *Shared {
 // leaderships of the same image are taken up.
 func (c *Shared) SetImage(image *metadata.Image, rules *access.Rules) {
 	next := *c.latest.Load()
-	changed, deleted := len(image.Topics()) != len(next.Topics()) || rules != next.rules, false
-	for _, before := range next.Topics() {
-		after := image.TopicByID(before.ID)
+	changed, deleted := rules != next.rules, false
+	for before, after := range image.TopicsChangedSince(next.Image) {
 		deleted = deleted || after == nil
-		changed = changed || deleted || len(after.Partitions) != len(before.Partitions)
+		changed = changed || deleted || before == nil || len(after.Partitions) != len(before.Partitions)
 	}
 	if changed {
 		next.topicChanges++

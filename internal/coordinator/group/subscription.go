@@ -43,8 +43,9 @@ func (p *pattern) follow(image *metadata.Image) {
 		return
 	}
 	p.matches = slices.DeleteFunc(p.matches, func(name string) bool { return image.Topic(name) == nil })
-	for _, t := range image.Topics() {
-		if p.image.Topic(t.Name) == nil && p.regexp.MatchString(t.Name) {
+	for _, t := range image.TopicsChangedSince(p.image) {
+		hasNewName := t != nil && p.image.Topic(t.Name) == nil
+		if hasNewName && p.regexp.MatchString(t.Name) {
 			p.matches = append(p.matches, t.Name)
 		}
 	}

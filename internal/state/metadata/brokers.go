@@ -195,14 +195,8 @@ func (im *Image) settleAll(edit func(*Partition)) {
 
 func (im *Image) settleEach(edit func(PartitionID, *Partition)) {
 	d := newDraft(im)
-	var p Partition
-	for _, t := range im.Topics() {
-		r := im.rulesFor(t)
-		for i := range t.Partitions {
-			p = t.Partitions[i]
-			edit(PartitionID{t.ID, int32(i)}, &p)
-			d.store(t, i, &p, r)
-		}
+	for t := range im.UnsortedTopics {
+		d.settle(t, edit)
 	}
 	d.commit()
 }

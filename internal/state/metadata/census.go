@@ -119,7 +119,6 @@ func (im *Image) adopt(holding Holding, partitions int, broker int32) bool {
 	topic.configure(holding.Config)
 	if earlier := im.Topic(holding.Name); earlier != nil && holding.ID != (TopicID{}) && im.givesWay(earlier) {
 		im.topics.remove(earlier)
-		im.topics.seal()
 	}
 	if im.topics.checkNew(topic) != nil {
 		return false

@@ -142,7 +142,7 @@ func (c DeleteTopics) apply(next *Image) Outcome {
 	var removed []TopicID
 	next.topics = next.topics.clone()
 	for i, id := range c.IDs {
-		switch topic := next.topics.byID[id]; {
+		switch topic := next.TopicByID(id); {
 		case topic == nil && next.WasDeleted(id): // a repeat
 		case topic == nil:
 			errs[i] = UnknownTopicID(id)
@@ -154,7 +154,7 @@ func (c DeleteTopics) apply(next *Image) Outcome {
 		}
 	}
 	next.topics.seal()
-	next.deleted = newDeletions(slices.Concat(next.deleted.ids, removed))
+	next.deleted = next.deleted.with(removed)
 	return Outcome{Errors: errs}
 }
 

@@ -5,6 +5,7 @@ import (
 	"slices"
 
 	"millrace/internal/kafka/errcode"
+	"millrace/internal/sys/invariants"
 )
 
 // AllBrokers stands for the cluster's defaults, which hold on every broker that has no value of its own.
@@ -93,13 +94,40 @@ type Configure struct{ Changes []ConfigChange }
 
 func (c Configure) apply(next *Image) Outcome {
 	errs := make([]error, len(c.Changes))
-	next.topics, next.brokerConfigs, next.groupConfigs = next.topics.clone(), next.brokerConfigs.clone(), next.groupConfigs.clone()
+	next.topics, next.brokerConfigs = next.topics.clone(), next.brokerConfigs.clone()
+	if c.touches(GroupScope) {
+		next.groupConfigs = next.groupConfigs.clone()
+	}
 	for i, change := range c.Changes {
 		errs[i] = change.apply(next)
 	}
 	next.topics.seal()
-	next.settleAll(func(*Partition) {})
+	if c.touches(BrokerScope) {
+		next.settleAll(func(*Partition) {})
+	} else {
+		c.settleTopics(next)
+	}
 	return Outcome{Errors: errs}
+}
+
+func (c Configure) touches(scope Scope) bool {
+	return slices.ContainsFunc(c.Changes, func(change ConfigChange) bool { return change.Scope == scope })
+}
+
+// settleTopics settles the topics that the command names. The first release settles all, which
+// comes to the same, because every command leaves every partition settled.
+func (c Configure) settleTopics(next *Image) {
+	d, settled := newDraft(next), map[*Topic]bool{}
+	for _, change := range c.Changes {
+		if t := next.TopicByID(change.Topic); t != nil && !settled[t] {
+			settled[t] = true
+			d.settle(t, func(PartitionID, *Partition) {})
+		}
+	}
+	d.commit()
+	if invariants.Enabled {
+		next.checkSettled()
+	}
 }
 
 func (c ConfigChange) apply(next *Image) error {

@@ -15,8 +15,8 @@ func EncodeSnapshot(im *Image) []byte {
 	encodeList(e, im.unregistered, e.broker)
 	encodeMap(e, im.brokerConfigs, e.int32, e.config)
 	encodeMap(e, im.groupConfigs, e.string, e.config)
-	encodeList(e, im.topics.sorted, e.topic)
-	encodeList(e, im.deleted.ids, e.id)
+	encodeList(e, im.Topics(), e.topic)
+	encodeList(e, im.deleted.ids(), e.id)
 	e.credentials(im.credentials)
 	e.int64(im.nextProducerID)
 	encodeList(e, im.acls.Entries(), e.aclEntry)
@@ -53,7 +53,7 @@ func DecodeSnapshot(data []byte) (*Image, error) {
 		topics: topicTable{}.clone(),
 	}
 	topics := decodeList(d, d.topic)
-	im.deleted = newDeletions(decodeList(d, d.id))
+	im.deleted = im.deleted.with(decodeList(d, d.id))
 	im.credentials = d.credentials()
 	im.nextProducerID = d.int64()
 	im.acls, im.quotas = d.aclSet(), d.quotaTable()

@@ -1,7 +1,7 @@
 package metadata
 
 import (
-	"sync"
+	"iter"
 
 	"millrace/internal/auth/access"
 	"millrace/internal/auth/acl"
@@ -60,41 +60,44 @@ func (im *Image) Eligible(broker int32, epoch int64) bool {
 }
 
 // Topic returns the topic of that name, or nil.
-func (im *Image) Topic(name string) *Topic { return im.topics.byName[name] }
+func (im *Image) Topic(name string) *Topic { return im.topics.byName.Get(name) }
 
 // TopicByID returns the topic with that id, or nil.
-func (im *Image) TopicByID(id TopicID) *Topic { return im.topics.byID[id] }
+func (im *Image) TopicByID(id TopicID) *Topic { return im.topics.byID.Get(id) }
 
-// Topics returns all topics, by name.
-func (im *Image) Topics() []*Topic { return im.topics.sorted }
+// Topics returns all topics, by name. The first call after a change of any topic sorts them all.
+func (im *Image) Topics() []*Topic {
+	if im.topics.sorted == nil {
+		return nil
+	}
+	return im.topics.sorted()
+}
+
+// UnsortedTopics yields all topics, in an order that differs from one node to the next.
+func (im *Image) UnsortedTopics(yield func(*Topic) bool) { im.topics.byID.Values(yield) }
+
+// TopicsChangedSince yields each topic that is not as it was in an earlier image, in no particular order: before is nil if
+// the topic is new, and after is nil if it is gone. Topics are told apart by id. It costs what has changed, unless a
+// snapshot was decoded in between: then every topic counts as changed.
+func (im *Image) TopicsChangedSince(earlier *Image) iter.Seq2[*Topic, *Topic] {
+	return im.topics.byID.ChangesSince(&earlier.topics.byID)
+}
+
+// WithoutTopics returns the rest of the image, for those who keep it for long and need only the brokers.
+func (im *Image) WithoutTopics() *Image {
+	rest := *im
+	rest.topics, rest.deleted = topicTable{}, deletions{}
+	return &rest
+}
 
 // PartitionCount returns the number of partitions of all topics together.
 func (im *Image) PartitionCount() int { return im.topics.partitionCount }
 
-// WasDeleted reports whether the id is among the most recently deleted. Only then is a folder
-// with that id known to be a leftover, and not data that the metadata has lost track of.
-func (im *Image) WasDeleted(id TopicID) bool {
-	return im.deleted.set != nil && im.deleted.set()[id]
+// Load is what has been placed on a broker, as it will be once every reassignment is complete.
+type Load struct {
+	Leaders  int // the partitions whose preferred leader it is
+	Replicas int // those included
 }
 
-// rememberedDeletions leaves room for several of the largest commands to be in progress at a crash.
-const rememberedDeletions = 5 * MaxDeletionsPerCommand
-
-type deletions struct {
-	ids []TopicID               // oldest first
-	set func() map[TopicID]bool // built on demand, since most images are never asked
-}
-
-// areAll reports whether no deletion has been forgotten yet.
-func (d deletions) areAll() bool { return len(d.ids) < rememberedDeletions }
-
-func newDeletions(ids []TopicID) deletions {
-	ids = ids[max(0, len(ids)-rememberedDeletions):]
-	return deletions{ids, sync.OnceValue(func() map[TopicID]bool {
-		set := make(map[TopicID]bool, len(ids))
-		for _, id := range ids {
-			set[id] = true
-		}
-		return set
-	})}
-}
+// Load returns that of a broker.
+func (im *Image) Load(broker int32) Load { return im.topics.loads[broker] }

@@ -13,13 +13,22 @@ func (im *Image) checkChangesSince(before *Image) {
 	invariants.Check(im.Level() >= before.Level(), "the feature level fell from %d to %d", before.Level(), im.Level())
 	invariants.Check(im.nextProducerID >= before.nextProducerID, "the next producer id fell from %d to %d", before.nextProducerID, im.nextProducerID)
 	partitions := 0
-	for _, topic := range im.Topics() {
+	for topic := range im.UnsortedTopics {
 		partitions += len(topic.Partitions)
 		if earlier := before.TopicByID(topic.ID); earlier != topic {
 			im.checkTopicChange(topic, earlier)
 		}
 	}
 	invariants.Check(partitions == im.PartitionCount(), "the topics have %d partitions, and %d are counted", partitions, im.PartitionCount())
+}
+
+// checkSettled checks that no partition has an election or a reassignment overdue.
+func (im *Image) checkSettled() {
+	d := newDraft(im)
+	for topic := range im.UnsortedTopics {
+		d.settle(topic, func(PartitionID, *Partition) {})
+	}
+	invariants.Check(len(d.copies) == 0, "%d topics are not settled at index %d", len(d.copies), im.index)
 }
 
 // checkTopicChange checks the partitions that are new or have changed. earlier is nil for a new topic.

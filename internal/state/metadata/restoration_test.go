@@ -144,7 +144,7 @@ func TestATopicThatWasCreatedAgainTakesItsName(t *testing.T) {
 
 func TestANamesakeThatMayBeAnOldLeftoverDoesNotTakeTheName(t *testing.T) {
 	c := restoredCluster(t, false)
-	c.image.deleted = newDeletions(slices.Repeat([]TopicID{idOf(9)}, rememberedDeletions))
+	c.image.deleted = new(deletions).with(slices.Repeat([]TopicID{idOf(9)}, rememberedDeletions))
 	c.report(1, nil, holdsThePartition)
 	c.report(2, nil, namesake)
 	if topic := c.image.Topic("t"); topic.ID != thePartition.Topic {

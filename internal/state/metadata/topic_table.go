@@ -4,86 +4,107 @@ import (
 	"cmp"
 	"maps"
 	"slices"
+	"sync"
 
 	"millrace/internal/kafka/errcode"
+	"millrace/internal/sys/persistent"
 )
 
 // topicTable indexes the topics of an Image. To change one: clone it, put and remove, then seal.
+// None of that costs more for the topics that stay as they are.
 type topicTable struct {
-	byName         map[string]*Topic
-	byID           map[TopicID]*Topic
-	byFoldedName   map[string]*Topic // only names with a '.' or a '_'
+	byName         persistent.Map[string, *Topic]
+	byID           persistent.Map[TopicID, *Topic]
+	byFoldedName   persistent.Map[string, string] // only names with a '.' or a '_'
+	loads          map[int32]Load                 // by broker
 	partitionCount int
 	configBytes    int
-	sorted         []*Topic // by name; stale until seal
-	added          []*Topic // under names that sorted lacks
+	sorted         func() []*Topic // by name; nil from a change until seal
 }
 
 func (t topicTable) clone() topicTable {
-	t.byName, t.byID, t.byFoldedName = cloneMap(t.byName), cloneMap(t.byID), cloneMap(t.byFoldedName)
+	t.byName, t.byID, t.byFoldedName = t.byName.Clone(), t.byID.Clone(), t.byFoldedName.Clone()
+	loads := make(map[int32]Load, len(t.loads))
+	maps.Copy(loads, t.loads)
+	t.loads = loads
 	return t
-}
-
-func cloneMap[K comparable](m map[K]*Topic) map[K]*Topic {
-	if m == nil {
-		return map[K]*Topic{}
-	}
-	return maps.Clone(m)
 }
 
 // put adds a topic, or replaces an earlier state of it.
 func (t *topicTable) put(topic *Topic) {
-	if earlier := t.byName[topic.Name]; earlier != nil {
-		t.partitionCount -= len(earlier.Partitions)
-		t.configBytes -= configBytes(earlier.Config)
-	} else {
-		t.added = append(t.added, topic)
-	}
-	t.byName[topic.Name], t.byID[topic.ID] = topic, topic
+	t.recount(cmp.Or(t.byName.Get(topic.Name), &Topic{}), topic)
+	t.byName.Set(topic.Name, topic)
+	t.byID.Set(topic.ID, topic)
 	if folded, ok := foldName(topic.Name); ok {
-		t.byFoldedName[folded] = topic
+		t.byFoldedName.Set(folded, topic.Name)
 	}
-	t.partitionCount += len(topic.Partitions)
-	t.configBytes += configBytes(topic.Config)
+	t.sorted = nil
 }
 
 func (t *topicTable) remove(topic *Topic) {
-	delete(t.byName, topic.Name)
-	delete(t.byID, topic.ID)
+	t.recount(topic, &Topic{})
+	t.byName.Delete(topic.Name)
+	t.byID.Delete(topic.ID)
 	if folded, ok := foldName(topic.Name); ok {
-		delete(t.byFoldedName, folded)
+		t.byFoldedName.Delete(folded)
 	}
-	t.partitionCount -= len(topic.Partitions)
-	t.configBytes -= configBytes(topic.Config)
+	t.sorted = nil
 }
 
-// seal merges the changes into a new sorted list, which spares each command a sort of all topics.
-func (t *topicTable) seal() {
-	added := t.added
-	slices.SortFunc(added, func(a, b *Topic) int { return cmp.Compare(a.Name, b.Name) })
-	merged := make([]*Topic, 0, len(t.byName))
-	for _, earlier := range t.sorted {
-		for len(added) > 0 && added[0].Name < earlier.Name {
-			merged, added = append(merged, added[0]), added[1:]
-		}
-		if current := t.byName[earlier.Name]; current != nil {
-			merged = append(merged, current)
+// recount brings the sums from one state of a topic to another.
+func (t *topicTable) recount(before, after *Topic) {
+	t.partitionCount += len(after.Partitions) - len(before.Partitions)
+	t.configBytes += configBytes(after.Config) - configBytes(before.Config)
+	for i := range max(len(before.Partitions), len(after.Partitions)) {
+		if from, to := before.targetOf(i), after.targetOf(i); !slices.Equal(from, to) {
+			t.addLoad(from, -1)
+			t.addLoad(to, 1)
 		}
 	}
-	merged = append(merged, added...)
-	t.sorted, t.added = merged, nil
+}
+
+// targetOf returns nil for a partition that the topic lacks.
+func (t *Topic) targetOf(index int) []int32 {
+	if index >= len(t.Partitions) {
+		return nil
+	}
+	return t.Partitions[index].Target()
+}
+
+func (t *topicTable) addLoad(replicas []int32, count int) {
+	for i, broker := range replicas {
+		load := t.loads[broker]
+		load.Replicas += count
+		if i == 0 {
+			load.Leaders += count
+		}
+		t.loads[broker] = load
+	}
+}
+
+// seal ends the changes. The topics are sorted on demand, since most images are never asked for them all.
+func (t *topicTable) seal() {
+	if t.sorted != nil {
+		return
+	}
+	topics := t.byName
+	t.sorted = sync.OnceValue(func() []*Topic {
+		sorted := slices.AppendSeq(make([]*Topic, 0, topics.Len()), topics.Values)
+		slices.SortFunc(sorted, func(a, b *Topic) int { return cmp.Compare(a.Name, b.Name) })
+		return sorted
+	})
 }
 
 func (t *topicTable) checkNewName(name string) error {
-	if t.byName[name] != nil {
+	if t.byName.Get(name) != nil {
 		return errcode.Errorf(errcode.TopicAlreadyExists, "topic %q already exists", name)
 	}
 	if err := ValidateTopicName(name); err != nil {
 		return err
 	}
-	if folded, ok := foldName(name); ok && t.byFoldedName[folded] != nil {
+	if folded, ok := foldName(name); ok && t.byFoldedName.Get(folded) != "" {
 		return errcode.Errorf(errcode.InvalidTopic, "topic %q collides with topic %q: names must differ in more than '.' and '_'",
-			name, t.byFoldedName[folded].Name)
+			name, t.byFoldedName.Get(folded))
 	}
 	return nil
 }
@@ -92,7 +113,7 @@ func (t *topicTable) checkNew(topic *Topic) error {
 	if err := t.checkNewName(topic.Name); err != nil {
 		return err
 	}
-	if topic.ID == (TopicID{}) || t.byID[topic.ID] != nil {
+	if topic.ID == (TopicID{}) || t.byID.Get(topic.ID) != nil {
 		return errcode.Errorf(errcode.InvalidRequest, "topic id %s is reserved or in use", topic.ID)
 	}
 	return t.checkConfigRoom(configBytes(topic.Config))
@@ -112,13 +133,14 @@ func (t *topicTable) checkConfigRoom(bytes int) error {
 	return nil
 }
 
-// draft collects changes to existing topics, copying each topic once and the table only if any changed.
+// draft collects changes to existing topics, copying each topic once.
 type draft struct {
-	image  *Image
-	copies map[TopicID]*Topic
+	image   *Image
+	copies  map[TopicID]*Topic
+	scratch *Partition // spares settle an allocation for each topic
 }
 
-func newDraft(next *Image) draft { return draft{next, map[TopicID]*Topic{}} }
+func newDraft(next *Image) draft { return draft{next, map[TopicID]*Topic{}, new(Partition)} }
 
 // topic returns the newest state of a topic, or nil.
 func (d draft) topic(id TopicID) *Topic {
@@ -156,6 +178,16 @@ func (d draft) store(t *Topic, index int, p *Partition, r rules) {
 	r.settle(p)
 	if p.follow(&t.Partitions[index]) {
 		d.writable(t.ID).Partitions[index] = *p
+	}
+}
+
+// settle lets edit work on a copy of each partition of a topic, and stores the settled results.
+func (d draft) settle(t *Topic, edit func(PartitionID, *Partition)) {
+	r := d.image.rulesFor(t)
+	for i := range t.Partitions {
+		*d.scratch = t.Partitions[i]
+		edit(PartitionID{t.ID, int32(i)}, d.scratch)
+		d.store(t, i, d.scratch, r)
 	}
 }
 

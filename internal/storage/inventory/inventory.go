@@ -16,8 +16,10 @@ import (
 	"errors"
 	"fmt"
 	"io"
+	"maps"
 	"os"
 	"path/filepath"
+	"slices"
 	"sync"
 
 	"golang.org/x/sys/unix"
@@ -204,16 +206,24 @@ func (inv *Inventory) grow() error {
 	return nil
 }
 
-// Remove durably forgets the replicas that a test picks. Their slots must no longer be in use.
-func (inv *Inventory) Remove(gone func(metadata.PartitionID) bool) error {
+// Listed returns the replicas that have an entry.
+func (inv *Inventory) Listed() []metadata.PartitionID {
+	inv.mu.Lock()
+	defer inv.mu.Unlock()
+	return slices.Collect(maps.Keys(inv.slots))
+}
+
+// Remove durably forgets those of some replicas that it has. Their slots must no longer be in use.
+func (inv *Inventory) Remove(gone []metadata.PartitionID) error {
 	inv.writing.Lock()
 	defer inv.writing.Unlock()
 	if err := inv.catchUp(); err != nil {
 		return err
 	}
 	before := len(inv.slots)
-	for id, slot := range inv.slots {
-		if !gone(id) {
+	for _, id := range gone {
+		slot := inv.slots[id]
+		if slot == nil {
 			continue
 		}
 		if _, err := inv.file.WriteAt(make([]byte, slotBytes), int64(slot.position)); err != nil {

@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"os"
 	"path/filepath"
+	"slices"
 	"testing"
 
 	"millrace/internal/kafkatest"
@@ -53,7 +54,7 @@ func TestManyEntriesOutlastARestartAndFreeSlotsAreUsedAgain(t *testing.T) {
 		for i := range count {
 			put(t, inv, i, entryUpTo(int64(i)))
 		}
-		must(t, inv.Remove(func(id metadata.PartitionID) bool { return id.Partition%2 == 1 }))
+		must(t, inv.Remove(slices.DeleteFunc(inv.Listed(), func(id metadata.PartitionID) bool { return id.Partition%2 == 0 })))
 	})
 	run(t, dir, whole, func(inv *Inventory) {
 		for i := range count {

@@ -5,14 +5,13 @@ import "millrace/server/internal/catalog"
 // FollowSizeLimits lets through the largest batch that a topic of the next snapshot allows, and returns the size of request
 // that this takes. The limits are the same for all connections, since a request's topics are unknown until it has arrived.
 func (s *Service) FollowSizeLimits(previous, next *catalog.Snapshot) (maxRequestBytes int) {
-	var largestBytes int
-	for t := range next.Topics {
-		largestBytes = max(largestBytes, t.Settings.LargestBytes())
-		if before := previous.ByID(t.ID); before == nil || before.Settings.MaxMessageBytes != t.Settings.MaxMessageBytes {
-			s.warnIfBatchesCannotFit(t)
+	for before, after := range next.ChangesSince(previous) {
+		hasNewLimit := after != nil && (before == nil || before.Settings.MaxMessageBytes != after.Settings.MaxMessageBytes)
+		if hasNewLimit {
+			s.warnIfBatchesCannotFit(after)
 		}
 	}
-	limits := s.Settings.SizeLimits(largestBytes)
+	limits := s.Settings.SizeLimits(next.LargestBytes())
 	s.codecs.maxInflatedBytes.Store(int64(limits.InflatedBytes))
 	return limits.RequestBytes
 }

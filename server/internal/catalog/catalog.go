@@ -69,10 +69,7 @@ func (c *Catalog) Refresh() error {
 	}
 
 	p := plan{logger: c.options.Logger, starting: starting, previous: previous, next: c.snapshotAfter(previous, image)}
-	for _, described := range image.Topics() {
-		p.addTopic(described)
-	}
-	leaseTrafficSlots(p.next, p.changed)
+	p.followTopics()
 	if image.Level() >= metadata.Level2 {
 		c.options.Engine.UseJournals()
 	}
@@ -83,11 +80,12 @@ func (c *Catalog) Refresh() error {
 			return fmt.Errorf("cannot tidy the data folder: %w", err)
 		}
 	}
-	c.removeReplicas(p.deleted(), image)
+	c.removeReplicas(p.deleted, image)
 	for i, opened := range c.options.Engine.Open(p.toOpen) {
-		p.next.byID[p.toOpen[i].TopicID].replicas[p.toOpen[i].Index] = opened
+		p.next.ByID(p.toOpen[i].TopicID).replicas[p.toOpen[i].Index] = opened
 	}
-	c.options.Engine.Assign(p.roles(), image, p.next.Settings.LeaderThrottleRate)
+	// A replica keeps the image of its last role, and must not keep the topics of that time alive.
+	c.options.Engine.Assign(p.roles(), image.WithoutTopics(), p.next.Settings.LeaderThrottleRate)
 
 	c.options.Prepare(previous, p.next)
 	c.current.Store(p.next)
@@ -123,12 +121,12 @@ func (c *Catalog) isRegisteredIn(image *metadata.Image) bool {
 	return registered != nil && registered.Epoch == c.options.Session.Epoch()
 }
 
-// snapshotAfter returns the snapshot of an image, as yet without topics.
+// snapshotAfter returns the snapshot of an image, as yet with the topics of the previous one.
 func (c *Catalog) snapshotAfter(previous *Snapshot, image *metadata.Image) *Snapshot {
 	next := &Snapshot{
 		Image: image, Self: c.options.Settings.NodeID,
 		Settings: c.settingsAfter(previous, image), Rules: c.options.RulesAfter(previous.Rules, image),
-		byName: make(map[string]*Topic), byID: make(map[metadata.TopicID]*Topic),
+		byName: previous.byName.Clone(), byID: previous.byID.Clone(), sizeLimits: previous.sizeLimits.Clone(), takenSlots: previous.takenSlots,
 		ACLVersion: previous.ACLVersion, LoginVersion: previous.LoginVersion, QuotaVersion: previous.QuotaVersion,
 	}
 	if next.Rules != previous.Rules {

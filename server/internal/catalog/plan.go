@@ -1,6 +1,7 @@
 package catalog
 
 import (
+	"cmp"
 	"log/slog"
 	"maps"
 	"math"
@@ -19,18 +20,42 @@ type plan struct {
 	changed        []*Topic
 	toOpen         []engine.PartitionSpec
 	movedAway      []*engine.Partition
+	deleted        []*engine.Partition // the replicas of the topics that are gone
 }
 
-// addTopic puts a topic into the next snapshot, and notes which of its replicas come and go.
-func (p *plan) addTopic(described *metadata.Topic) {
-	t := p.previous.byID[described.ID]
-	defaultsChanged := p.next.Settings != p.previous.Settings || p.next.Image.Level() != p.previous.Image.Level() ||
-		p.next.Image.Restoration().Unfinished() != p.previous.Image.Restoration().Unfinished()
-	if t == nil || t.Topic != described || defaultsChanged {
-		t = p.revise(t, described)
-		p.changed = append(p.changed, t)
+// followTopics brings the next snapshot's topics in line with its image, and notes which replicas come and go.
+func (p *plan) followTopics() {
+	var toRevise []*metadata.Topic
+	for before, after := range p.next.Image.TopicsChangedSince(p.previous.Image) {
+		if after == nil {
+			p.remove(p.previous.ByID(before.ID))
+		} else {
+			toRevise = append(toRevise, after)
+		}
 	}
-	p.next.byName[t.Name], p.next.byID[t.ID] = t, t
+	if p.defaultsChanged() {
+		toRevise = p.next.Image.Topics()
+	} else { // The order decides which disks and traffic slots new topics get.
+		slices.SortFunc(toRevise, func(a, b *metadata.Topic) int { return cmp.Compare(a.Name, b.Name) })
+	}
+	for _, described := range toRevise {
+		t := p.revise(p.previous.ByID(described.ID), described)
+		p.changed = append(p.changed, t)
+		p.next.put(t)
+	}
+}
+
+// defaultsChanged reports whether something has changed that bears on the settings of every topic.
+func (p *plan) defaultsChanged() bool {
+	return p.next.Settings != p.previous.Settings || p.next.Image.Level() != p.previous.Image.Level() ||
+		p.next.Image.Restoration().Unfinished() != p.previous.Image.Restoration().Unfinished()
+}
+
+func (p *plan) remove(t *Topic) {
+	p.next.remove(t)
+	for _, replica := range t.LocalReplicas {
+		p.deleted = append(p.deleted, replica)
+	}
 }
 
 // revise returns the successor of a topic. before is nil for a new one.
@@ -74,30 +99,21 @@ func (p *plan) revise(before *Topic, described *metadata.Topic) *Topic {
 	return t
 }
 
-// deleted returns the replicas of the topics that are gone.
-func (p *plan) deleted() (partitions []*engine.Partition) {
-	for id, t := range p.previous.byID {
-		if p.next.byID[id] != nil {
-			continue
-		}
-		for _, replica := range t.LocalReplicas {
-			partitions = append(partitions, replica)
-		}
-	}
-	return partitions
-}
-
-// roles returns what the engine has to be told: the roles of the changed topics' replicas,
+// roles returns what the engine has to be told: the roles of the replicas that have changed,
 // or of all if something has changed that bears on each.
 func (p *plan) roles() (roles []engine.Role) {
 	image, topics := p.next.Image, p.changed
 	brokersChanged := !slices.EqualFunc(p.previous.Image.Brokers(), image.Brokers(), sameStatus)
 	if brokersChanged {
-		topics = slices.Collect(maps.Values(p.next.byID))
+		topics = slices.Collect(p.next.Topics)
 	}
 	for _, t := range topics {
+		var before *Topic
+		if !brokersChanged && !p.defaultsChanged() {
+			before = p.previous.ByID(t.ID)
+		}
 		minISR := image.MinISR(t.Topic)
-		for index, replica := range t.LocalReplicas {
+		for index, replica := range t.ReplicasChangedSince(before) {
 			throttled, _ := t.Throttled(index, p.next.Self)
 			state := &t.Partitions[index]
 			roles = append(roles, engine.Role{Partition: replica, State: *state, Quorum: image.Quorum(state, minISR), Config: t.Settings, Throttled: throttled})

@@ -5,10 +5,12 @@ import (
 	"net"
 	"slices"
 	"strconv"
+	"unsafe"
 
 	"millrace/internal/auth/access"
 	"millrace/internal/config"
 	"millrace/internal/state/metadata"
+	"millrace/internal/sys/persistent"
 	"millrace/server/internal/wire"
 )
 
@@ -19,10 +21,14 @@ type Snapshot struct {
 	Self     int32          // this broker's id
 	Settings *config.Broker // with what has been set at run time
 	Rules    *access.Rules
-	byName   map[string]*Topic
-	byID     map[metadata.TopicID]*Topic
 	// These rise at each change, so that a connection can tell without keeping the old state alive.
 	ACLVersion, QuotaVersion, LoginVersion uint64
+
+	// Successive snapshots share most of these maps' memory, but none refers to another.
+	byName     persistent.Map[string, *Topic]
+	byID       persistent.Map[metadata.TopicID, *Topic]
+	sizeLimits persistent.Map[int, int] // how many topics have each LargestBytes
+	takenSlots slotSet
 }
 
 // Resolve finds a topic of a Produce or Fetch request, or nil, and how the response names it.
@@ -30,9 +36,9 @@ type Snapshot struct {
 func (s *Snapshot) Resolve(named wire.RequestTopic, byID bool) (*Topic, wire.ResponseTopic) {
 	answered := wire.ResponseTopic{ID: named.ID, Count: named.Count}
 	if byID {
-		return s.byID[named.ID], answered
+		return s.ByID(named.ID), answered
 	}
-	t := s.byName[string(named.Name)]
+	t := s.ByName(unsafe.String(unsafe.SliceData(named.Name), len(named.Name))) // A conversion would allocate for a long name.
 	if t != nil {
 		answered.Name = t.Name
 	} else {
@@ -79,48 +85,65 @@ func EndpointOf(image *metadata.Image, id int32, listener string) (wire.Endpoint
 }
 
 // ByName returns the topic of that name, or nil.
-func (s *Snapshot) ByName(name string) *Topic { return s.byName[name] }
+func (s *Snapshot) ByName(name string) *Topic { return s.byName.Get(name) }
 
 // ByID returns the topic with that id, or nil.
-func (s *Snapshot) ByID(id metadata.TopicID) *Topic { return s.byID[id] }
+func (s *Snapshot) ByID(id metadata.TopicID) *Topic { return s.byID.Get(id) }
 
 // Topics yields all topics, in no particular order.
-func (s *Snapshot) Topics(yield func(*Topic) bool) {
-	for _, t := range s.byID {
-		if !yield(t) {
-			return
-		}
-	}
-}
+func (s *Snapshot) Topics(yield func(*Topic) bool) { s.byID.Values(yield) }
 
 // SnapshotOf returns a snapshot that has those topics and no settings, for tests of the code that reads it.
 func SnapshotOf(image *metadata.Image, topics []*Topic) *Snapshot {
-	s := &Snapshot{Image: image, byName: map[string]*Topic{}, byID: map[metadata.TopicID]*Topic{}}
+	s := &Snapshot{Image: image}
 	for _, t := range topics {
-		s.byName[t.Name], s.byID[t.ID] = t, t
+		s.put(t)
 	}
-	leaseTrafficSlots(s, topics)
 	return s
+}
+
+// put adds a topic to a snapshot under construction, or replaces an earlier state of it.
+func (s *Snapshot) put(t *Topic) {
+	if t.Slot.Index == 0 {
+		t.Slot = s.takenSlots.lease(s.Image.Index())
+	}
+	if earlier := s.ByID(t.ID); earlier != nil {
+		s.countSizeLimit(earlier, -1)
+	}
+	s.countSizeLimit(t, 1)
+	s.byName.Set(t.Name, t)
+	s.byID.Set(t.ID, t)
+}
+
+// remove must come before the put of a namesake.
+func (s *Snapshot) remove(t *Topic) {
+	s.takenSlots.release(t.Slot)
+	s.countSizeLimit(t, -1)
+	s.byName.Delete(t.Name)
+	s.byID.Delete(t.ID)
+}
+
+func (s *Snapshot) countSizeLimit(t *Topic, count int) {
+	limit := t.Settings.LargestBytes()
+	s.sizeLimits.Set(limit, s.sizeLimits.Get(limit)+count)
+}
+
+// LargestBytes returns the highest config.Topic.LargestBytes among the topics, or 0.
+func (s *Snapshot) LargestBytes() (largest int) {
+	for limit := range s.sizeLimits.Keys {
+		largest = max(largest, limit)
+	}
+	return largest
 }
 
 // ChangesSince yields each topic that is not as it was in an earlier snapshot: before is nil if the topic is
 // new, and after is nil if it is gone. Topics are told apart by id. earlier may be nil, which has no topics.
+// It costs what has changed, however many snapshots lie between the two.
 func (s *Snapshot) ChangesSince(earlier *Snapshot) iter.Seq2[*Topic, *Topic] {
-	return func(yield func(before, after *Topic) bool) {
-		if earlier == nil {
-			earlier = &Snapshot{}
-		}
-		for id, before := range earlier.byID {
-			if after := s.byID[id]; after != before && !yield(before, after) {
-				return
-			}
-		}
-		for id, after := range s.byID {
-			if earlier.byID[id] == nil && !yield(nil, after) {
-				return
-			}
-		}
+	if earlier == nil {
+		earlier = &Snapshot{}
 	}
+	return s.byID.ChangesSince(&earlier.byID)
 }
 
 // DiffersBeyondTopics reports whether the rules of access, this broker's settings or the brokers have changed since

@@ -1,6 +1,9 @@
 package catalog
 
 import (
+	"iter"
+	"maps"
+
 	"millrace/engine"
 	"millrace/internal/config"
 	"millrace/internal/controller"
@@ -38,6 +41,23 @@ func (t *Topic) LocalReplicas(yield func(int32, *engine.Partition) bool) {
 	for index, p := range t.replicas {
 		if p != nil && !yield(int32(index), p) {
 			return
+		}
+	}
+}
+
+// ReplicasChangedSince is LocalReplicas without those that an earlier state of the topic had too, with the
+// same state of their partition and the same overrides of the topic's settings. before may be nil.
+func (t *Topic) ReplicasChangedSince(before *Topic) iter.Seq2[int32, *engine.Partition] {
+	if before == nil || !maps.Equal(before.Config, t.Config) {
+		return t.LocalReplicas
+	}
+	return func(yield func(int32, *engine.Partition) bool) {
+		for index, p := range t.LocalReplicas {
+			wasOpen := int(index) < len(before.replicas) && before.replicas[index] == p
+			isUnchanged := wasOpen && before.Partitions[index].PartitionEpoch == t.Partitions[index].PartitionEpoch
+			if !isUnchanged && !yield(index, p) {
+				return
+			}
 		}
 	}
 }

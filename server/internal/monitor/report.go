@@ -79,7 +79,7 @@ func (b *broker) withNewFigures(surveyed []admin.Disk) []admin.Disk {
 
 func reportCluster(r *admin.Report, image *metadata.Image) {
 	led, held := make(map[int32]int), make(map[int32]int)
-	for _, t := range image.Topics() {
+	for t := range image.UnsortedTopics {
 		minISR := image.MinISR(t)
 		for i := range t.Partitions {
 			p := &t.Partitions[i]

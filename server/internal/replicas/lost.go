@@ -30,10 +30,11 @@ func (r *Reporter) ReportDamaged(ctx context.Context, lastRun metadata.Member) e
 			r.Logger.Warn("a data folder is a copy that may lack the latest records; its replicas are compared with the others before they lead", "folder", path)
 		}
 	}
-	if err := r.withdrawDamaged(ctx, lastRuns); err != nil {
+	var all watchlist
+	if err := r.withdrawDamaged(ctx, &all, lastRuns); err != nil {
 		return fmt.Errorf("cannot report the replicas that have lost records: %w", err)
 	}
-	if err := r.offerReplicas(ctx); err != nil {
+	if err := r.offerReplicas(ctx, &all); err != nil {
 		return fmt.Errorf("cannot report the replicas of partitions without a leader: %w", err)
 	}
 	return r.Folders.Inventoried()
@@ -41,11 +42,11 @@ func (r *Reporter) ReportDamaged(ctx context.Context, lastRun metadata.Member) e
 
 // withdrawDamaged takes those that are lost, or in an outdated folder, out of their ISRs and eligible replicas.
 // lastRuns is nil after the start, when the replicas may have fetched under this registration.
-func (r *Reporter) withdrawDamaged(ctx context.Context, lastRuns map[string]datadir.LastRun) error {
+func (r *Reporter) withdrawDamaged(ctx context.Context, watched *watchlist, lastRuns map[string]datadir.LastRun) error {
 	snapshot := r.Catalog.Current()
 	var ids []metadata.PartitionID
 	var lost []*engine.Partition
-	for t := range snapshot.Topics {
+	for t := range watched.topicsIn(snapshot) {
 		for index, p := range t.LocalReplicas {
 			state := &t.Partitions[index]
 			damaged, outdated := p.Lost(), lastRuns[p.Dir()].Outdated
@@ -84,14 +85,14 @@ func (r *Reporter) registration() metadata.Member {
 }
 
 // offerReplicas tells the controller what this broker has of the partitions that have no replica left to count on.
-func (r *Reporter) offerReplicas(ctx context.Context) error {
+func (r *Reporter) offerReplicas(ctx context.Context, watched *watchlist) error {
 	snapshot, self := r.Catalog.Current(), r.registration()
 	if snapshot.Image.Level() < metadata.Level2 {
 		return nil
 	}
 	var offers []metadata.ReplicaOffer
 	var firstOffered []string
-	for t := range snapshot.Topics {
+	for t := range watched.topicsIn(snapshot) {
 		for index, p := range t.LocalReplicas {
 			state := &t.Partitions[index]
 			if !snapshot.Image.NeedsRecovery(state) {
@@ -120,9 +121,11 @@ func (r *Reporter) offerReplicas(ctx context.Context) error {
 // WatchLosses reports the losses that are found while the broker runs, and keeps its offers up to date, until ctx ends.
 func (r *Reporter) WatchLosses(ctx context.Context) {
 	var retry <-chan time.Time
+	var watched watchlist
 	for {
 		select {
 		case <-r.Engine.LossFound():
+			watched.addAll()
 		case <-r.lossNews:
 		case <-retry:
 		case <-ctx.Done():
@@ -130,32 +133,33 @@ func (r *Reporter) WatchLosses(ctx context.Context) {
 		}
 		// The controller reports a quorum that is down. A replica that was busy has its say at the next try.
 		retry = nil
-		err := r.reportAndOffer(ctx)
-		if err != nil || needsRecovery(r.Catalog.Current()) {
+		err := r.reportAndOffer(ctx, &watched)
+		anyNeedsRecovery := reviewLosses(r.Catalog.Current(), &watched)
+		if err != nil || anyNeedsRecovery {
 			retry = time.After(diskReportInterval)
 		}
 	}
 }
 
-func (r *Reporter) reportAndOffer(ctx context.Context) error {
+func (r *Reporter) reportAndOffer(ctx context.Context, watched *watchlist) error {
 	ctx, cancel := context.WithTimeout(ctx, reportTimeout)
 	defer cancel()
 	// This also waits for a refresh that is under way, whose new replicas may be the damaged ones.
 	r.Catalog.CatchUp()
-	if err := r.withdrawDamaged(ctx, nil); err != nil {
+	if err := r.withdrawDamaged(ctx, watched, nil); err != nil {
 		return err
 	}
-	if err := r.reportDisprovedLeaders(ctx); err != nil {
+	if err := r.reportDisprovedLeaders(ctx, watched); err != nil {
 		return err
 	}
-	return r.offerReplicas(ctx)
+	return r.offerReplicas(ctx, watched)
 }
 
 // reportDisprovedLeaders deposes the leaders that lack committed records which this broker's replicas have.
-func (r *Reporter) reportDisprovedLeaders(ctx context.Context) error {
+func (r *Reporter) reportDisprovedLeaders(ctx context.Context, watched *watchlist) error {
 	snapshot := r.Catalog.Current()
 	byLeader := make(map[metadata.Member][]metadata.PartitionID)
-	for t := range snapshot.Topics {
+	for t := range watched.topicsIn(snapshot) {
 		for index, p := range t.LocalReplicas {
 			state := &t.Partitions[index]
 			if !p.Disproves(state.LeaderEpoch) {
@@ -175,13 +179,16 @@ func (r *Reporter) reportDisprovedLeaders(ctx context.Context) error {
 	return nil
 }
 
-func needsRecovery(s *catalog.Snapshot) bool {
-	for t := range s.Topics {
-		for index := range t.LocalReplicas {
-			if s.Image.NeedsRecovery(&t.Partitions[index]) {
-				return true
-			}
+// reviewLosses stops watching the topics of which there is nothing left to report.
+func reviewLosses(s *catalog.Snapshot, watched *watchlist) (anyNeedsRecovery bool) {
+	watched.review(s, func(t *catalog.Topic) (keep bool) {
+		for index, p := range t.LocalReplicas {
+			state := &t.Partitions[index]
+			needsRecovery := s.Image.NeedsRecovery(state)
+			anyNeedsRecovery = anyNeedsRecovery || needsRecovery
+			keep = keep || needsRecovery || p.Lost() || p.Disproves(state.LeaderEpoch)
 		}
-	}
-	return false
+		return keep
+	})
+	return anyNeedsRecovery
 }

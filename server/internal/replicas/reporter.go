@@ -25,15 +25,15 @@ type Options struct {
 // Reporter tells the controller of the replicas that cannot be counted on, and of what remains of them.
 type Reporter struct {
 	Options
-	lossNews, sickNews chan struct{} // each has a value while its watcher has something to look at
+	lossNews, sickNews, diskNews chan struct{} // each has a value while its watcher has something to look at
 }
 
 // NewReporter returns a reporter, which does nothing until it is called.
 func NewReporter(options Options) *Reporter {
-	return &Reporter{Options: options, lossNews: make(chan struct{}, 1), sickNews: make(chan struct{}, 1)}
+	return &Reporter{Options: options, lossNews: make(chan struct{}, 1), sickNews: make(chan struct{}, 1), diskNews: make(chan struct{}, 1)}
 }
 
-// RolesChanged has the replicas looked over, after a change of the metadata. It does not wait.
+// RolesChanged has the replicas of the changed topics looked over, after a change of the metadata. It does not wait.
 func (r *Reporter) RolesChanged() {
 	signal(r.lossNews)
 	signal(r.sickNews)
