@@ -234,7 +234,7 @@ func (p *ownedPartition) advance() {
 	written := p.log.Written()
 	if written != p.writtenEnd {
 		p.writtenEnd = written
-		p.wake(&p.followers)
+		p.followers.wake()
 	}
 	reached := p.log.Secured()
 	if reached >= p.syncOwed {
@@ -259,10 +259,7 @@ func (p *ownedPartition) watermarkMoved() {
 	if p.replicated() {
 		p.published.watermarkToSave.Store(watermark)
 	}
-	p.wake(&p.consumers)
-	if p.thread.engine.options.FollowerReads {
-		p.wake(&p.followers)
-	}
+	p.wakeWatchers()
 	if p.uncommitted.first != nil {
 		p.markChanged()
 	}
@@ -291,8 +288,10 @@ func (p *ownedPartition) settle() {
 	}
 	p.asLeader().acknowledgeWaiting()
 	p.announceSyncs()
-	p.consumers.poke(code != errcode.None)
-	p.followers.poke(code != errcode.None)
+	if code != errcode.None {
+		p.wakeWatchers()
+	}
+	p.asFollower().announceChange()
 	if p.detached != nil || p.truncation.state == truncationDue {
 		p.asStorage().releaseLogIfIdle()
 	}

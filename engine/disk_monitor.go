@@ -148,6 +148,7 @@ func (p *ownedPartition) diskChanged() {
 		return
 	}
 	p.markChanged()
+	p.wakeWatchers()
 	if p.unavailable() == errcode.None {
 		p.logGrew()
 	}
@@ -163,7 +164,12 @@ func (p *ownedPartition) suspectDisk() {
 
 // watchFolder may wait for the disk.
 func (m *diskMonitor) watchFolder(ctx context.Context, d *disk) {
+	wasFull := false
 	for !d.hasFailed() && pause(ctx, diskCheckInterval) {
+		if d.reserve.Full() != wasFull { // Idle replicas have to learn of it too, to make way.
+			wasFull = !wasFull
+			m.announce(d)
+		}
 		ticket := d.health.Jobs.Begin()
 		m.checkDisk(d)
 		m.relieveShortage(ctx, d)

@@ -2,6 +2,7 @@ package engine
 
 import (
 	"math"
+	"sync"
 	"sync/atomic"
 
 	"millrace/engine/internal/wheel"
@@ -19,14 +20,14 @@ import (
 //  3. If there is too little, it parks the request until records come or the time is up, and reads again.
 //  4. The results come home to the first thread.
 //
-// What only a follower's fetch needs is in fetch_follower.go. Refusals and cold pages are in fetch_failures.go,
-// and what a shortage of open segments changes is in fetch_crowded.go.
+// What a fetch session adds is in fetch_standing.go, and what only a follower's fetch needs is in fetch_follower.go.
+// Refusals and cold pages are in fetch_failures.go, and what a shortage of open segments changes is in fetch_crowded.go.
 
 // Fetch is a request to read from some partitions, which may wait for records to come.
 // From Thread.Fetch until Done it is the engine's; after that it can be used again.
 type Fetch struct {
 	// Parts are served in order until MaxBytes is spent. The first with records gets a whole batch,
-	// whatever the limits.
+	// whatever the limits. A standing fetch has none here; it gets its parts from Include.
 	Parts              []FetchPart
 	MinBytes, MaxBytes int
 	MaxWaitMs          int64
@@ -39,19 +40,34 @@ type Fetch struct {
 	// Done runs on the thread that made the request.
 	Done func()
 
+	standing *standing // nil unless the parts stay from one request to the next
+
 	origin    *Handler
-	tasks     tasks[fetchTask]
-	inFlight  int // messages that have yet to come home
+	timer     wheel.Timer
+	mayWait   bool
 	hurried   bool
+	hurries   int          // that are not yet confirmed
 	available atomic.Int64 // bytes found by all tasks together
+
+	// Until it is hurried, a standing fetch is open: handlers join it and leave it. mu is for that.
+	mu       sync.Mutex
+	open     bool
+	tasks    tasks[fetchTask]
+	outTasks int // those that have yet to come home
 }
 
 // FetchPart is one partition's share of a Fetch.
 type FetchPart struct {
 	// Partition is nil for a part that the engine is to leave alone.
 	Partition *Partition
-	Offset    int64
-	MaxBytes  int
+	// Urgent, in a part without a partition, says that the client has to hear of it without waiting.
+	Urgent bool
+	// Rank orders the parts of a standing fetch, the lowest first. Entry is the caller's way back from such a part.
+	Rank  uint64
+	Entry any
+
+	Offset   int64
+	MaxBytes int
 	// The leader epoch that the client knows, and that of the last batch it has; each may be -1.
 	CurrentLeaderEpoch, LastFetchedEpoch int32
 	// What a follower was last told of our log, and where its own starts.
@@ -60,11 +76,12 @@ type FetchPart struct {
 	Unsynced int64
 	// FollowerIsFull says that its disk has no room for records.
 	FollowerIsFull bool
-	// NearbyReplica, unless it is -1, is where a consumer should read. The engine sets it to -1 if that
-	// broker is not ready to serve the offset, and otherwise returns no records.
+	// NearbyReplica, unless it is -1, is where a consumer should read.
 	NearbyReplica int32
 
 	Code errcode.Code
+	// Redirected says that the NearbyReplica is ready to serve the offset, and so there are no records.
+	Redirected bool
 	// For a follower that is out of range, LogStartOffset is where it can begin.
 	HighWatermark, LastStableOffset, LogStartOffset int64
 	Aborted                                         []producers.Aborted
@@ -76,37 +93,54 @@ type FetchPart struct {
 	// Records are the caller's to release.
 	Records segment.Slice
 
-	task                         *fetchTask
-	previousWatcher, nextWatcher *FetchPart
+	task     *fetchTask
+	isListed bool // among its task's parts
+	isGone   bool // from its standing fetch
+	// isQuiet says that another read would find nothing new, for as long as the partition does not wake the part.
+	isQuiet bool
+	watch   watch
 }
 
-// The messages of a task, besides the task itself.
+// Refuse makes an error the part's only result.
+func (part *FetchPart) Refuse(code errcode.Code) {
+	part.Records.Release()
+	part.Code, part.HighWatermark, part.LastStableOffset, part.LogStartOffset = code, -1, -1, -1
+	part.Redirected, part.Divergence, part.Aborted = false, replica.NoDivergence(), nil
+	part.Purge, part.Forgotten = replica.Purge{}, producers.Forgotten{}
+}
+
+// The messages of a fetch, besides its tasks.
 type (
 	fetchDone    fetchTask
 	fetchHurry   fetchTask
-	fetchHurried fetchTask
+	fetchHurried Fetch
 )
 
 // fetchTask is the parts of a Fetch that belong to one handler, which reads them in order.
 //
-// If they do not satisfy the request, the task parks: it becomes a watcher of each partition and
-// takes a timer, and holds nothing else. It also parks while cold pages are brought in. Whatever
-// happens to a parked task only queues it; it is read again, and sent home, at the end of the turn.
+// If they do not satisfy the request, the task parks: each part watches its partition, and the task
+// holds nothing else. It also parks while cold pages are brought in. Whatever happens to a parked
+// task only queues it; it is read again, and sent home, at the end of the turn.
 type fetchTask struct {
 	request *Fetch
 	owner   *Handler
-	parts   []*FetchPart
-	home    bool // the origin's; every field below is the owner's
+	// parts are the origin's until the task goes out, and again once it is home.
+	parts []*FetchPart
 
-	timer   wheel.Timer
-	parked  bool
-	queued  bool
-	expired bool // no more waiting for records
-	stale   bool // a partition changed after this pass began
-	warmth  warmth
-	warmErr error
-	warmUps int // tells the end of this one from that of one which was given up
-	counted int // this task's share of request.available
+	// These are under the request's lock while that is open, and otherwise the origin's.
+	isActive, isOut bool
+	sharers         int  // how many tasks were active when it went out
+	isCalledFor     bool // by the next request; always under the lock
+
+	// The rest is the owner's.
+	isAtWork bool // from its arrival until it goes home
+	queued   bool
+	expired  bool         // no more waiting for records
+	woken    []*FetchPart // whose partitions have changed since they were read
+	warmth   warmth
+	warmErr  error
+	warmUps  int // tells the end of this one from that of one which was given up
+	counted  int // this task's share of request.available
 
 	pass readPass
 }
@@ -131,53 +165,104 @@ type readPass struct {
 	isCutShort bool
 }
 
-func newFetchTask(request *Fetch, owner *Handler) *fetchTask {
-	task := &fetchTask{request: request, owner: owner}
-	task.timer.Expire = task.expire
-	return task
-}
-
 // Step 1: the hand-over, on the thread that has read the request.
 
-// Fetch starts a request. If no part names a partition, Done is called before it returns.
+// Fetch starts a request. If there is nothing to read and no reason to wait, Done is called before it returns.
 func (t *Thread) Fetch(request *Fetch) {
 	t.checkOwner()
 	request.origin, request.hurried = t.handler, false
 	request.available.Store(0)
-	set := &request.tasks
-	for i := range request.Parts {
-		part := &request.Parts[i]
-		if part.Partition == nil {
-			continue
-		}
-		owner := part.Partition.handler
-		part.task = set.forHandler(owner, func() *fetchTask { return newFetchTask(request, owner) })
-		if len(part.task.parts) == 0 {
-			set.active = append(set.active, part.task)
-		}
-		part.task.parts = append(part.task.parts, part)
+	var worthWaiting bool
+	if request.standing != nil {
+		worthWaiting = request.standing.begin(t.clock.SteadyMs)
+	} else {
+		worthWaiting = request.listParts()
 	}
-	request.inFlight = len(set.active)
-	for _, task := range set.active {
-		task.home = false
+	request.mayWait = worthWaiting && request.MaxWaitMs > 0 && request.MinBytes > 0
+	t.waitingFetches++
+
+	request.mu.Lock()
+	if request.standing != nil {
+		request.activateWoken()
+		request.open = request.mayWait
+	}
+	for _, task := range request.tasks.active {
+		task.goOut()
 		t.request(task.owner, task)
 	}
-	if request.inFlight == 0 {
-		request.Done()
+	request.mu.Unlock()
+
+	if !request.mayWait {
+		request.hurried = true // No task will wait.
+		request.finishIfHome()
+		return
 	}
+	if request.timer.Expire == nil {
+		request.timer.Expire = request.Hurry
+	}
+	// The clock is rounded down, so one more tick keeps the wait from ending early.
+	t.timers.Set(&request.timer, t.clock.SteadyMs+request.MaxWaitMs+1)
+}
+
+// listParts shares out the parts of a fetch that is not a standing one.
+func (request *Fetch) listParts() (worthWaiting bool) {
+	urgent := false
+	for i := range request.Parts {
+		part := &request.Parts[i]
+		if part.Partition != nil {
+			request.list(part)
+		} else {
+			urgent = urgent || part.Urgent
+		}
+	}
+	return len(request.tasks.active) > 0 && !urgent
+}
+
+// list has a part read in the next request. None may be under way.
+func (request *Fetch) list(part *FetchPart) {
+	owner := part.Partition.handler
+	task := request.tasks.forHandler(owner, func() *fetchTask { return &fetchTask{request: request, owner: owner} })
+	if part.task != task { // The owner of a part that watches may be reading this.
+		part.task = task
+	}
+	task.activate()
+	task.list(part)
+}
+
+func (task *fetchTask) list(part *FetchPart) {
+	if !part.isListed {
+		part.isListed = true
+		task.parts = append(task.parts, part)
+	}
+}
+
+func (task *fetchTask) activate() {
+	if set := &task.request.tasks; !task.isActive {
+		task.isActive = true
+		set.active = append(set.active, task)
+	}
+}
+
+func (task *fetchTask) goOut() {
+	task.isOut, task.sharers = true, len(task.request.tasks.active)
+	task.request.outTasks++
 }
 
 // Step 2: reading, on the thread that owns the partitions.
 
 func (task *fetchTask) deliver() {
-	task.expired, task.counted = task.request.MaxWaitMs <= 0, 0
-	if follower := task.request.Follower; follower != nil {
-		for _, part := range task.parts {
-			part.Partition.onThread().asLeader().followerFetched(follower, part)
-		}
-	}
-	if t := task.owner.onThread(); t.clock.SteadyMs < t.rotatesUntilMs {
+	request, t := task.request, task.owner.onThread()
+	task.isAtWork, task.expired, task.counted = true, !request.mayWait, 0
+	if request.standing != nil {
+		task.beginStandingRequest()
+	} else if t.clock.SteadyMs < t.rotatesUntilMs {
 		task.rotate()
+	}
+	for _, part := range task.parts {
+		part.isQuiet = false
+		if request.Follower != nil {
+			part.Partition.onThread().asLeader().followerFetched(request.Follower, part)
+		}
 	}
 	task.resume()
 }
@@ -191,11 +276,16 @@ func (task *fetchTask) resume() {
 			return
 		}
 	case warmthUnknown:
-		task.pass, task.stale = readPass{beganMs: task.owner.onThread().clock.SteadyMs}, false
+		task.pass = readPass{beganMs: task.owner.onThread().clock.SteadyMs}
+		task.takeWoken()
 	case warmed:
 	}
 	for pass := &task.pass; pass.next < len(task.parts); pass.next++ {
-		cold := task.read(task.parts[pass.next])
+		part := task.parts[pass.next]
+		if part.isQuiet {
+			continue
+		}
+		cold := task.read(part)
 		if cold {
 			return
 		}
@@ -205,16 +295,18 @@ func (task *fetchTask) resume() {
 	task.counted = task.pass.available
 	hasEnough := available >= int64(task.request.MinBytes)
 	if hasEnough || task.expired || task.pass.urgent {
-		task.unpark()
-		task.owner.onThread().respond(task.request.origin, (*fetchDone)(task))
+		task.goHome()
 		return
 	}
 	for _, part := range task.parts {
 		part.Records.Release()
 	}
 	task.park()
-	if task.stale {
+	switch {
+	case len(task.woken) > 0: // while cold pages held up the pass
 		task.enqueue()
+	case task.request.standing != nil && task.counted == 0:
+		task.leave()
 	}
 }
 
@@ -222,6 +314,10 @@ func (task *fetchTask) resume() {
 func (task *fetchTask) read(part *FetchPart) (cold bool) {
 	p, pass := part.Partition.onThread(), &task.pass
 	limit, throttled := task.locate(p, part)
+	if task.isAtEnd(p, part, limit) {
+		part.isQuiet = true
+		return false
+	}
 	read := segment.Read{
 		Offset: part.Offset, Limit: limit, MaxBytes: max(min(part.MaxBytes, task.request.MaxBytes-pass.taken), 0),
 		WholeFirst: pass.taken == 0, Prefetched: task.warmth == warmed,
@@ -262,6 +358,17 @@ func (task *fetchTask) read(part *FetchPart) (cold bool) {
 	return false
 }
 
+// isAtEnd reports whether a part that has been located lacks nothing, and so can be left alone until its partition changes.
+func (task *fetchTask) isAtEnd(p *ownedPartition, part *FetchPart, limit int64) bool {
+	hasReadAll := limit != noRecords && part.Offset >= limit
+	owesStart := 0 <= part.FollowerStart && part.FollowerStart < part.LogStartOffset
+	if !hasReadAll || owesStart || part.NearbyReplica != -1 {
+		return false
+	}
+	follower := task.request.Follower
+	return follower == nil || p.asLeader().needsNoNewsOf(follower.ID, part)
+}
+
 // noRecords is a limit below every offset.
 const noRecords = math.MinInt64
 
@@ -288,11 +395,9 @@ func (task *fetchTask) locate(p *ownedPartition, part *FetchPart) (limit int64, 
 	}
 	part.Code, part.HighWatermark, part.LogStartOffset = errcode.None, p.replica.HighWatermark(), p.log.Start()
 	part.LastStableOffset = p.log.StableEnd(part.HighWatermark)
-	if part.NearbyReplica != -1 && !p.replica.Holds(part.NearbyReplica, part.Offset) {
-		part.NearbyReplica = -1
-	}
+	part.Redirected = part.NearbyReplica != -1 && p.replica.Holds(part.NearbyReplica, part.Offset)
 	switch {
-	case part.Divergence.Exists() || part.NearbyReplica != -1:
+	case part.Divergence.Exists() || part.Redirected:
 		task.pass.urgent = true
 		return noRecords, false
 	case follower != nil:
@@ -303,54 +408,39 @@ func (task *fetchTask) locate(p *ownedPartition, part *FetchPart) (limit int64, 
 	return part.HighWatermark, false
 }
 
-// Step 3: waiting. A partition that has news pokes its watchers, and the turn's end resumes them.
+// Step 3: waiting. A partition that has news wakes its watchers, and the turn's end resumes their tasks.
 
 func (task *fetchTask) park() {
-	if task.parked {
-		return
-	}
-	t := task.owner.onThread()
-	task.parked = true
-	t.waitingFetches++
-	if !task.expired {
-		// The clock is rounded down, so one more tick keeps the wait from ending early.
-		t.timers.Set(&task.timer, t.clock.SteadyMs+task.request.MaxWaitMs+1)
-	}
 	for _, part := range task.parts {
-		task.watchersOf(part).add(part)
-		part.Partition.onThread().hurrySync()
+		part.startWatching()
 	}
 }
 
-func (task *fetchTask) unpark() {
-	if !task.parked {
-		return
+// wake is called for a part whose partition has changed, and which no longer watches it.
+func (task *fetchTask) wake(part *FetchPart) {
+	if !part.watch.isWoken {
+		part.watch.isWoken = true
+		task.woken = append(task.woken, part)
 	}
-	t := task.owner.onThread()
-	task.parked = false
-	t.waitingFetches--
-	t.timers.Stop(&task.timer)
-	for _, part := range task.parts {
-		task.watchersOf(part).remove(part)
+	if task.isAtWork || task.join() {
+		task.enqueue()
 	}
 }
 
-func (task *fetchTask) watchersOf(part *FetchPart) *watchers {
-	if task.request.Follower != nil {
-		return &part.Partition.onThread().followers
+// takeWoken has the coming pass read the parts that were woken.
+func (task *fetchTask) takeWoken() {
+	listed := len(task.parts)
+	for i, part := range task.woken {
+		task.woken[i], part.watch.isWoken = nil, false
+		if !part.isGone {
+			part.isQuiet = false
+			task.list(part)
+		}
 	}
-	return &part.Partition.onThread().consumers
-}
-
-func (task *fetchTask) expire() {
-	task.expired = true
-	task.poke()
-}
-
-// poke has a parked task read again at the end of the turn.
-func (task *fetchTask) poke() {
-	task.stale = true
-	task.enqueue()
+	task.woken = task.woken[:0]
+	if len(task.parts) > listed {
+		sortByRank(task.parts)
+	}
 }
 
 func (task *fetchTask) enqueue() {
@@ -363,77 +453,133 @@ func (task *fetchTask) enqueue() {
 
 // Step 4: coming home.
 
+func (task *fetchTask) goHome() {
+	if task.request.standing != nil {
+		task.keepWatching()
+	} else {
+		for _, part := range task.parts {
+			part.stopWatching()
+		}
+		task.takeWoken()
+	}
+	task.isAtWork = false
+	task.owner.onThread().respond(task.request.origin, (*fetchDone)(task))
+}
+
 // Hurry makes a started request stop waiting. It is for the thread that made the request, and does
-// nothing after Done.
+// nothing after Done. Done comes later in the turn at the earliest.
 func (request *Fetch) Hurry() {
 	t := request.origin.onThread()
 	if request.hurried {
 		return
 	}
+	request.mu.Lock()
+	request.open = false
+	request.mu.Unlock()
+	request.callBack()
+	if request.outTasks == 0 {
+		request.hurries++
+		t.respond(t.handler, (*fetchHurried)(request))
+	}
+}
+
+// callBack sends for the tasks that are out, once. The request is no longer open.
+func (request *Fetch) callBack() {
+	if request.hurried {
+		return
+	}
 	request.hurried = true
 	for _, task := range request.tasks.active {
-		if !task.home {
-			// This message is counted too, so that it can never meet the task in a later request.
-			request.inFlight++
-			t.request(task.owner, (*fetchHurry)(task))
+		if task.isOut {
+			// This message is awaited too, so that it can never meet the task in a later request.
+			request.hurries++
+			request.origin.onThread().request(task.owner, (*fetchHurry)(task))
 		}
 	}
 }
 
 func (m *fetchHurry) deliver() {
 	task := (*fetchTask)(m)
-	if task.parked {
-		task.expire()
+	if task.isAtWork {
+		task.expired = true
+		task.enqueue()
 	}
-	task.owner.onThread().respond(task.request.origin, (*fetchHurried)(task))
+	task.owner.onThread().respond(task.request.origin, (*fetchHurried)(task.request))
 }
 
-func (task *fetchHurried) deliver() { task.request.cameHome() }
+func (m *fetchHurried) deliver() {
+	m.hurries--
+	(*Fetch)(m).finishIfHome()
+}
 
 // A task comes home only when the whole request is due, so the first one calls back the rest.
 func (task *fetchDone) deliver() {
-	task.home = true
-	if task.request.MaxWaitMs > 0 {
-		task.request.Hurry()
-	}
-	task.request.cameHome()
+	request := task.request
+	request.mu.Lock()
+	request.open, task.isOut = false, false
+	request.outTasks--
+	request.mu.Unlock()
+	request.callBack()
+	request.finishIfHome()
 }
 
-func (request *Fetch) cameHome() {
-	request.inFlight--
-	if request.inFlight > 0 {
+// finishIfHome is for a request that is no longer open.
+func (request *Fetch) finishIfHome() {
+	if request.outTasks > 0 || request.hurries > 0 {
 		return
 	}
-	set := &request.tasks
-	if len(set.active) > 1 {
-		request.applyMaxBytes()
+	t := request.origin.onThread()
+	t.waitingFetches--
+	t.timers.Stop(&request.timer)
+	if request.standing != nil {
+		request.finishStandingRequest()
+	} else {
+		request.unlistParts()
 	}
-	for _, task := range set.active {
-		task.parts = task.parts[:0]
-	}
-	set.active = set.active[:0]
 	request.Done()
 }
 
-// applyMaxBytes holds the tasks together to the limit that each kept alone. Like Kafka, it may leave
-// the last batch cut short; clients drop that.
-func (request *Fetch) applyMaxBytes() {
-	remaining, first := request.MaxBytes, true
-	for i := range request.Parts {
-		part := &request.Parts[i]
-		records := &part.Records
-		if records.Length == 0 {
-			continue
+func (request *Fetch) unlistParts() {
+	set := &request.tasks
+	if len(set.active) > 1 {
+		budget := request.byteBudget()
+		for i := range request.Parts {
+			budget.spend(&request.Parts[i])
 		}
-		allowed := min(part.MaxBytes, remaining)
-		if first {
-			allowed, first = max(allowed, records.FirstBatchBytes), false
-		}
-		if allowed < records.FirstBatchBytes {
-			records.Release()
-			part.Aborted = nil
-		}
-		records.Length = min(records.Length, max(allowed, 0))
-		remaining -= records.Length
 	}
+	for _, task := range set.active {
+		for _, part := range task.parts {
+			part.isListed = false
+		}
+		task.parts, task.isActive = task.parts[:0], false
+	}
+	set.active = set.active[:0]
+}
+
+// byteBudget holds the tasks together to the limit that each kept alone.
+type byteBudget struct {
+	remaining int
+	isUnspent bool
+}
+
+func (request *Fetch) byteBudget() byteBudget {
+	return byteBudget{remaining: request.MaxBytes, isUnspent: true}
+}
+
+// spend may leave the last batch cut short, like Kafka; clients drop that.
+func (b *byteBudget) spend(part *FetchPart) {
+	records := &part.Records
+	if records.Length == 0 {
+		return
+	}
+	allowed := min(part.MaxBytes, b.remaining)
+	if b.isUnspent {
+		allowed, b.isUnspent = max(allowed, records.FirstBatchBytes), false
+	}
+	if allowed < records.FirstBatchBytes {
+		records.Release()
+		part.Aborted = nil
+	}
+	records.Length = min(records.Length, max(allowed, 0))
+	b.remaining -= records.Length
 }

@@ -19,7 +19,7 @@ const (
 
 // copyRoom returns how many more bytes the pass may copy.
 func (task *fetchTask) copyRoom() int {
-	return maxCopiedBytes/len(task.request.tasks.active) - task.pass.copied
+	return maxCopiedBytes/task.sharers - task.pass.copied
 }
 
 // noteCopy follows a read that got a copy of its records.

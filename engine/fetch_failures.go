@@ -42,7 +42,8 @@ var errHung = errors.New("the disk hangs")
 
 // giveUpWarming lets the pass go on if it waits for a disk that hangs, and reports whether it did.
 func (task *fetchTask) giveUpWarming() bool {
-	if !task.parts[task.pass.next].Partition.OnHungDisk() {
+	if cold := task.parts[task.pass.next]; !cold.Partition.OnHungDisk() {
+		cold.startWatching() // for a later hang
 		return false
 	}
 	task.warmUps++
@@ -51,6 +52,6 @@ func (task *fetchTask) giveUpWarming() bool {
 }
 
 func (task *fetchTask) refuse(part *FetchPart, code errcode.Code) {
-	part.Code, part.HighWatermark, part.LastStableOffset, part.LogStartOffset, part.NearbyReplica = code, -1, -1, -1, -1
+	part.Refuse(code)
 	task.pass.urgent = true
 }

@@ -59,6 +59,21 @@ func (p leader) limitForFollower(follower int32, part *FetchPart, pass *readPass
 	return p.log.Written(), throttled
 }
 
+// needsNoNewsOf reports whether further fetches of a follower from the same position would tell nothing but that it is alive.
+func (p leader) needsNoNewsOf(follower int32, part *FetchPart) bool {
+	hasAll := part.Offset == p.log.End() && part.Unsynced == 0
+	someDiskIsFull := part.FollowerIsFull || p.disk.medium.Full()
+	return hasAll && !someDiskIsFull && p.replica.InSync(follower)
+}
+
+// creditFollower makes up for the requests in which a follower's quiet part was left alone.
+func (p leader) creditFollower(part *FetchPart) {
+	request := part.task.request
+	if request.standing != nil && part.watch.quietAt != notQuiet {
+		p.replica.Idled(*request.Follower, part.watch.quietAt, request.standing.askedMs.Load())
+	}
+}
+
 // mustBeginAnew reports whether a follower's log is empty and begins above our start, where an earlier
 // leader has put it. It would lack records of ours, and might stand inside a batch. One that is in sync
 // is left alone, as it may be elected at any time.

@@ -56,6 +56,18 @@ func (p Follower) Durable() bool { return p.durable }
 // WhenSyncEnds has a function called, in place of any earlier one, each time that a sync lowers Unsynced.
 func (p Follower) WhenSyncEnds(notify func()) { p.syncEnded = notify }
 
+// WhenChanged has a function called, in place of any earlier one, when the answer of NextFetch or Full may have changed, or the log's start has risen.
+func (p Follower) WhenChanged(notify func()) { p.changed = notify }
+
+func (p Follower) announceChange() {
+	if p.changed != nil {
+		p.changed()
+	}
+}
+
+// IsSavingStart reports whether SavedStart is going to rise. NextFetch must have reported true.
+func (p Follower) IsSavingStart() bool { return p.log.SavedStart() != p.log.Start() }
+
 // SavedStart returns a start of the log that no restart will lower. NextFetch must have reported true.
 func (p Follower) SavedStart() int64 { return p.log.SavedStart() }
 

@@ -23,7 +23,7 @@ func TestOnlyItsThreadMayTouchAHandlerOrAPartition(t *testing.T) {
 	for name, touch := range map[string]func(){
 		"Append":      func() { thread.Append(&Append{Stored: func() {}, Done: func() {}}) },
 		"Fetch":       func() { thread.Fetch(&Fetch{Done: func() {}}) },
-		"Hurry":       func() { (&Fetch{origin: p.handler}).Hurry() },
+		"Hurry":       func() { (&Fetch{origin: p.handler, hurried: true}).Hurry() },
 		"NowMs":       func() { thread.NowMs() },
 		"SteadyMs":    func() { thread.SteadyMs() },
 		"TurnBegan":   func() { thread.TurnBegan() },

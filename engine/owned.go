@@ -42,6 +42,7 @@ type ownedPartition struct {
 
 	// The follower's.
 	copying *Copy
+	changed func() // or nil
 
 	// The storage's.
 	truncation                                          truncation
@@ -158,13 +159,6 @@ func (p *ownedPartition) stopTimers() {
 	}
 }
 
-func (p *ownedPartition) wake(list *watchers) {
-	if list.first != nil {
-		list.due = true
-		p.markChanged()
-	}
-}
-
 // releaseLogIfIdle lets go of the log of a partition that is retired or is to be truncated, once the log's jobs have ended.
 func (p storage) releaseLogIfIdle() {
 	logIsBusy := p.log != nil && p.log.Busy()
@@ -195,5 +189,6 @@ func (p *ownedPartition) checkOffsets() {
 		if !ordered { // the arguments allocate, which tests of the data path would count
 			invariants.Check(false, "%s has start %d, last stable offset %d, high watermark %d and end %d", p.spec.folderName(), start, stable, watermark, end)
 		}
+		p.checkWatchers()
 	}
 }

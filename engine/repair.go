@@ -108,8 +108,7 @@ func (f *File) change(run func(r commitlog.Repairer, done func(error))) error {
 
 func (p *ownedPartition) repaired() {
 	p.updateInventory()
-	p.wake(&p.followers)
-	p.wake(&p.consumers)
+	p.wakeWatchers()
 }
 
 // Current returns ErrOvertaken unless the file's name still stands for this file.

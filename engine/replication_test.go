@@ -223,9 +223,9 @@ func TestACopyThatWaitsForRoomDoesNotSpinBesideAParkedFollower(t *testing.T) {
 	p := e.Open(specs("t", 1, nil))[0]
 	assign(p, peer, 0, self, peer)
 	// A fetch stays parked through a change of role while it waits for cold pages of another partition.
-	task := newFetchTask(&Fetch{}, p.handler)
-	task.warmth, task.parts = warming, []*FetchPart{{Partition: p}}
-	inspect(p, func() bool { p.owned.followers.add(&FetchPart{task: task}); return true })
+	task := &fetchTask{request: &Fetch{Follower: &metadata.Member{}}, owner: p.handler, isAtWork: true, warmth: warming}
+	task.parts = []*FetchPart{{Partition: p, task: task}}
+	inspect(p, func() bool { task.park(); return true })
 	if err := receive(t, startCopy(t, p, leadersBatch(0, 0))); err != nil || inspect(p, p.owned.log.End) != 1 {
 		t.Errorf("the copy failed: %v", err)
 	}

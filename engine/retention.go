@@ -48,8 +48,8 @@ func (p *ownedPartition) noteStart() {
 	if start := p.log.Start(); start != p.published.startOffset.Load() {
 		p.published.startOffset.Store(start)
 		p.updateInventory()
-		p.wake(&p.followers)
-		p.wake(&p.consumers)
+		p.wakeWatchers()
+		p.asFollower().announceChange()
 	}
 	p.checkOffsets()
 }

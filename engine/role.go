@@ -65,9 +65,7 @@ func (p *ownedPartition) takeRole() {
 	if transition == replica.BecameLeader {
 		p.asLeader().expectStrayBatches(&before)
 	}
-	if transition != replica.Unchanged {
-		p.consumers.due, p.followers.due = true, true
-	}
+	p.wakeWatchers()
 	p.markChanged()
 	if p.loss.state != lossNone {
 		p.asRecovery().recoverFromLoss()
@@ -110,6 +108,9 @@ func (p *ownedPartition) configure() {
 
 func (p leader) checkISR() {
 	if p.unavailable() == errcode.None {
+		for part := range p.followers.all {
+			p.creditFollower(part)
+		}
 		p.replica.Tick(p.log.End(), p.thread.clock.SteadyMs)
 		p.advance()
 	}
@@ -129,6 +130,8 @@ func (p leader) propose() {
 	case p.replica.Proposing():
 		p.startTimer(&p.isrTimer, replica.ResendMs)
 	case p.replica.Leads() && p.replicated():
-		p.startTimer(&p.isrTimer, t.engine.options.MaxLag.Milliseconds()/isrChecksPerLag)
+		// The timers of all partitions end together, so that idle ones wake the thread only once.
+		intervalMs := max(t.engine.options.MaxLag.Milliseconds()/isrChecksPerLag, 1)
+		p.startTimer(&p.isrTimer, intervalMs-t.clock.SteadyMs%intervalMs)
 	}
 }

@@ -171,7 +171,9 @@ func (t *Thread) endTurn() {
 	for i := 0; i < len(t.recheck); i++ { // reading may add to the list
 		task := t.recheck[i]
 		t.recheck[i], task.queued = nil, false
-		task.resume()
+		if task.isAtWork {
+			task.resume()
+		}
 	}
 	t.recheck = t.recheck[:0]
 	t.tendCaches()

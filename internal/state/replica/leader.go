@@ -6,6 +6,7 @@ import (
 
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/epochs"
+	"millrace/internal/state/metadata"
 )
 
 const (
@@ -189,6 +190,15 @@ func (f *follower) moveTo(fetch Fetch, logEnd, nowMs int64) {
 		f.fetchedMs, f.leaderEndThen = nowMs, logEnd
 	}
 	f.end, f.start, f.full = end, fetch.LogStart, fetch.Full
+}
+
+// Idled says that a member of the ISR went on fetching from an offset until a time, while the log ended there.
+// It stands for all those calls of ServeFollower.
+func (r *Replica) Idled(member metadata.Member, offset, untilMs int64) {
+	f := r.follower(member.ID)
+	if f != nil && f.inISR && f.brokerEpoch == member.Epoch && f.end == offset {
+		f.caughtUpMs, f.progressedMs = max(f.caughtUpMs, untilMs), max(f.progressedMs, untilMs)
+	}
 }
 
 // Advance moves the watermark as far as the replicas allow, and reports whether it moved.

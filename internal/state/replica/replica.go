@@ -8,7 +8,8 @@
 //     leader epoch at the log's end; on BecameFollower, drop the epochs that start there.
 //  2. As leader: append only what AdmitWrite allows, and answer acks=all by WriteOutcome. Pass each
 //     follower's fetch, once, to ServeFollower; a follower may read to the log's end, a consumer only
-//     to the watermark. Call Tick at times, and after any of these Advance and then Proposal.
+//     to the watermark. Call Tick at times, and after any of these Advance and then Proposal. Fetches at the
+//     log's end may be left out, if Idled makes up for them before the next Tick.
 //  3. As follower: fetch from NextFetch. Drop a response unless Expects says that it still fits. If
 //     it reports a divergence, cut the log at TruncationPoint and call Truncated, unless DisprovesLeader;
 //     otherwise append its batches and call Follow. Never cut the log for any other reason.

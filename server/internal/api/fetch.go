@@ -2,9 +2,7 @@ package api
 
 import (
 	"fmt"
-	"math"
 	"slices"
-	"weak"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -12,7 +10,6 @@ import (
 	"millrace/internal/auth/quota"
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/metadata"
-	"millrace/internal/state/replica"
 	"millrace/internal/sys/mapped"
 	"millrace/segment"
 	"millrace/server/internal/authz"
@@ -23,19 +20,14 @@ import (
 )
 
 // A Fetch request goes through this file from top to bottom: its partitions are gathered and routed, the engine
-// reads them, and the response is sent. Clients from before Kafka 0.11 also need fetch_conversion.go.
+// reads them, and the response is sent. A fetch session keeps its partitions routed, which is in fetch_session.go.
+// Clients from before Kafka 0.11 also need fetch_conversion.go.
 
 // Version 4 brings batches, 7 sessions, 9 the leader epoch, 12 the last fetched epoch and 13 topic ids.
 var fetchAPI = api{
 	key: kmsg.Fetch, minVersion: 0, maxVersion: 18, start: startFetch,
 	rule: needs(authz.ReadTopic).noting("A follower needs ClusterAction instead, on the inter-broker listener."),
 }
-
-// Session epochs with a meaning of their own. Both ask for a full response.
-const (
-	epochNoSession  = -1
-	epochNewSession = 0
-)
 
 // Isolation levels.
 const (
@@ -53,7 +45,7 @@ const (
 	maxCopiedResponseBytes = 256 << 10
 )
 
-// fetchExchange is a Fetch request. Entry i of entries, topics and work.Parts is about the same partition.
+// fetchExchange is a Fetch request.
 type fetchExchange struct {
 	conn.Exchange
 	session      *session
@@ -61,22 +53,27 @@ type fetchExchange struct {
 	request      wire.FetchRequest
 	fetchSession *fetchsession.Session // held until the response; nil without one
 	incremental  bool
-	sessionless  []fetchsession.Entry // what entries point to, without a fetch session
-	entries      []*fetchsession.Entry
-	topics       []*catalog.Topic
-	follower     metadata.Member
-	aclVersion   uint64       // under which the partitions were allowed
-	meter        *quota.Meter // nil without a quota
-	throttleMs   int32
-	work         engine.Fetch
-	response     wire.FetchResponse
-	answered     []*engine.FetchPart // the part behind each of response.Partitions
-	conversion   *fetchConversion    // nil unless the client reads message sets
+	// entries are first the partitions that the request names, and then those that the engine has looked at.
+	entries  []*fetchsession.Entry
+	work     *engine.Fetch // the fetch session's, or ownWork
+	workDone func()
+
+	// These serve a request without a fetch session.
+	ownEntries []fetchsession.Entry
+	ownWork    engine.Fetch
+	follower   metadata.Member
+
+	aclVersion uint64       // under which the partitions were allowed
+	meter      *quota.Meter // nil without a quota
+	throttleMs int32
+	response   wire.FetchResponse
+	answered   []*engine.FetchPart // the part behind each of response.Partitions
+	conversion *fetchConversion    // nil unless the client reads message sets
 }
 
 func newFetchExchange() *fetchExchange {
 	x := new(fetchExchange)
-	x.work.Done, x.Hurry, x.Respond = x.afterRead, x.work.Hurry, x.reply
+	x.workDone, x.Hurry, x.Respond = x.afterRead, func() { x.work.Hurry() }, x.reply
 	return x
 }
 
@@ -90,11 +87,18 @@ func startFetch(s *session, raw conn.Request) error {
 	s.conn.BlockBehind(&x.Exchange)
 
 	request, snapshot := &x.request, s.Catalog.Current()
-	x.response.Code = x.gather(snapshot)
-	x.route(snapshot)
-	isConsumer, needsConversion := x.work.Follower == nil, raw.Version < wire.FetchBatches
+	x.aclVersion, x.entries = snapshot.ACLVersion, x.entries[:0]
+	x.response.Code = x.updateFetchSession(snapshot)
+	if x.fetchSession != nil {
+		x.routeFetchSession(snapshot)
+	} else {
+		x.routeOwnParts(snapshot)
+	}
+	isConsumer, needsConversion := !x.isFollower(), raw.Version < wire.FetchBatches
 	if isConsumer {
-		x.Hold((len(x.entries) + len(request.Topics) + len(request.ForgottenTopics) + len(request.ForgottenPartitions)/8) * bytesPerPart)
+		x.Hold((len(request.Partitions) + len(request.Topics) + len(request.ForgottenTopics) + len(request.ForgottenPartitions)/8) * bytesPerPart)
+	} else if x.fetchSession != nil {
+		x.EndWaitAtNextRequest() // which is how a follower makes room for new partitions
 	}
 	x.meter, x.throttleMs = nil, 0
 	if isConsumer || needsConversion {
@@ -107,6 +111,7 @@ func startFetch(s *session, raw conn.Request) error {
 	request.Rack = nil
 	raw.Release()
 
+	x.work.Done = x.workDone
 	x.work.MaxBytes = int(min(request.MaxBytes, s.Settings.FetchMaxBytes))
 	if x.meter != nil {
 		x.work.MaxBytes = min(x.work.MaxBytes, max(x.meter.BurstBytes(), 1))
@@ -115,7 +120,7 @@ func startFetch(s *session, raw conn.Request) error {
 	if needsConversion {
 		x.beginConversion()
 	}
-	s.pinned.Fetch(&x.work)
+	s.pinned.Fetch(x.work)
 	return nil
 }
 
@@ -136,66 +141,7 @@ func (x *fetchExchange) decode(raw conn.Request) error {
 
 func (x *fetchExchange) namesTopicsByID() bool { return x.header.Version >= wire.FetchTopicIDs }
 
-// gather sets entries to the partitions to be read: those of the request's fetch session, or else its own.
-func (x *fetchExchange) gather(snapshot *catalog.Snapshot) errcode.Code {
-	x.entries = x.entries[:0]
-	if code := x.findFetchSession(); code != errcode.None {
-		return code
-	}
-	if x.fetchSession != nil {
-		x.updateFetchSession(snapshot)
-		fits := x.session.fetchSessions.Commit(x.fetchSession)
-		if fits {
-			if x.session.fetchSession.Value() != x.fetchSession {
-				x.session.fetchSession = weak.Make(x.fetchSession)
-			}
-			x.entries = append(x.entries, x.fetchSession.Entries()...)
-			return errcode.None
-		}
-		outgrown := x.incremental && len(x.fetchSession.Entries()) > 0
-		x.fetchSession, x.incremental = nil, false
-		if outgrown {
-			return errcode.FetchSessionIDNotFound
-		}
-	}
-	x.sessionless = x.sessionless[:0]
-	x.eachPartition(snapshot, x.request.Topics, func(topic fetchsession.Topic, i int) {
-		x.sessionless = append(x.sessionless, fetchsession.Entry{Topic: topic, FetchPartition: x.request.Partitions[i]})
-	})
-	for i := range x.sessionless {
-		x.entries = append(x.entries, &x.sessionless[i])
-	}
-	return errcode.None
-}
-
-// findFetchSession continues, ends or begins a fetch session, as the request's epoch says.
-func (x *fetchExchange) findFetchSession() (code errcode.Code) {
-	s, request := x.session, &x.request
-	owner := s.conn.Access.Identity.Client
-	x.fetchSession = nil
-	x.incremental = request.SessionEpoch != epochNoSession && request.SessionEpoch != epochNewSession
-	if x.incremental {
-		x.fetchSession, code = s.fetchSessions.Acquire(s.fetchSession.Value(), owner, request.SessionID, request.SessionEpoch, x.namesTopicsByID())
-		return code
-	}
-	if request.SessionID != 0 {
-		s.fetchSessions.Remove(owner, request.SessionID)
-	}
-	if request.SessionEpoch == epochNewSession {
-		x.fetchSession = s.fetchSessions.Create(owner, x.namesTopicsByID(), s.pinned.NowMs())
-	}
-	return errcode.None
-}
-
-func (x *fetchExchange) updateFetchSession(snapshot *catalog.Snapshot) {
-	request := &x.request
-	x.eachPartition(snapshot, request.Topics, func(topic fetchsession.Topic, i int) { x.fetchSession.Want(topic, request.Partitions[i]) })
-	if x.incremental {
-		x.eachPartition(snapshot, request.ForgottenTopics, func(topic fetchsession.Topic, i int) {
-			x.fetchSession.Forget(topic, request.ForgottenPartitions[i])
-		})
-	}
-}
+func (x *fetchExchange) isFollower() bool { return x.request.ReplicaID >= 0 }
 
 // eachPartition visits each place in a request's flat list of partitions, with its topic.
 func (x *fetchExchange) eachPartition(snapshot *catalog.Snapshot, topics []wire.RequestTopic, visit func(fetchsession.Topic, int)) {
@@ -208,58 +154,96 @@ func (x *fetchExchange) eachPartition(snapshot *catalog.Snapshot, topics []wire.
 	}
 }
 
-// route makes the engine's request. Partitions that cannot be read get their error here.
-func (x *fetchExchange) route(snapshot *catalog.Snapshot) {
-	request, work, byID := &x.request, &x.work, x.namesTopicsByID()
-	work.Parts, x.topics = work.Parts[:0], x.topics[:0]
-	work.MaxWaitMs, work.Follower = int64(request.MaxWaitMs), nil
-	isFollower := request.ReplicaID >= 0
-	if isFollower {
-		x.follower = metadata.Member{ID: request.ReplicaID, Epoch: request.ReplicaEpoch}
+// reader returns what holds for all partitions of the request.
+func (x *fetchExchange) reader() (r fetchsession.Reader) {
+	request := &x.request
+	r.Listener, r.IsFollower = x.session.conn.Listener.Name, x.isFollower()
+	if r.IsFollower {
+		r.Follower = metadata.Member{ID: request.ReplicaID, Epoch: request.ReplicaEpoch}
+		return r
+	}
+	r.ReadCommitted = request.IsolationLevel == readCommitted
+	r.AnyReplica = len(request.Rack) > 0 && x.session.Settings.RackAwareFetch
+	return r
+}
+
+// routeOwnParts makes the engine's request from the partitions that the request names, unless it has failed as a whole.
+func (x *fetchExchange) routeOwnParts(snapshot *catalog.Snapshot) {
+	request, work, reader := &x.request, &x.ownWork, x.reader()
+	x.work, x.follower = work, reader.Follower
+	work.MaxWaitMs, work.Follower, work.ReadCommitted, work.AnyReplica = int64(request.MaxWaitMs), nil, reader.ReadCommitted, reader.AnyReplica
+	if reader.IsFollower {
 		work.Follower = &x.follower
 	}
-	work.ReadCommitted = !isFollower && request.IsolationLevel == readCommitted
-	work.AnyReplica = !isFollower && len(request.Rack) > 0 && x.session.Settings.RackAwareFetch
-	x.aclVersion = snapshot.ACLVersion
-
-	var t *catalog.Topic
-	routed, allowed := 0, false
-	for i, entry := range x.entries {
-		if i == 0 || entry.Topic != x.entries[i-1].Topic {
-			if byID {
-				t = snapshot.ByID(entry.Topic.ID)
-			} else {
-				t = snapshot.ByName(entry.Topic.Name)
-			}
-			if i == 0 || !isFollower { // a follower's right is to all topics or none
-				allowed = x.mayRead(snapshot, t, entry.Topic.Name)
-			}
-		}
-		part := engine.FetchPart{
-			Offset: entry.Offset, MaxBytes: int(entry.MaxBytes),
-			CurrentLeaderEpoch: max(entry.CurrentLeaderEpoch, -1), LastFetchedEpoch: max(entry.LastFetchedEpoch, -1),
-			KnownWatermark: math.MaxInt64, KnownStart: math.MaxInt64, FollowerStart: entry.LogStartOffset, Unsynced: entry.Unsynced, FollowerIsFull: entry.Full,
-			NearbyReplica: -1, HighWatermark: -1, LastStableOffset: -1, LogStartOffset: -1, Divergence: replica.NoDivergence(),
-		}
-		part.Partition, part.Code = t.Replica(entry.Index, byID)
-		switch {
-		case !allowed:
-			part.Partition, part.Code = nil, errcode.TopicAuthorizationFailed
-		case part.Code == errcode.NotLeaderOrFollower, part.Code != errcode.None && isFollower:
-			work.MaxWaitMs = 0 // the client has to look elsewhere, or to ask again in a moment
-		case part.Code == errcode.None && work.AnyReplica:
-			part.NearbyReplica = snapshot.NearbyReplica(&t.Partitions[entry.Index], request.Rack)
-		}
-		if x.fetchSession != nil {
-			part.KnownWatermark, part.KnownStart = entry.Known()
-		}
-		if part.Partition != nil {
+	if x.response.Code != errcode.None {
+		return
+	}
+	x.eachPartition(snapshot, request.Topics, func(topic fetchsession.Topic, i int) {
+		x.ownEntries = append(x.ownEntries, fetchsession.Entry{Topic: topic, FetchPartition: request.Partitions[i]})
+		work.Parts = append(work.Parts, engine.FetchPart{})
+	})
+	router, routed := fetchRouter{x: x, snapshot: snapshot}, 0
+	for i := range x.ownEntries {
+		entry := &x.ownEntries[i]
+		partition, code := router.find(entry)
+		entry.Part = &work.Parts[i]
+		entry.Part.Partition = partition
+		router.fill(entry, code)
+		if partition != nil {
 			routed++
 		}
-		work.Parts, x.topics = append(work.Parts, part), append(x.topics, t)
+		x.entries = append(x.entries, entry)
 	}
 	if routed > snapshot.Image.PartitionCount() {
 		work.MaxWaitMs = 0 // it repeats partitions, and every append would pay for each repeat
+	}
+}
+
+// fetchRouter finds the replicas for a request's entries. It looks a topic up once for each run of its entries.
+type fetchRouter struct {
+	x        *fetchExchange
+	snapshot *catalog.Snapshot
+
+	hasTopic, allowed bool
+	named             fetchsession.Topic
+	topic             *catalog.Topic
+}
+
+// find notes an entry's topic, and returns its replica or why it cannot be read.
+func (r *fetchRouter) find(entry *fetchsession.Entry) (*engine.Partition, errcode.Code) {
+	byID := r.x.namesTopicsByID()
+	if !r.hasTopic || entry.Topic != r.named {
+		if byID {
+			r.topic = r.snapshot.ByID(entry.Topic.ID)
+		} else {
+			r.topic = r.snapshot.ByName(entry.Topic.Name)
+		}
+		if !r.hasTopic || !r.x.isFollower() { // a follower's right is to all topics or none
+			r.allowed = r.x.mayRead(r.snapshot, r.topic, entry.Topic.Name)
+		}
+		r.hasTopic, r.named = true, entry.Topic
+	}
+	entry.Routed = r.topic
+	if !r.allowed {
+		return nil, errcode.TopicAuthorizationFailed
+	}
+	return r.topic.Replica(entry.Index, byID)
+}
+
+// fill tells an entry's part what the client wants, or gives it the error that find has returned.
+func (r *fetchRouter) fill(entry *fetchsession.Entry, code errcode.Code) {
+	x, part := r.x, entry.Part
+	part.Offset, part.MaxBytes = entry.Offset, int(entry.MaxBytes)
+	part.CurrentLeaderEpoch, part.LastFetchedEpoch = max(entry.CurrentLeaderEpoch, -1), max(entry.LastFetchedEpoch, -1)
+	part.FollowerStart, part.Unsynced, part.FollowerIsFull = entry.LogStartOffset, entry.Unsynced, entry.Full
+	part.KnownWatermark, part.KnownStart = entry.Known()
+	part.NearbyReplica = -1
+	switch {
+	case code != errcode.None:
+		part.Refuse(code)
+		part.Urgent = code == errcode.NotLeaderOrFollower || x.isFollower() // it has to look elsewhere, or to ask again in a moment
+	case x.work.AnyReplica:
+		part.NearbyReplica = r.snapshot.NearbyReplica(&entry.Routed.Partitions[entry.Index], x.request.Rack)
 	}
 }
 
@@ -277,6 +261,10 @@ func (x *fetchExchange) afterRead() {
 		x.continueConversion()
 		return
 	}
+	if x.fetchSession != nil {
+		clear(x.entries)
+		x.entries = x.fetchSession.AppendAnswered(x.entries[:0])
+	}
 	x.complete()
 }
 
@@ -292,7 +280,7 @@ func (x *fetchExchange) chargeForRecords() {
 	delayResponse := x.header.Version < fetchSelfThrottling
 	x.throttleMs = x.Charge(x.meter, 0, delayResponse)
 	bytes := 0
-	for i := range x.work.Parts {
+	for i := range x.entries {
 		if x.throttleMs > 0 {
 			x.dropRecords(i)
 		}
@@ -307,11 +295,11 @@ func (x *fetchExchange) recordBytesOf(i int) int {
 	if x.conversion != nil {
 		return len(x.conversion.parts[i].messages)
 	}
-	return x.work.Parts[i].Records.Length
+	return x.entries[i].Part.Records.Length
 }
 
 func (x *fetchExchange) dropRecords(i int) {
-	x.work.Parts[i].Records.Release()
+	x.entries[i].Part.Records.Release()
 	if x.conversion != nil {
 		x.conversion.parts[i].messages = nil
 	}
@@ -332,12 +320,12 @@ func (x *fetchExchange) reply() (firstError errcode.Code) {
 			firstError = result.Code
 		}
 		if result.RecordBytes > 0 {
-			x.countSent(x.topics[i], result.RecordBytes)
+			x.countSent(entry.Routed, result.RecordBytes)
 		}
-		isNews := entry.Report(&result)
+		isNews := x.fetchSession != nil && x.fetchSession.Report(entry, &result, x.incremental)
 		if isNews || !x.incremental {
 			response.Add(entry.Topic.Name, entry.Topic.ID, result)
-			x.answered = append(x.answered, &x.work.Parts[i])
+			x.answered = append(x.answered, entry.Part)
 		}
 	}
 	if x.work.Follower != nil {
@@ -345,7 +333,6 @@ func (x *fetchExchange) reply() (firstError errcode.Code) {
 	}
 	if x.fetchSession != nil {
 		response.SessionID = x.fetchSession.ID()
-		x.fetchSession.Release(x.incremental, s.pinned.NowMs())
 	}
 	frame := response.Encode(s.scratch, x.header)
 	if err := x.send(frame); err != nil {
@@ -353,6 +340,9 @@ func (x *fetchExchange) reply() (firstError errcode.Code) {
 		for _, part := range x.answered {
 			part.Records.Release()
 		}
+	}
+	if x.fetchSession != nil {
+		x.fetchSession.Release(s.pinned, s.pinned.NowMs())
 	}
 	s.keepScratch(frame)
 	x.recycle()
@@ -362,32 +352,31 @@ func (x *fetchExchange) reply() (firstError errcode.Code) {
 // withholdRevoked keeps a request that has waited from reading what came after its right ended.
 func (x *fetchExchange) withholdRevoked(snapshot *catalog.Snapshot) {
 	for i, entry := range x.entries {
-		if x.mayRead(snapshot, x.topics[i], entry.Topic.Name) {
-			continue
-		}
-		x.dropRecords(i)
-		x.work.Parts[i] = engine.FetchPart{
-			Code:          errcode.TopicAuthorizationFailed,
-			NearbyReplica: -1, HighWatermark: -1, LastStableOffset: -1, LogStartOffset: -1, Divergence: replica.NoDivergence(),
+		if !x.mayRead(snapshot, entry.Routed, entry.Topic.Name) {
+			x.dropRecords(i)
+			entry.Part.Refuse(errcode.TopicAuthorizationFailed)
 		}
 	}
 }
 
 func (x *fetchExchange) result(i int) wire.FetchResult {
-	part, version := &x.work.Parts[i], x.header.Version
+	part, version := x.entries[i].Part, x.header.Version
 	result := wire.FetchResult{
 		Index: x.entries[i].Index, Code: storageErrorFor(part.Code, version >= wire.FetchStorageError),
 		HighWatermark: part.HighWatermark, LastStableOffset: part.LastStableOffset, LogStartOffset: part.LogStartOffset, Aborted: part.Aborted,
-		PreferredReplica: part.NearbyReplica, Purge: part.Purge, Forgotten: part.Forgotten,
+		PreferredReplica: -1, Purge: part.Purge, Forgotten: part.Forgotten,
 		DivergingEpoch: part.Divergence.Epoch, DivergingOffset: part.Divergence.End, RecordBytes: x.recordBytesOf(i),
 		ListsAborted: x.request.IsolationLevel == readCommitted && part.Code == errcode.None,
+	}
+	if part.Redirected {
+		result.PreferredReplica = part.NearbyReplica
 	}
 	switch part.Code {
 	case errcode.UnknownTopicOrPartition, errcode.UnknownTopicID, errcode.TopicAuthorizationFailed:
 		result.ListsAborted = true
 	case errcode.NotLeaderOrFollower, errcode.FencedLeaderEpoch:
 		if version >= wire.FetchLeaderHint {
-			result.Leader = x.session.leaderHint(x.topics[i], result.Index, &x.response.Endpoints)
+			result.Leader = x.session.leaderHint(x.entries[i].Routed, result.Index, &x.response.Endpoints)
 		}
 	default:
 	}
@@ -438,9 +427,11 @@ func (x *fetchExchange) recycle() {
 	request := &x.request
 	clear(x.response.Partitions)
 	clear(x.entries)
-	clear(x.topics)
-	clear(x.work.Parts)
+	clear(x.answered)
+	clear(x.ownEntries)
+	clear(x.ownWork.Parts)
+	x.ownEntries, x.ownWork.Parts = x.ownEntries[:0], x.ownWork.Parts[:0]
 	parts := max(cap(x.entries), cap(request.Partitions), cap(request.Topics), cap(request.ForgottenTopics), cap(request.ForgottenPartitions))
 	x.session.idleFetches.keep(x, parts)
-	x.session, x.fetchSession, x.conversion = nil, nil, nil
+	x.session, x.fetchSession, x.work, x.conversion = nil, nil, nil, nil
 }

@@ -38,7 +38,7 @@ type convertedPart struct {
 }
 
 func (x *fetchExchange) beginConversion() {
-	work := &x.work
+	work := x.work
 	work.Follower = nil // no broker is this old, and skipped offsets must not count as replicated
 	work.MaxBytes = min(work.MaxBytes, maxConvertedBytes)
 	work.MinBytes = min(work.MinBytes, work.MaxBytes)
@@ -137,7 +137,7 @@ func (v *fetchConversion) convertPart(converter *legacy.Converter, part *engine.
 
 // readOnOrEnd reads again if a partition has skipped ahead. That read waits only while the client has nothing to hear.
 func (x *fetchExchange) readOnOrEnd() {
-	v, work := x.conversion, &x.work
+	v, work := x.conversion, x.work
 	if x.session.conn.IsEnding() || !v.hasRoom() || !slices.ContainsFunc(v.parts, func(p convertedPart) bool { return p.skipped }) {
 		x.endConversion()
 		return

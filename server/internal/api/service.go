@@ -25,9 +25,6 @@ import (
 	"millrace/server/internal/wire"
 )
 
-// The node's memory over fetchSessionsShare is for fetch sessions.
-const fetchSessionsShare = 32
-
 // Options are the parts of a broker that requests work with.
 type Options struct {
 	Settings     *config.Broker
@@ -48,7 +45,7 @@ type Options struct {
 // Service is what the requests of all threads share. It is safe for concurrent use.
 type Service struct {
 	Options
-	fetchSessions      *fetchsession.Cache
+	fetchSessions      fetchSessionCaches
 	codecs             *codecPool
 	slots              callSlots
 	warnedOfFewBrokers atomic.Bool // so that not every retry of every client is logged
@@ -59,7 +56,7 @@ func NewService(options Options) *Service {
 	settings, threads := options.Settings, options.Engine.HandlerCount()
 	return &Service{
 		Options:       options,
-		fetchSessions: fetchsession.NewCache(settings.FetchSessionSlots, settings.MemoryBytes/fetchSessionsShare),
+		fetchSessions: newFetchSessionCaches(settings),
 		codecs:        newCodecPool(threads, settings.SocketRequestMaxBytes),
 		slots:         newCallSlots(threads),
 	}
@@ -90,6 +87,8 @@ type session struct {
 	refusalMattersUntilMs int64                              // to the order of idempotent batches
 	fetchSession          weak.Pointer[fetchsession.Session] // the last one used; the cache decides how long it lives
 }
+
+func (s *session) Closed() { s.leaveFetchSession() }
 
 func (s *session) Supports(header wire.Header) bool { return findAPI(header) != nil }
 

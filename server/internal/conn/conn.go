@@ -35,6 +35,8 @@ type Session interface {
 	// Start takes over a request that is supported, or is ApiVersions of any version. It calls Conn.Begin or
 	// Conn.AnswerAtOnce. After an error the caller still owns the request, and closes the connection.
 	Start(Request) error
+	// Closed is called once, at the connection's end. Requests may still be in flight.
+	Closed()
 }
 
 // Request is a frame whose header has been read.
@@ -68,6 +70,7 @@ type Exchange struct {
 	began     time.Duration
 	finished  bool
 	delayed   bool // its response waits for the end of the connection's pause
+	yields    bool // see EndWaitAtNextRequest
 	heldBytes int
 	parts     int
 }
@@ -127,6 +130,9 @@ func (c *Conn) receive(frame *netpoll.Frame) {
 	case err != nil:
 		frame.Release()
 		c.Refuse(err)
+	case c.blocker != nil && c.blocker.yields:
+		c.blocker.Hurry()
+		c.postpone(request)
 	case c.inFlight == 0 || kmsg.Key(header.Key) == kmsg.Produce:
 		c.start(request)
 	default:
@@ -180,7 +186,7 @@ func (c *Conn) takePostponed() Request {
 
 // Begin gives a request its place in the order of responses.
 func (c *Conn) Begin(e *Exchange, key kmsg.Key) {
-	e.conn, e.next, e.finished = c, nil, false
+	e.conn, e.next, e.finished, e.yields = c, nil, false, false
 	e.key, e.began = key, c.thread.pinned.TurnBegan()
 	e.heldBytes, e.parts = 0, 0
 	if c.first == nil {
@@ -201,6 +207,9 @@ func (e *Exchange) CountParts(parts int) {
 // BlockBehind holds up the connection's later requests until the exchange is finished, or until Unblock.
 // Outside Session.Start, either takes effect at the next Regulate.
 func (c *Conn) BlockBehind(e *Exchange) { c.blocker = e }
+
+// EndWaitAtNextRequest is for an exchange that the connection is blocked behind. It is hurried if another request comes.
+func (e *Exchange) EndWaitAtNextRequest() { e.yields = true }
 
 // Unblock undoes BlockBehind.
 func (c *Conn) Unblock() { c.blocker = nil }
@@ -244,7 +253,7 @@ func (c *Conn) Regulate() {
 	if c.ending {
 		c.windDown()
 	}
-	blocked := c.blocker != nil || c.hasPostponed
+	blocked := c.blocker != nil && !c.blocker.yields || c.hasPostponed
 	pipelineFull := c.inFlight >= maxPipelined || c.partsInFlight >= maxPipelinedParts
 	pause := blocked || pipelineFull || c.congested || c.isOverQuota() || c.ending
 	switch {
@@ -297,6 +306,7 @@ func (c *Conn) Abort(reason error) {
 func (c *Conn) Closed(reason error) {
 	c.Refuse(reason)
 	if c.admitted {
+		c.session.Closed()
 		c.thread.remove(c)
 	}
 }

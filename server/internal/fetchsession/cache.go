@@ -5,6 +5,7 @@ import (
 	"math/rand/v2"
 	"sync"
 
+	"millrace/engine"
 	"millrace/internal/auth/acl"
 	"millrace/internal/kafka/errcode"
 	"millrace/server/internal/wire"
@@ -15,11 +16,12 @@ const (
 	evictableAfterMs = 120_000
 	// maxCachedPartitions bounds the memory of all sessions together.
 	maxCachedPartitions = 1_000_000
-	entryBytes          = 200
+	entryBytes          = 512
 )
 
 // Cache holds a broker's sessions. It is safe for concurrent use, and a request that continues its
-// connection's session without changing the set of partitions takes no lock.
+// connection's session without changing the set of partitions takes no lock. Each method is given the caller's
+// pinned thread, by which the handlers are told of a session that ends.
 type Cache struct {
 	slots, maxPartitions int
 
@@ -34,13 +36,13 @@ func NewCache(slots int, memoryBytes int64) *Cache {
 }
 
 // Create starts a session, or returns nil if there is no room.
-func (c *Cache) Create(owner acl.Client, usesIDs bool, nowMs int64) *Session {
+func (c *Cache) Create(t *engine.Thread, owner acl.Client, usesIDs bool, nowMs int64) *Session {
 	c.mu.Lock()
 	defer c.mu.Unlock()
-	if (len(c.byID) >= c.slots || c.partitions > c.maxPartitions/10*9) && !c.evict(nowMs) {
+	if (len(c.byID) >= c.slots || c.partitions > c.maxPartitions/10*9) && !c.evict(t, nowMs) {
 		return nil
 	}
-	s := &Session{owner: owner, usesIDs: usesIDs, byKey: make(map[key]*Entry)}
+	s := &Session{cache: c, owner: owner, usesIDs: usesIDs, byKey: make(map[key]*Entry)}
 	for s.id == 0 || c.byID[s.id] != nil {
 		s.id = rand.Int32N(math.MaxInt32)
 	}
@@ -50,10 +52,10 @@ func (c *Cache) Create(owner acl.Client, usesIDs bool, nowMs int64) *Session {
 	return s
 }
 
-func (c *Cache) evict(nowMs int64) bool {
+func (c *Cache) evict(t *engine.Thread, nowMs int64) bool {
 	for _, s := range c.byID {
 		if nowMs-s.lastUsedMs.Load() > evictableAfterMs {
-			c.remove(s)
+			c.remove(t, s)
 			return true
 		}
 	}
@@ -61,9 +63,9 @@ func (c *Cache) evict(nowMs int64) bool {
 }
 
 // Acquire takes the session for an incremental request. likely, which may be nil, is tried first.
-func (c *Cache) Acquire(likely *Session, owner acl.Client, id, epoch int32, usesIDs bool) (*Session, errcode.Code) {
+func (c *Cache) Acquire(t *engine.Thread, likely *Session, owner acl.Client, id, epoch int32, usesIDs bool) (*Session, errcode.Code) {
 	s := likely
-	if s == nil || s.id != id || s.removed.Load() {
+	if s == nil || !c.Made(s) || s.id != id || s.removed.Load() {
 		c.mu.Lock()
 		s = c.byID[id]
 		c.mu.Unlock()
@@ -81,42 +83,52 @@ func (c *Cache) Acquire(likely *Session, owner acl.Client, id, epoch int32, uses
 		}
 		code = errcode.FetchSessionTopicIDError
 	}
-	s.busy.Store(false)
+	s.letGo(t)
 	return nil, code
 }
 
 // Commit accounts for a request's changes to a session. If they leave it empty, or with more than
 // there is room for, the session ends, and Commit reports false.
-func (c *Cache) Commit(s *Session) bool {
-	s.dropForgotten()
-	if len(s.entries) == s.counted && s.counted > 0 {
+func (c *Cache) Commit(t *engine.Thread, s *Session) bool {
+	s.shrink(t)
+	unchanged := len(s.byKey) == s.counted && s.counted > 0
+	if unchanged || c.recount(t, s) {
 		return true
 	}
+	s.letGo(t)
+	return false
+}
+
+func (c *Cache) recount(t *engine.Thread, s *Session) (fits bool) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if s.removed.Load() {
 		return false
 	}
-	c.partitions += len(s.entries) - s.counted
-	s.counted = len(s.entries)
+	c.partitions += len(s.byKey) - s.counted
+	s.counted = len(s.byKey)
 	if s.counted == 0 || s.counted > wire.MaxEntries || c.partitions > c.maxPartitions {
-		c.remove(s)
+		c.remove(t, s)
 		return false
 	}
 	return true
 }
 
+// Made reports whether a session came from this cache.
+func (c *Cache) Made(s *Session) bool { return s.cache == c }
+
 // Remove ends the session with the given id, if the owner has one.
-func (c *Cache) Remove(owner acl.Client, id int32) {
+func (c *Cache) Remove(t *engine.Thread, owner acl.Client, id int32) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	if s := c.byID[id]; s != nil && s.owner == owner {
-		c.remove(s)
+		c.remove(t, s)
 	}
 }
 
-func (c *Cache) remove(s *Session) {
+func (c *Cache) remove(t *engine.Thread, s *Session) {
 	delete(c.byID, s.id)
 	c.partitions -= s.counted
 	s.removed.Store(true)
+	s.Suspend(t)
 }

@@ -1,8 +1,10 @@
 package follower
 
 import (
+	"cmp"
 	"errors"
 	"math"
+	"slices"
 
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/metadata"
@@ -36,13 +38,16 @@ type fetcher struct {
 	conn    *netpoll.Conn
 	backoff backoff
 
-	entries []*entry
-	byKey   map[key]*entry
-	first   int // where a request without a session starts, so that every partition comes first at times
+	byKey map[key]*entry
+	// due are the entries that the next request has to look at. The leader knows all that there is to know of the others.
+	due                []*entry
+	targets, inSession int // how many entries are not removed, and how many the leader has
 
 	request         wire.FetchRequest
 	correlationID   int32
 	sessionOutdated bool // the next request must be a full one
+	sessionsBegun   int
+	nudged          bool // the leader has been asked to answer the request that it holds
 	response        wire.LeaderResponse
 	frame           *netpoll.Frame // while storing
 	unstored        int
@@ -59,24 +64,57 @@ func (f *fetcher) nowMs() int64 { return f.set.pinned.SteadyMs() }
 func (f *fetcher) enter(next phase, dueMs int64) { f.phase, f.dueMs = next, dueMs }
 
 func (f *fetcher) retarget(targets []Target) {
-	known, added := f.byKey, false
-	f.entries, f.byKey = make([]*entry, len(targets)), make(map[key]*entry, len(targets))
-	for i, target := range targets {
-		e := known[key{target.Topic, target.Index}]
-		if e == nil || e.Partition != target.Partition {
-			e, added = newEntry(f, target.Partition), true
+	wanted := make(map[key]bool, len(targets))
+	for _, target := range targets {
+		wanted[key{target.Topic, target.Index}] = true
+		f.add(target)
+	}
+	for k := range f.byKey {
+		if !wanted[k] {
+			f.remove(k.topic, k.index)
 		}
-		// New metadata may be just what an earlier failure lacked.
-		e.Target, e.retryAtMs = target, 0
-		f.entries[i], f.byKey[key{target.Topic, target.Index}] = e, e
 	}
-	if !added && len(known) == len(targets) {
-		return
+}
+
+// add begins to copy a partition, or takes in what has changed about one that is being copied.
+func (f *fetcher) add(target Target) {
+	e := f.byKey[key{target.Topic, target.Index}]
+	if e == nil {
+		if f.byKey == nil {
+			f.byKey = make(map[key]*entry)
+		}
+		e = newEntry(f)
+		f.byKey[key{target.Topic, target.Index}] = e
 	}
-	f.sessionOutdated = true
-	// The leader may hold the request for a long while, and writes to the new partitions would wait.
-	if added && f.phase == awaiting {
-		f.disconnect(0)
+	if e.Partition != target.Partition || e.isRemoved {
+		e.attach(target.Partition)
+		f.nudge()
+	}
+	// New metadata may be just what an earlier failure lacked.
+	e.Target, e.retryAtMs = target, 0
+	e.markDue()
+}
+
+// remove stops copying a partition. Its entry stays until the leader has been told.
+func (f *fetcher) remove(topic metadata.TopicID, index int32) {
+	if e := f.byKey[key{topic, index}]; e != nil && !e.isRemoved {
+		e.isRemoved = true
+		f.targets--
+		e.markDue()
+	}
+}
+
+// isEmpty reports whether it has nothing to copy.
+func (f *fetcher) isEmpty() bool { return f.targets == 0 }
+
+// nudge is for a new partition. The leader may hold the request for a long while, and writes to that partition would wait.
+func (f *fetcher) nudge() {
+	switch {
+	case f.phase == idle:
+		f.dueMs = 0
+	case f.phase == awaiting && !f.nudged:
+		f.nudged = true
+		f.conn.Write(wire.Nudge)
 	}
 }
 
@@ -139,52 +177,47 @@ func (f *fetcher) connected(conn *netpoll.Conn) netpoll.Session {
 func (f *fetcher) ask() {
 	settings, request, nowMs := f.set.settings, &f.request, f.nowMs()
 	if f.sessionOutdated {
-		request.SessionEpoch = 0 // with the old id, which the leader then drops
+		f.beginSession()
 	}
-	full := request.SessionEpoch == 0
-	waitMs, ready, throttled := settings.ReplicaFetchWaitMax.Milliseconds(), false, f.set.rate.Spent(nowMs)
 	request.Reset()
 	f.syncs.beginRequest(nowMs)
-	if full {
-		f.first++
-	}
-	for i := range f.entries {
-		e := f.entries[(f.first+i)%len(f.entries)]
-		position, following := e.follower.NextFetch()
-		backingOff, overRate := e.retryAtMs > nowMs, e.Throttled && throttled
-		if !following || backingOff || overRate {
+	waitMs, overRate := settings.ReplicaFetchWaitMax.Milliseconds(), f.set.rate.Spent(nowMs)
+	for _, e := range f.due {
+		if asked := e.addTo(request, nowMs, overRate); !asked && !e.isRemoved {
 			waitMs = min(waitMs, max(e.retryAtMs-nowMs, settings.ReplicaFetchBackoff.Milliseconds(), 1))
-			if e.inSession && !full {
-				request.Forget(e.Topic, e.Index)
-			}
-			continue
 		}
-		start, unsynced, diskIsFull := e.follower.SavedStart(), e.follower.Unsynced(), e.follower.Full()
-		ready, f.syncs.owed = true, f.syncs.owed || unsynced > 0
-		leaderKnows := e.inSession && position == e.asked && start == e.toldStart && unsynced == e.toldUnsynced && diskIsFull == e.toldFull
-		if full || !leaderKnows {
-			request.Want(e.Topic, wire.FetchPartition{
-				Index: e.Index, CurrentLeaderEpoch: position.LeaderEpoch, Offset: position.Offset,
-				LastFetchedEpoch: position.LastFetchedEpoch, LogStartOffset: start, MaxBytes: settings.ReplicaFetchMaxBytes, Unsynced: unsynced, Full: diskIsFull,
-			})
-		}
-		e.asked, e.toldStart, e.toldUnsynced, e.toldFull, e.included = position, start, unsynced, diskIsFull, true
 	}
-	if !ready {
+	f.due = slices.DeleteFunc(f.due, (*entry).restIfTold)
+	if f.inSession == 0 {
+		f.sessionOutdated = true // The leader has not heard what was dropped.
 		f.enter(idle, nowMs+max(waitMs, 1))
 		return
-	}
-	for _, e := range f.entries {
-		e.inSession, e.included = e.included, false
 	}
 	waitMs = min(waitMs, f.syncs.longestWaitMs(nowMs))
 	request.ReplicaID, request.ReplicaEpoch = f.set.self.ID, f.set.self.Epoch
 	request.MaxWaitMs, request.MinBytes, request.MaxBytes = int32(waitMs), settings.ReplicaFetchMinBytes, settings.ReplicaFetchResponseMaxBytes
-	f.correlationID++
+	f.correlationID = f.correlationID%math.MaxInt32 + 1
 	f.set.scratch = request.EncodeAsFollower(f.set.scratch[:0], f.correlationID)
 	f.conn.Write(f.set.scratch)
-	f.sessionOutdated = false
+	f.sessionOutdated, f.nudged = false, false
 	f.enter(awaiting, nowMs+waitMs+settings.ReplicaSocketTimeout.Milliseconds())
+}
+
+// beginSession has the next request name every partition.
+func (f *fetcher) beginSession() {
+	f.request.SessionEpoch = 0 // with the old id, which the leader then drops
+	f.inSession = 0
+	for _, e := range f.byKey {
+		e.inSession = false
+		e.markDue()
+	}
+	// A leader may have no room for a session. Each partition comes first at times, so that none starves.
+	f.sessionsBegun++
+	slices.SortFunc(f.due, func(a, b *entry) int { return cmp.Or(cmp.Compare(a.Name, b.Name), cmp.Compare(a.Index, b.Index)) })
+	if len(f.due) > 0 {
+		first := f.sessionsBegun % len(f.due)
+		f.due = slices.Concat(f.due[first:], f.due[:first])
+	}
 }
 
 func (f *fetcher) answered(frame *netpoll.Frame) {
@@ -202,7 +235,7 @@ func (f *fetcher) answered(frame *netpoll.Frame) {
 	for i := range response.Partitions {
 		result := &response.Partitions[i]
 		e := f.byKey[key{result.Topic, result.Index}]
-		expected := e != nil && e.inSession && !e.storing
+		expected := e != nil && e.isExpected()
 		if expected {
 			e.store(result)
 		}
@@ -237,6 +270,10 @@ type link struct {
 }
 
 func (l link) Frame(frame *netpoll.Frame) {
+	if wire.AnswersNudge(frame.Bytes()) {
+		frame.Release()
+		return
+	}
 	if f := l.fetcher; f.conn == l.conn && f.phase == awaiting {
 		f.answered(frame)
 		return

@@ -1,6 +1,7 @@
 package wire
 
 import (
+	"bytes"
 	"errors"
 
 	"millrace/internal/kafka/errcode"
@@ -13,6 +14,13 @@ const (
 	fetchKey        = 1
 	FollowerVersion = 17
 )
+
+// Nudge is a whole frame, with which a follower ends the wait of its Fetch. Any request would do: this is ApiVersions v0,
+// with the correlation id -1 and no client id. A leader of the first release answers it only after the Fetch has had its time.
+var Nudge = []byte{0, 0, 0, 10, 0, 18, 0, 0, 0xff, 0xff, 0xff, 0xff, 0xff, 0xff}
+
+// AnswersNudge reports whether a response, without its length, is that to a Nudge.
+func AnswersNudge(response []byte) bool { return bytes.HasPrefix(response, Nudge[8:12]) }
 
 // addTopic counts one more partition under the last topic, or under a new one.
 func addTopic(topics []RequestTopic, id [16]byte) []RequestTopic {
