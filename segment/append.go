@@ -46,7 +46,7 @@ func (s *Segment) Append(b []byte, nowMs int64) (err error) {
 			return err
 		}
 	} else {
-		if err := s.window.Prepare(reserved, s.size, end, nowMs); err != nil {
+		if err := s.window.PrepareUnused(s.fd, reserved, s.size, end, nowMs); err != nil {
 			return s.appendError(err)
 		}
 		copy(reserved[s.size:end], b)

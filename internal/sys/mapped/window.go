@@ -3,31 +3,73 @@ package mapped
 import "golang.org/x/sys/unix"
 
 const (
-	maxWindowBytes = 256 << 10
+	// A wider window costs hardly less for each page, and a store after a sync would dirty all of it again.
+	maxWindowBytes = 64 << 10
 	// Write-back makes pages read-only again, so a window is not trusted for long.
 	windowLifeMs = 1000
 )
+
+var zeros [maxWindowBytes]byte
 
 // Window keeps the pages just ahead of an appender writable. Any wait for write-back then happens
 // in a system call, not in a page fault. It widens with the rate of appends, so that a quiet file
 // dirties no page that it does not use. The zero value is ready.
 type Window struct {
-	end, step int
+	end       int
 	expiresMs int64
+	step      int // a power of two; the window ends at a multiple of it
+	zeroedEnd int
 }
 
 // Prepare makes allocated[from:to] writable without a fault.
 func (w *Window) Prepare(allocated []byte, from, to int, nowMs int64) error {
-	switch {
-	case nowMs >= w.expiresMs:
-		w.step = 0
-	case to <= w.end:
+	if w.covers(to, nowMs) {
 		return nil
-	default:
-		w.step = min(max(2*w.step, pageBytes), maxWindowBytes)
-		from = max(from, w.end)
 	}
-	w.end = min((to+w.step+pageBytes-1)&^(pageBytes-1), len(allocated))
-	w.expiresMs = nowMs + windowLifeMs
+	from = w.move(from, to, len(allocated), nowMs)
 	return populate(allocated[from:w.end], unix.MADV_POPULATE_WRITE)
+}
+
+// PrepareUnused is Prepare for the mapping of a file that holds nothing of use beyond from.
+//
+// It first writes zeros to the pages that are new. The kernel then makes one folio of them, and maps that in one step.
+// Left to itself, it would read, zero and map each page apart, at nearly twice the cost.
+func (w *Window) PrepareUnused(fd int, allocated []byte, from, to int, nowMs int64) error {
+	if w.covers(to, nowMs) {
+		return nil
+	}
+	from = w.move(from, to, len(allocated), nowMs)
+	firstNew := max(roundUp(from, pageBytes), w.zeroedEnd)
+	if firstNew < w.end && reaches(fd, len(allocated)) {
+		count := min(w.end-firstNew, len(zeros))
+		_, _ = unix.Pwrite(fd, zeros[:count], int64(firstNew)) // If it fails, populate does its work or meets the same error.
+		w.zeroedEnd = w.end
+	}
+	return populate(allocated[from:w.end], unix.MADV_POPULATE_WRITE)
+}
+
+func (w *Window) covers(to int, nowMs int64) bool { return to <= w.end && nowMs < w.expiresMs }
+
+// move puts the window's end beyond an append, and returns from where its pages are not known to be writable.
+func (w *Window) move(from, to, limit int, nowMs int64) int {
+	switch {
+	case nowMs < w.expiresMs:
+		w.step = min(2*w.step, maxWindowBytes)
+		from = max(from, w.end)
+	case nowMs < w.expiresMs+windowLifeMs:
+		w.step /= 2
+	default:
+		w.step = 0
+	}
+	w.step = max(w.step, pageBytes)
+	w.end, w.expiresMs = min(roundUp(to, w.step), limit), nowMs+windowLifeMs
+	return from
+}
+
+func roundUp(n, powerOfTwo int) int { return (n + powerOfTwo - 1) &^ (powerOfTwo - 1) }
+
+// reaches reports whether a file still has a length. A write would hide that somebody has cut it short.
+func reaches(fd, length int) bool {
+	var file unix.Stat_t
+	return unix.Fstat(fd, &file) == nil && file.Size >= int64(length)
 }
