@@ -68,9 +68,17 @@ func (s *Segment) appendError(err error) error {
 func (w *warmth) beforeAppend(s *Segment, nowMs int64) {
 	w.appendedAtMs = nowMs
 	outdated := nowMs-w.newer.atMs > markIntervalMs || s.size-w.newer.position > freshBytes/2
-	if !w.newer.set || outdated {
-		w.older, w.newer = w.newer, mark{true, nowMs, s.next, s.size, s.offsets.Len()}
+	switch {
+	case !w.newer.set || outdated:
+		w.older, w.newer = w.newer, s.markEnd(nowMs)
+	case w.readSinceAppend:
+		w.unread = s.markEnd(nowMs)
 	}
+	w.readSinceAppend = false
+}
+
+func (s *Segment) markEnd(nowMs int64) mark {
+	return mark{true, nowMs, s.next, s.size, s.offsets.Len()}
 }
 
 // WriteAt puts batches into the file. It is slow, and any holder of a reference may call it.

@@ -118,9 +118,13 @@ func (s *Segment) view() View {
 
 // narrow reports whether an offset is fresh. If so, it confines the view to the fresh pages.
 func (w *warmth) narrow(view *View, offset, nowMs int64) bool {
+	w.readSinceAppend = true
 	m := &w.newer
-	if offset < m.offset {
+	switch {
+	case offset < w.newer.offset:
 		m = &w.older
+	case offset >= w.unread.offset && w.unread.offset > w.newer.offset:
+		m = &w.unread
 	}
 	fresh := m.set && offset >= m.offset && nowMs-m.atMs <= freshForMs
 	if !fresh {
@@ -157,7 +161,10 @@ func (v *View) touchedBy(read Read) []byte {
 
 // locate returns the position and header of the batch that holds an offset.
 func (v *View) locate(offset int64) (int, batch.Batch, error) {
-	position, due := v.boundary(v.offsets.KeysBelow(offset-v.segment.base+1)), v.floorOffset
+	position, due := v.floor, v.floorOffset
+	if offset > v.floorOffset {
+		position = v.boundary(v.offsets.KeysBelow(offset - v.segment.base + 1))
+	}
 	for indexed := position != v.floor; ; indexed = false {
 		header := v.header(position)
 		if header == nil {

@@ -10,8 +10,11 @@ const (
 // warmth remembers what is known to be in the page cache, so that a tailing reader costs no
 // system call.
 type warmth struct {
-	older, newer     mark
-	appendedAtMs     int64
+	appendedAtMs    int64
+	readSinceAppend bool
+	newer, older    mark
+	// unread is where the segment ended at its last read, and so where a tailing reader goes on without a search.
+	unread           mark
 	indexWarmUntilMs int64
 }
 
