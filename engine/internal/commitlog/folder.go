@@ -120,13 +120,14 @@ func (f *Folder) overrun(base int64, s *segment.Segment, end int64) error {
 	}
 }
 
-// allocate extends a file from its reserved length to a step beyond the needed one. As the disk fills the
+// allocate extends a file from its reserved length to a step beyond that, or beyond the needed one. As the disk fills the
 // step shrinks, and the smallest comes from last. It is slow.
 func (f *Folder) allocate(reserved, needed, limit int, last source, extend func(length int) error) error {
 	try := func(from source, extra int) error {
 		return from(int64(min(needed+extra, limit)-reserved), func() error { return extend(needed + extra) })
 	}
-	for extra := step(needed); extra > firstStepBytes; extra /= 4 {
+	length := max(reserved, needed)
+	for extra := length - needed + step(length); extra > firstStepBytes; extra /= 4 {
 		if err := try(f.reserve.Spare, extra); !reserve.NoRoom(err) {
 			return err
 		}
