@@ -6,6 +6,7 @@ import (
 	"fmt"
 	"slices"
 
+	"github.com/twmb/franz-go/pkg/kbin"
 	"github.com/twmb/franz-go/pkg/kmsg"
 
 	"millrace/internal/coordinator"
@@ -20,23 +21,82 @@ const (
 	BumpingVersion = 2
 )
 
-func encodeKey(id string) []byte { return (&kmsg.TxnMetadataKey{TransactionalID: id}).AppendTo(nil) }
+// The tagged fields of Kafka's own.
+const (
+	previousIDTag         = 0
+	nextIDTag             = 1
+	transactionVersionTag = 2
+)
 
+// usualValueBytes is room for a status with a few partitions.
+const usualValueBytes = 160
+
+func encodeKey(id string) []byte {
+	const versionAndLengthBytes = 4
+	return (&kmsg.TxnMetadataKey{TransactionalID: id}).AppendTo(make([]byte, 0, versionAndLengthBytes+len(id)))
+}
+
+// encode writes what kmsg.TxnMetadataValue would, without the lists and the map that it needs. A transaction does this three times.
 func encode(s *Status) coordinator.Record {
-	value := kmsg.NewTxnMetadataValue()
-	value.Version, value.ProducerID, value.ProducerEpoch = valueVersion, s.Producer.ID, s.Epoch
-	value.State, value.TimeoutMillis, value.StartTimestamp, value.LastUpdateTimestamp = s.State, s.TimeoutMs, s.StartedMs, s.UpdatedMs
-	value.PreviousProducerID, value.NextProducerID = s.previous.ID, s.nextID
-	if s.previous != Nobody {
-		value.UnknownTags.Set(previousEpochTag, binary.BigEndian.AppendUint16(nil, uint16(s.previous.Epoch)))
+	value := kbin.AppendInt16(make([]byte, 0, usualValueBytes), valueVersion)
+	value = kbin.AppendInt64(value, s.Producer.ID)
+	value = kbin.AppendInt16(value, s.Epoch)
+	value = kbin.AppendInt32(value, s.TimeoutMs)
+	value = kbin.AppendInt8(value, int8(s.State))
+	value = appendPartitions(value, s.Partitions)
+	value = kbin.AppendInt64(value, s.UpdatedMs)
+	value = kbin.AppendInt64(value, s.StartedMs)
+	return coordinator.Record{Key: encodeKey(s.ID), Value: appendTags(value, s)}
+}
+
+func appendPartitions(value []byte, partitions []Partition) []byte {
+	topics := 0
+	for rest := partitions; len(rest) > 0; rest = rest[len(firstTopic(rest)):] {
+		topics++
+	}
+	value = kbin.AppendCompactNullableArrayLen(value, topics, topics == 0)
+	for range topics {
+		run := firstTopic(partitions)
+		partitions = partitions[len(run):]
+		value = kbin.AppendCompactString(value, run[0].Topic)
+		value = kbin.AppendCompactArrayLen(value, len(run))
+		for _, p := range run {
+			value = kbin.AppendInt32(value, p.Index)
+		}
+		value = append(value, 0) // the topic has no tagged fields
+	}
+	return value
+}
+
+// firstTopic returns the run of partitions that have the same topic as the first.
+func firstTopic(partitions []Partition) []Partition {
+	end := 1
+	for end < len(partitions) && partitions[end].Topic == partitions[0].Topic {
+		end++
+	}
+	return partitions[:end]
+}
+
+func appendTags(value []byte, s *Status) []byte {
+	countAt := len(value)
+	value = append(value, 0)
+	begin := func(tag uint32, fieldBytes byte) []byte {
+		value[countAt]++
+		return append(kbin.AppendUvarint(value, tag), fieldBytes)
+	}
+	if s.previous.ID != NoID {
+		value = kbin.AppendInt64(begin(previousIDTag, 8), s.previous.ID)
+	}
+	if s.nextID != NoID {
+		value = kbin.AppendInt64(begin(nextIDTag, 8), s.nextID)
 	}
 	if s.epochPerTransaction {
-		value.ClientTransactionVersion = BumpingVersion
+		value = kbin.AppendInt16(begin(transactionVersionTag, 2), BumpingVersion)
 	}
-	for topic, indexes := range ByTopic(s.Partitions) {
-		value.Topics = append(value.Topics, kmsg.TxnMetadataValueTopic{Topic: topic, Partitions: indexes})
+	if s.previous != Nobody {
+		value = kbin.AppendInt16(begin(previousEpochTag, 2), s.previous.Epoch)
 	}
-	return coordinator.Record{Key: encodeKey(s.ID), Value: value.AppendTo(nil)}
+	return value
 }
 
 // ByTopic yields each run of partitions that have the same topic.

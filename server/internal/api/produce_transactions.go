@@ -52,6 +52,7 @@ func (x *produceExchange) submitTransactional() {
 
 func (x *transactionalProduce) newAttempt() *attempt {
 	a := &attempt{request: x, work: engine.Append{AcksAll: x.work.AcksAll, TimeoutMs: x.work.TimeoutMs}}
+	a.work.Parts, a.places = make([]engine.AppendPart, 0, len(x.work.Parts)), make([]int, 0, len(x.work.Parts))
 	a.work.Stored, a.work.Done = a.stored, a.done
 	x.attempts++
 	x.running++
