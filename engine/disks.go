@@ -97,20 +97,19 @@ func (d *disk) run(lane commitlog.Lane, work func()) {
 
 // try does some work on another goroutine, and waits for it unless the disk hangs. It reports false if the work may still be under way.
 func (e *Engine) try(d *disk, work func()) (finished bool) {
-	done := make(chan struct{})
-	e.tries.Go(func() {
-		defer close(done)
-		defer d.health.Jobs.Begin().End()
-		work()
-	})
-	return d.health.Await(done)
+	return d.health.Await(d.startAfter(nil, &e.tries, work))
 }
 
 // startChore has the disk open or delete replicas, after its earlier chores. It is for the one goroutine at a time that applies metadata.
 func (e *Engine) startChore(d *disk, work func()) {
-	previous, done := d.lastChore, make(chan struct{})
-	d.lastChore = done
-	e.jobs.Go(func() {
+	d.lastChore = d.startAfter(d.lastChore, &e.jobs, work)
+}
+
+// startAfter does work on a goroutine of a group, as one of the disk's jobs, once previous is closed or if it is nil.
+// It returns a channel that is closed when the work has ended.
+func (d *disk) startAfter(previous <-chan struct{}, group *sync.WaitGroup, work func()) chan struct{} {
+	done := make(chan struct{})
+	group.Go(func() {
 		defer close(done)
 		if previous != nil {
 			<-previous
@@ -118,6 +117,7 @@ func (e *Engine) startChore(d *disk, work func()) {
 		defer d.health.Jobs.Begin().End()
 		work()
 	})
+	return done
 }
 
 // awaitChores leaves those of a disk that hangs to end by themselves.

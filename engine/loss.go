@@ -6,6 +6,7 @@ import (
 	"millrace/internal/state/replica"
 	"millrace/internal/storage/inventory"
 	"millrace/internal/storage/logformat"
+	"millrace/internal/sys/nudge"
 )
 
 // A replica that lacks what it held has no log, and its folder stays as it is. The server tells the cluster, and then calls
@@ -65,10 +66,7 @@ func (p recovery) lose(cause *lossError) {
 }
 
 func (e *Engine) signalLoss() {
-	select {
-	case e.lossFound <- struct{}{}:
-	default:
-	}
+	nudge.Send(e.lossFound)
 }
 
 // AmendInventory changes what the inventory says of the replica, unless that is leaving, being truncated or not listed.

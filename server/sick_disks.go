@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"millrace/internal/state/metadata"
+	"millrace/internal/sys/nudge"
 	"millrace/netpoll"
 )
 
@@ -36,10 +37,7 @@ func (r *brokerRole) watchDisks(ctx context.Context) {
 func (r *brokerRole) noteBrokers(previous, next *metadata.Image) {
 	sameState := func(a, b metadata.Broker) bool { return a.ID == b.ID && a.Fenced == b.Fenced }
 	if !slices.EqualFunc(previous.Brokers(), next.Brokers(), sameState) {
-		select {
-		case r.brokersChanged <- struct{}{}:
-		default:
-		}
+		nudge.Send(r.brokersChanged)
 	}
 }
 

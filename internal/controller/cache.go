@@ -6,6 +6,7 @@ import (
 
 	"millrace/internal/controller/quorum"
 	"millrace/internal/state/metadata"
+	"millrace/internal/sys/nudge"
 )
 
 // MetadataCache is this node's copy of the cluster's metadata. Any goroutine may read it, and only the stateMachine changes it.
@@ -35,7 +36,7 @@ func (m *MetadataCache) AwaitLevel(ctx context.Context, level metadata.Level) er
 func (m *MetadataCache) publish(next state) {
 	next.replaced = make(chan struct{})
 	close(m.current.Swap(&next).replaced)
-	signal(m.changed)
+	nudge.Send(m.changed)
 }
 
 // await returns the first state whose image meets the condition.
@@ -50,12 +51,5 @@ func (m *MetadataCache) await(ctx context.Context, condition func(*metadata.Imag
 		case <-ctx.Done():
 			return s, quorum.TimedOut(ctx)
 		}
-	}
-}
-
-func signal(channel chan struct{}) {
-	select {
-	case channel <- struct{}{}:
-	default:
 	}
 }

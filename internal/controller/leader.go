@@ -11,6 +11,7 @@ import (
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/liveness"
 	"millrace/internal/state/metadata"
+	"millrace/internal/sys/nudge"
 	"millrace/internal/transport/peer"
 )
 
@@ -96,7 +97,7 @@ func (l *leader) commit(ctx context.Context, command []byte) (applied, error) {
 	}
 	if active := l.active.Load(); active != nil {
 		active.arrivals.note(result.image)
-		signal(active.committed)
+		nudge.Send(active.committed)
 	}
 	return result, nil
 }

@@ -11,6 +11,7 @@ import (
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/liveness"
 	"millrace/internal/state/metadata"
+	"millrace/internal/sys/nudge"
 	"millrace/internal/transport/peer"
 )
 
@@ -175,7 +176,7 @@ func (s *Session) SetUnfit(reason error) {
 	previous := s.unfit.Swap(&reason)
 	wasUnfit := previous != nil && *previous != nil
 	if wasUnfit != (reason != nil) {
-		signal(s.fitnessChanged)
+		nudge.Send(s.fitnessChanged)
 	}
 }
 
@@ -217,20 +218,28 @@ func (s *Session) ReportLeader(ctx context.Context, leader metadata.Member, part
 }
 
 func (s *Session) loseReplicas(ctx context.Context, broker metadata.Member, partitions []metadata.PartitionID, wiped bool) error {
-	const maxPerCommand = 10_000
-	for some := range slices.Chunk(partitions, maxPerCommand) {
-		if _, err := s.quorum.propose(ctx, metadata.LoseReplicas{Broker: broker.ID, BrokerEpoch: broker.Epoch, Wiped: wiped, Partitions: some}); err != nil {
-			return err
-		}
-	}
-	return nil
+	return proposeInChunks(ctx, s.quorum, partitions, maxReplicasPerCommand, func(some []metadata.PartitionID) metadata.Command {
+		return metadata.LoseReplicas{Broker: broker.ID, BrokerEpoch: broker.Epoch, Wiped: wiped, Partitions: some}
+	})
 }
 
 // OfferReplicas tells what this broker has of partitions without a leader, and returns once the cache shows it. It needs feature level 2.
 func (s *Session) OfferReplicas(ctx context.Context, offers []metadata.ReplicaOffer) error {
-	const maxPerCommand = 2000
-	for some := range slices.Chunk(offers, maxPerCommand) {
-		if _, err := s.quorum.propose(ctx, metadata.OfferReplicas{Offers: some}); err != nil {
+	return proposeInChunks(ctx, s.quorum, offers, maxOffersPerCommand, func(some []metadata.ReplicaOffer) metadata.Command {
+		return metadata.OfferReplicas{Offers: some}
+	})
+}
+
+// These keep a command small enough for one entry of the quorum's log.
+const (
+	maxReplicasPerCommand = 10_000
+	maxOffersPerCommand   = 2000
+)
+
+// proposeInChunks proposes one command after another, each for so many of the items. It stops at the first that fails.
+func proposeInChunks[T any](ctx context.Context, client *QuorumClient, items []T, most int, commandFor func([]T) metadata.Command) error {
+	for some := range slices.Chunk(items, most) {
+		if _, err := client.propose(ctx, commandFor(some)); err != nil {
 			return err
 		}
 	}

@@ -11,6 +11,7 @@ import (
 
 	"millrace/internal/controller/quorum"
 	"millrace/internal/state/metadata"
+	"millrace/internal/sys/nudge"
 )
 
 const (
@@ -70,7 +71,7 @@ func (m *stateMachine) Apply(log *raft.Log) any {
 	m.entriesSinceSnapshot++
 	if m.entriesSinceSnapshot >= entriesPerSnapshot && !m.isAheadOfRaft() {
 		m.entriesSinceSnapshot = 0
-		signal(m.snapshotDue)
+		nudge.Send(m.snapshotDue)
 	}
 	return result
 }

@@ -11,6 +11,7 @@ import (
 	"github.com/hashicorp/raft"
 
 	"millrace/internal/kafka/errcode"
+	"millrace/internal/sys/nudge"
 	"millrace/internal/transport/peer"
 )
 
@@ -205,10 +206,7 @@ func (m *Member) listenForCallers() {
 // noteCaller is for a message that the member did not expect. Its settings may be as old as its files, and not list the sender.
 func (m *Member) noteCaller(header raft.RPCHeader) {
 	m.finder.noteCaller(parseSeat(raft.ServerAddress(header.Addr)).Address)
-	select {
-	case m.called <- struct{}{}:
-	default:
-	}
+	nudge.Send(m.called)
 }
 
 // watchForRival finds out, while the member is the only voter, whether other voters have a leader of their own.

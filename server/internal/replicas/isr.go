@@ -9,6 +9,7 @@ import (
 
 	"millrace/internal/controller"
 	"millrace/internal/state/metadata"
+	"millrace/internal/sys/nudge"
 	"millrace/server/internal/tasks"
 )
 
@@ -32,10 +33,7 @@ func (c *ISRChanges) Propose(change metadata.ISRChange) {
 	c.mu.Lock()
 	defer c.mu.Unlock()
 	c.pending[metadata.PartitionID{Topic: change.Topic, Partition: change.Partition}] = change
-	select {
-	case c.waiting <- struct{}{}:
-	default:
-	}
+	nudge.Send(c.waiting)
 }
 
 // Sender returns a job for tasks.Background that passes the proposals on.

@@ -8,6 +8,7 @@ import (
 	"millrace/engine"
 	"millrace/internal/controller"
 	"millrace/internal/storage/datadir"
+	"millrace/internal/sys/nudge"
 	"millrace/server/internal/catalog"
 )
 
@@ -35,13 +36,6 @@ func NewReporter(options Options) *Reporter {
 
 // RolesChanged has the replicas of the changed topics looked over, after a change of the metadata. It does not wait.
 func (r *Reporter) RolesChanged() {
-	signal(r.lossNews)
-	signal(r.sickNews)
-}
-
-func signal(news chan<- struct{}) {
-	select {
-	case news <- struct{}{}:
-	default:
-	}
+	nudge.Send(r.lossNews)
+	nudge.Send(r.sickNews)
 }

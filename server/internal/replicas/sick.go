@@ -7,6 +7,7 @@ import (
 
 	"millrace/internal/state/metadata"
 	"millrace/internal/state/replica"
+	"millrace/internal/sys/nudge"
 	"millrace/server/internal/catalog"
 )
 
@@ -32,7 +33,7 @@ func (r *Reporter) WatchSickReplicas(ctx context.Context) {
 }
 
 // DisksChanged has all replicas looked over, after a change of a disk's health. It does not wait.
-func (r *Reporter) DisksChanged() { signal(r.diskNews) }
+func (r *Reporter) DisksChanged() { nudge.Send(r.diskNews) }
 
 // reportSickReplicas reports whether the metadata is right for good, as long as nothing else changes.
 func (r *Reporter) reportSickReplicas(ctx context.Context, watch *sickWatch) (settled bool) {

@@ -11,6 +11,7 @@ import (
 	"millrace/internal/kafka/scrubbing"
 	"millrace/internal/storage/damage"
 	"millrace/internal/storage/logformat"
+	"millrace/internal/sys/nudge"
 )
 
 const (
@@ -30,10 +31,7 @@ func (f *folder) requestPass() {
 	defer f.mu.Unlock()
 	f.beginsAgain = true
 	f.interrupt()
-	select {
-	case f.requested <- struct{}{}:
-	default:
-	}
+	nudge.Send(f.requested)
 }
 
 func (f *folder) passAtTimes(ctx context.Context) {

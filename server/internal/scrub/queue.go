@@ -6,6 +6,7 @@ import (
 	"time"
 
 	"millrace/engine"
+	"millrace/internal/sys/nudge"
 )
 
 // suspect is a segment that may be damaged.
@@ -42,10 +43,7 @@ func (q *queue) add(s suspect) {
 		q.entries[s] = &entry{}
 	}
 	q.entries[s].wanted = true
-	select {
-	case q.added <- struct{}{}:
-	default:
-	}
+	nudge.Send(q.added)
 }
 
 // take waits for a suspect whose time has come. finish must follow.
