@@ -46,7 +46,7 @@ func (s *Segment) Append(b []byte, nowMs int64) (err error) {
 			return err
 		}
 	} else {
-		if err := s.window.PrepareUnused(s.fd, reserved, s.size, end, nowMs); err != nil {
+		if err := s.prepareStore(reserved, end, nowMs); err != nil {
 			return s.appendError(err)
 		}
 		copy(reserved[s.size:end], b)
@@ -58,6 +58,18 @@ func (s *Segment) Append(b []byte, nowMs int64) (err error) {
 		return s.WriteEntries()
 	}
 	return err
+}
+
+// prepareStore makes the mapping writable up to a position. The cheaper way has a write, which would wait while the file is extended.
+func (s *Segment) prepareStore(reserved []byte, end int, nowMs int64) error {
+	if s.window.Covers(end, nowMs) {
+		return nil
+	}
+	if mayWrite := s.extending.TryLock(); !mayWrite {
+		return s.window.Prepare(reserved, s.size, end, nowMs)
+	}
+	defer s.extending.Unlock()
+	return s.window.PrepareUnused(s.fd, reserved, s.size, end, nowMs)
 }
 
 func (s *Segment) appendError(err error) error {

@@ -13,6 +13,7 @@ import (
 	"fmt"
 	"math"
 	"os"
+	"sync"
 	"sync/atomic"
 
 	"millrace/index"
@@ -59,8 +60,6 @@ type Segment struct {
 	// readsMayWait says that another thread may hold the file locked while it waits for the disk.
 	readsMayWait bool
 
-	shelf shelf
-
 	references    atomic.Int32
 	slices, views atomic.Int32 // the references that are lent
 	allocated     atomic.Int64
@@ -75,9 +74,13 @@ type Segment struct {
 	lastAt         int         // the position of the last batch
 
 	window  mapped.Window
-	warmth  warmth
 	staging staging
-	checks  checks
+	// extending is held while Reserve has the file locked in the kernel, where it may wait for the disk. The owner only tries it.
+	extending sync.Mutex
+	warmth    warmth
+
+	checks checks
+	shelf  shelf
 
 	own, lent atomic.Int32 // the references by kind, in a build with invariants
 }
@@ -194,6 +197,8 @@ func (s *Segment) Reserve(length int) error {
 	if err := s.reserveIndexes(int(to)); err != nil || to <= from {
 		return err
 	}
+	s.extending.Lock()
+	defer s.extending.Unlock()
 	if err := mapped.Allocate(s.file, from, to); err != nil {
 		return err
 	}

@@ -23,7 +23,7 @@ type Window struct {
 
 // Prepare makes allocated[from:to] writable without a fault.
 func (w *Window) Prepare(allocated []byte, from, to int, nowMs int64) error {
-	if w.covers(to, nowMs) {
+	if w.Covers(to, nowMs) {
 		return nil
 	}
 	from = w.move(from, to, len(allocated), nowMs)
@@ -35,7 +35,7 @@ func (w *Window) Prepare(allocated []byte, from, to int, nowMs int64) error {
 // It first writes zeros to the pages that are new. The kernel then makes one folio of them, and maps that in one step.
 // Left to itself, it would read, zero and map each page apart, at nearly twice the cost.
 func (w *Window) PrepareUnused(fd int, allocated []byte, from, to int, nowMs int64) error {
-	if w.covers(to, nowMs) {
+	if w.Covers(to, nowMs) {
 		return nil
 	}
 	from = w.move(from, to, len(allocated), nowMs)
@@ -48,7 +48,8 @@ func (w *Window) PrepareUnused(fd int, allocated []byte, from, to int, nowMs int
 	return populate(allocated[from:w.end], unix.MADV_POPULATE_WRITE)
 }
 
-func (w *Window) covers(to int, nowMs int64) bool { return to <= w.end && nowMs < w.expiresMs }
+// Covers reports whether an append that ends at a position needs no preparing.
+func (w *Window) Covers(to int, nowMs int64) bool { return to <= w.end && nowMs < w.expiresMs }
 
 // move puts the window's end beyond an append, and returns from where its pages are not known to be writable.
 func (w *Window) move(from, to, limit int, nowMs int64) int {
