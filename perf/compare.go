@@ -47,53 +47,65 @@ type CompareOptions struct {
 	BrokerCPUs []int
 	// Dir is where the brokers' data goes, in a folder that is removed afterwards; empty means os.TempDir.
 	Dir string
+
+	commit string // of the checkout that is built, if it is known to be clean
 }
 
 // Compare runs Apache Kafka and millrace in turn under the same load, and writes a Markdown report. After an error the
 // report holds the workloads that were finished.
-func Compare(ctx context.Context, out io.Writer, options CompareOptions) (err error) {
+func Compare(ctx context.Context, out io.Writer, options CompareOptions) error {
 	plan, err := options.plan(bench.OwnCluster)
 	if err != nil {
 		return err
 	}
-	if err := options.complete(plan); err != nil {
+	return options.withContenders(ctx, plan, func(ctx context.Context, plan bench.Plan, setup report.Setup, run func(bench.Plan) error) error {
+		return options.record(ctx, out, plan, setup, run)
+	})
+}
+
+// contest is given the completed plan, its description, and the function that puts the contenders through a plan.
+type contest func(ctx context.Context, plan bench.Plan, setup report.Setup, run func(bench.Plan) error) error
+
+// withContenders builds and obtains the brokers for use, and removes their files afterwards.
+func (o *CompareOptions) withContenders(ctx context.Context, plan bench.Plan, use contest) (err error) {
+	if err := o.complete(plan); err != nil {
 		return err
 	}
-	plan.BrokerCPUs = options.BrokerCPUs
-	dir, err := os.MkdirTemp(options.Dir, "millrace-compare-")
+	plan.BrokerCPUs = o.BrokerCPUs
+	dir, err := os.MkdirTemp(o.Dir, "millrace-compare-")
 	if err != nil {
 		return fmt.Errorf("make a folder for the brokers' data: %w", err)
 	}
 	defer func() { err = errors.Join(err, os.RemoveAll(dir)) }()
-	if err := fitToDisk(&plan, options.mostContenders(), dir); err != nil {
+	if err := fitToDisk(&plan, o.mostContenders(), dir); err != nil {
 		return err
 	}
-	if err := options.prepareOutputs(); err != nil {
+	if err := o.prepareOutputs(); err != nil {
 		return err
 	}
 
-	if len(options.Millrace) == 0 {
+	if len(o.Millrace) == 0 {
 		_, _ = fmt.Fprintln(plan.Progress, "building millrace")
 		binary, err := bench.BuildMillrace(ctx, dir)
 		if err != nil {
 			return err
 		}
-		options.Millrace = []string{binary}
+		o.Millrace = []string{binary}
 	}
-	millraces, err := options.millraces(ctx, dir)
+	millraces, err := o.millraces(ctx, dir)
 	if err != nil {
 		return err
 	}
-	if !options.WithoutKafka || plan.NeedsKafkaTools() {
-		plan.Kafka, err = kafkadist.Obtain(ctx, kafkadist.Options{Home: options.KafkaHome, Version: options.KafkaVersion, Progress: plan.Progress})
+	if !o.WithoutKafka || plan.NeedsKafkaTools() {
+		plan.Kafka, err = kafkadist.Obtain(ctx, kafkadist.Options{Home: o.KafkaHome, Version: o.KafkaVersion, Progress: plan.Progress})
 		if err != nil {
 			return err
 		}
 	}
-	contenders := options.contenders(plan.Kafka, millraces)
+	contenders := o.contenders(plan.Kafka, millraces)
 	ctx, stop := guardDisk(ctx, dir, diskReserve)
 	defer stop()
-	return options.record(ctx, out, plan, options.describe(plan, dir, millraces), func(plan bench.Plan) error {
+	return use(ctx, plan, o.describe(plan, dir, millraces), func(plan bench.Plan) error {
 		return plan.TakeTurns(ctx, dir, contenders)
 	})
 }
@@ -258,7 +270,7 @@ func (o *CompareOptions) describe(plan bench.Plan, dir string, millraces []*benc
 		versions = append(versions, fmt.Sprintf("Apache Kafka %s on Java %s", plan.Kafka.Version, plan.Kafka.JavaVersion))
 	}
 	for _, binary := range o.Millrace {
-		version := bench.DescribeMillrace(binary)
+		version := bench.DescribeMillrace(binary, report.ShortCommit(o.commit))
 		if label := o.label(binary); label != "" {
 			version = label + " is " + version
 		}

@@ -1,5 +1,6 @@
 // Package perf measures brokers that speak the Kafka protocol: [Run] loads those that are running, and [Compare]
-// sets millrace beside Apache Kafka. Both check every reply, and fail if one is wrong. [Report] presents what they saved.
+// sets millrace beside Apache Kafka. Both check every reply, and fail if one is wrong. [Report] presents what they saved,
+// and [Publish] makes the run behind BENCHMARKS.md.
 package perf
 
 import (
@@ -105,8 +106,12 @@ func describePlan(plan bench.Plan, brokers int) []string {
 	if plan.Runs > 1 {
 		runs = fmt.Sprintf("Median (lowest–highest) of %d runs", plan.Runs)
 	}
-	lines := []string{fmt.Sprintf("%s of %v, after a warm-up of at most %v, with acks=all and at most %d MiB a topic, unless a workload has its own.",
-		runs, plan.Duration, plan.Warmup, plan.MaxBytes>>20)}
+	warmup := fmt.Sprint("of at most ", plan.Warmup)
+	if !plan.Deadline.IsZero() {
+		warmup = "that ends when the figures are flat or its share of the run's time is used"
+	}
+	lines := []string{fmt.Sprintf("%s of %v, after a warm-up %s, with acks=all and at most %d MiB a topic, unless a workload has its own.",
+		runs, plan.Duration, warmup, plan.MaxBytes>>20)}
 	if brokers > 1 {
 		lines = append(lines, "A ratio above 1 is that many times better than the first column; one below 1 is worse.")
 	}

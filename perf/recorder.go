@@ -18,7 +18,9 @@ import (
 // record runs the plan on the generator's CPUs. It saves each result as it comes, and whatever happens, it writes a
 // report of those that it has.
 func (o Options) record(ctx context.Context, out io.Writer, plan bench.Plan, setup report.Setup, run func(bench.Plan) error) error {
-	setup.Started, setup.Command = time.Now().UTC().Truncate(time.Second), o.Command
+	if setup.Resumed == nil {
+		setup.Started, setup.Command = time.Now().UTC().Truncate(time.Second), o.Command
+	}
 	var results report.Results
 	plan.Finished = func(result report.Result) error {
 		result.Setup = setup

@@ -18,9 +18,8 @@ func newCompareCommand() *cobra.Command {
 		Args:  cobra.NoArgs,
 	}
 	loadOptions := addLoadFlags(cmd, "the usual ones", "the first")
+	addSiteFlags(cmd, &options)
 	flags := cmd.Flags()
-	flags.StringVar(&options.KafkaHome, "kafka-home", "", "`folder` of an unpacked Kafka (default: download it with mvn)")
-	flags.StringVar(&options.KafkaVersion, "kafka-version", "", "Kafka `version` to download (default: the newest 4.x)")
 	flags.BoolVar(&options.WithoutKafka, "without-kafka", false, "leave Kafka out; the first millrace is the baseline")
 	flags.StringArrayVar(&options.Millrace, "millrace", nil, "millrace `binary`; repeat it for a column each (default: build this checkout)")
 	flags.StringSliceVar(&options.Backends, "backends", []string{"auto"}, "millrace's network back ends, a column each: auto, io_uring, epoll")
@@ -29,8 +28,6 @@ func newCompareCommand() *cobra.Command {
 	flags.StringSliceVar(&options.Modes, "modes", []string{"durable", "caching"},
 		"millrace's modes, a column each: durable (its default settings), caching (log.write.caching=true)")
 	flags.StringArrayVar(&settings, "set", nil, "setting for every broker, as `key=value`; repeatable")
-	flags.IntSliceVar(&options.BrokerCPUs, "broker-cpus", nil, "CPUs for the broker, or for all the nodes of a cluster, like 2,3 (default: the last)")
-	flags.StringVar(&options.Dir, "dir", "", "`folder` on the disk to test (default: the temporary folder)")
 	cmd.RunE = func(cmd *cobra.Command, _ []string) (err error) {
 		options.Options = loadOptions()
 		options.Settings, err = parseSettings(settings)
@@ -40,6 +37,15 @@ func newCompareCommand() *cobra.Command {
 		return perf.Compare(cmd.Context(), cmd.OutOrStdout(), options)
 	}
 	return cmd
+}
+
+// addSiteFlags adds those that say where Kafka is and where the brokers run.
+func addSiteFlags(cmd *cobra.Command, options *perf.CompareOptions) {
+	flags := cmd.Flags()
+	flags.StringVar(&options.KafkaHome, "kafka-home", "", "`folder` of an unpacked Kafka (default: download it with mvn)")
+	flags.StringVar(&options.KafkaVersion, "kafka-version", "", "Kafka `version` to download (default: the newest 4.x)")
+	flags.IntSliceVar(&options.BrokerCPUs, "broker-cpus", nil, "CPUs for the broker, or for all the nodes of a cluster, like 2,3 (default: the last)")
+	flags.StringVar(&options.Dir, "dir", "", "`folder` on the disk to test (default: the temporary folder)")
 }
 
 func parseSettings(pairs []string) (map[string]string, error) {

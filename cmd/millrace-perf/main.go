@@ -37,6 +37,6 @@ func newRootCommand() *cobra.Command {
 		SilenceUsage:      true,
 		CompletionOptions: cobra.CompletionOptions{DisableDefaultCmd: true},
 	}
-	root.AddCommand(newRunCommand(), newCompareCommand(), newReportCommand(), newPGOCommand())
+	root.AddCommand(newRunCommand(), newCompareCommand(), newPublishCommand(), newReportCommand(), newPGOCommand())
 	return root
 }

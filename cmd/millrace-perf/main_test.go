@@ -25,6 +25,7 @@ func TestFlagsReachTheOptions(t *testing.T) {
 		"compare --quick --runs 0":     "number of runs",
 		"compare --handlers 0":         "0 handlers",
 		"compare --folders 0":          "0 folders",
+		"publish --within 0s":          "must be positive",
 		"report":                       "no results",
 		"report --update a.md b.json":  "goes alone",
 		"compare --set oops":           "not key=value",

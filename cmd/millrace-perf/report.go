@@ -16,7 +16,8 @@ func newReportCommand() *cobra.Command {
 		Short: "Merge saved results, and make tables and charts of them",
 		Long: `Merge saved results and print them as Markdown. Of two results for a workload, that of the later file counts.
 
---update rewrites what stands between lines like these, where a VIEW is goals, figures, setup, goals-chart or figures-chart:
+--update rewrites what stands between lines like these, where a VIEW is goals, figures, setup, goals-chart or figures-chart,
+or for the results of publish also overview, overview-chart, summary, growth or run:
   <!-- millrace-perf VIEW RESULTS.json [WORKLOAD...] -->
   <!-- /millrace-perf -->`,
 	}

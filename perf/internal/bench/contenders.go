@@ -193,11 +193,11 @@ func BuildMillrace(ctx context.Context, dir string) (string, error) {
 	return binary, nil
 }
 
-// DescribeMillrace tells a binary's version and compiler.
-func DescribeMillrace(binary string) string {
+// DescribeMillrace tells a binary's version and compiler. A commit, unless empty, stands for the version.
+func DescribeMillrace(binary, commit string) string {
 	info, err := buildinfo.ReadFile(binary)
 	if err != nil {
 		return "millrace of unknown version"
 	}
-	return fmt.Sprintf("millrace %s built with %s", info.Main.Version, info.GoVersion)
+	return fmt.Sprintf("millrace %s built with %s", cmp.Or(commit, info.Main.Version), info.GoVersion)
 }

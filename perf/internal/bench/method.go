@@ -35,6 +35,7 @@ type method struct {
 	durableGoals []goal       // of millrace by default
 	derive       func(lineup) // adds figures that come from several columns
 	millraceOnly bool         // Kafka's column stays empty; only with a new broker for each run
+	allowance    allowance    // only of a published workload
 	kafkaSyncs   bool         // Kafka's topic has flush.messages=1
 }
 

@@ -71,6 +71,14 @@ func newLineup(contenders []Contender, columns []report.Column) lineup {
 	return l
 }
 
+func (l lineup) markRoles() {
+	for role, column := range map[report.Role]*report.Column{report.Kafka: l.kafka, report.Durable: l.durable, report.Caching: l.caching} {
+		if column != nil {
+			column.Role = role
+		}
+	}
+}
+
 func isKafka(c Contender) bool {
 	_, is := c.(Kafka)
 	return is

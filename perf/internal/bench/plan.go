@@ -25,6 +25,9 @@ type Plan struct {
 	BrokerCPUs []int
 	Kafka      *kafkadist.Dist // for the workloads that need its tools
 	ProfileDir string          // if set, brokers with an admin listener are profiled in one more run
+	// Deadline, if set, is when the workloads of Published should be done. They then keep their order, and
+	// their warm-ups share the time that is left.
+	Deadline time.Time
 
 	// Finished gets each workload's result as soon as there is one.
 	Finished func(report.Result) error

@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"millrace/perf/internal/report"
 )
@@ -69,7 +70,9 @@ func (w Workload) brokerKind() brokerKind {
 
 func (s *schedule) run(ctx context.Context) (failures error) {
 	s.baselines, s.pending = map[string]report.Column{}, slices.Clone(s.plan.Workloads)
-	slices.SortStableFunc(s.pending, func(a, b Workload) int { return cmp.Compare(a.brokerKind(), b.brokerKind()) })
+	if s.plan.Deadline.IsZero() {
+		slices.SortStableFunc(s.pending, func(a, b Workload) int { return cmp.Compare(a.brokerKind(), b.brokerKind()) })
+	}
 	for len(s.pending) > 0 {
 		w := s.next()
 		label := fmt.Sprintf("%d/%d %s", len(s.plan.Workloads)-len(s.pending), len(s.plan.Workloads), w.Name)
@@ -107,6 +110,7 @@ func (s *schedule) next() Workload {
 // measure runs a workload on the first count brokers.
 func (s *schedule) measure(ctx context.Context, w Workload, label string, count int) (_ report.Result, err error) {
 	c := comparison{plan: s.plan, workload: w, label: label, runs: s.plan.Runs}
+	c.plan.Warmup = s.warmupLimit(w, time.Now())
 	if w.runs > 0 {
 		c.runs = min(c.runs, w.runs)
 	}
@@ -241,6 +245,7 @@ func (s *schedule) result(w Workload, columns []report.Column) report.Result {
 		return result
 	}
 	lineup := newLineup(s.contenders, columns)
+	lineup.markRoles()
 	if w.derive != nil {
 		w.derive(lineup)
 	}

@@ -31,6 +31,7 @@ type session struct {
 	column      *report.Column // where its runs go
 	round       round          // while its stage is open
 	warmth      trend
+	warmedFor   time.Duration
 
 	// A stage may set these.
 	rush      round         // the same load at a higher rate, which warms a JIT compiler sooner
@@ -93,7 +94,12 @@ func (s *session) measure(ctx context.Context, phase string) ([]report.Figure, e
 	if err != nil {
 		return nil, err
 	}
-	figures := withHostUsage(s.workload.figures(total), total, host.DiskTime(s.target.DataDir) > 0)
+	figures := withHostUsage(s.workload.figures(withoutCompiler(total)), total, host.DiskTime(s.target.DataDir) > 0)
+	if s.target.isKafka && !s.workload.cold {
+		figures = append(figures,
+			figure("warm-up, s", report.Neutral, s.warmedFor.Seconds()),
+			figure("JIT compiler, % of the CPU time, not charged", report.Neutral, 100*compilerShare(total)))
+	}
 	var caveats []string
 	if !s.workload.cold {
 		caveats = s.warmth.caveats(total)
@@ -143,7 +149,7 @@ func (s *session) runRound(phase string, duration time.Duration) (load.Sample, e
 
 func (s *session) show(phase string, sample load.Sample) {
 	var parts []string
-	for _, figure := range s.workload.figures(sample) {
+	for _, figure := range s.workload.figures(withoutCompiler(sample)) {
 		if figure.Better != report.Neutral {
 			parts = append(parts, figure.Measure+" "+report.Number(figure.Value))
 		}

@@ -123,7 +123,7 @@ func (s *session) betterPools(pools *threadPools, use func(poolSizes) error) (po
 
 // decidingFigure returns the figure of the first goal that is a ratio, or else the headline.
 func (s *session) decidingFigure(sample load.Sample) report.Figure {
-	figures := s.workload.figures(sample)
+	figures := s.workload.figures(withoutCompiler(sample))
 	for _, goal := range slices.Concat(s.workload.goals, s.workload.durableGoals) {
 		if at := slices.IndexFunc(figures, func(f report.Figure) bool { return f.Measure == goal.measure }); at >= 0 && goal.ratio > 0 {
 			return figures[at]

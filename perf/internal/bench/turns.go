@@ -6,6 +6,7 @@ import (
 	"errors"
 	"fmt"
 	"slices"
+	"time"
 
 	"millrace/perf/internal/load"
 	"millrace/perf/internal/report"
@@ -109,10 +110,14 @@ func (s *session) prepare(ctx context.Context) error {
 	if err := s.settle(ctx); err != nil {
 		return err
 	}
-	if err := s.warmUp(); err != nil {
-		return err
-	}
-	return s.tuneThreads(ctx)
+	start := time.Now()
+	return s.withCompilersApart(func() error {
+		if err := s.warmUp(); err != nil {
+			return err
+		}
+		s.warmedFor = time.Since(start)
+		return s.tuneThreads(ctx)
+	})
 }
 
 func (s *session) takeTurn(ctx context.Context, phase string) error {

@@ -76,11 +76,15 @@ func Pinned(cpus []int, work func() error) error {
 	return errors.Join(err, confine(before))
 }
 
-func confine(cpus []int) error {
-	var set unix.CPUSet
+func cpuSet(cpus []int) (set unix.CPUSet) {
 	for _, cpu := range cpus {
 		set.Set(cpu)
 	}
+	return set
+}
+
+func confine(cpus []int) error {
+	set := cpuSet(cpus)
 	if err := eachThread(os.Getpid(), func(id int) error { return unix.SchedSetaffinity(id, &set) }); err != nil {
 		return fmt.Errorf("move to CPUs %v: %w", cpus, err)
 	}

@@ -31,9 +31,8 @@ func CompilerTime(pid int) time.Duration {
 	var total time.Duration
 	threads, _ := filepath.Glob(fmt.Sprintf("/proc/%d/task/*", pid)) // fails only on a malformed pattern
 	for _, thread := range threads {
-		// A thread that ends meanwhile reads as empty.
-		if name, _ := os.ReadFile(thread + "/comm"); strings.Contains(string(name), "CompilerThre") {
-			stats, _ := os.ReadFile(thread + "/schedstat")
+		if isCompiler(thread) {
+			stats, _ := os.ReadFile(thread + "/schedstat") // a thread that ends meanwhile reads as empty
 			var onCPU time.Duration
 			_, _ = fmt.Sscan(string(stats), &onCPU)
 			total += onCPU

@@ -21,7 +21,7 @@ const (
 // chartStyle paints its own background, as a page's theme need not be the one that the image is told of.
 const chartStyle = `text{font:12px system-ui,sans-serif;fill:#1f2328}.title{font-weight:600}.faint{fill:#59636e}` +
 	`.paper{fill:#fff}.grid{stroke:#d1d9e0}.mark{stroke:#1f2328;stroke-width:2}.spread{stroke:#1f2328}` +
-	`.good{fill:#2f81f7}.bad{fill:#e8760c}.base{fill:#8c959f}` +
+	`.good{fill:#2f81f7}.bad{fill:#e8760c}.other{fill:#2da44e}.base{fill:#8c959f}` +
 	`@media(prefers-color-scheme:dark){text{fill:#f0f6fc}.faint{fill:#9198a1}.paper{fill:#0d1117}.grid{stroke:#3d444d}.mark,.spread{stroke:#f0f6fc}}`
 
 // canvas is drawn line by line, from the top.
@@ -61,6 +61,26 @@ const (
 	figuresChartTitle = "Medians, with the lowest and highest run"
 )
 
+// ratioScale places ratios between two edges of a chart, logarithmically.
+type ratioScale struct{ left, right, low, high float64 }
+
+// include widens the scale. It passes over a ratio of 0, which is none.
+func (s *ratioScale) include(ratios ...float64) {
+	for _, ratio := range ratios {
+		if ratio > 0 {
+			s.low, s.high = min(s.low, ratio), max(s.high, ratio)
+		}
+	}
+}
+
+func (s *ratioScale) x(ratio float64) float64 {
+	return s.left + (s.right-s.left)*math.Log(ratio/s.low)/math.Log(s.high/s.low)
+}
+
+func (s *ratioScale) ticks() []float64 {
+	return slices.DeleteFunc([]float64{0.01, 0.1, 0.5, 1, 2, 5, 10, 20, 50, 100, 1000}, func(t float64) bool { return t < s.low || t > s.high })
+}
+
 // GoalsChart draws each goal's ratio as a bar from 1, on a logarithmic scale. It returns nil if there is none.
 func (r Results) GoalsChart() []byte {
 	var c canvas
@@ -77,12 +97,11 @@ func (r Results) GoalsChart() []byte {
 }
 
 func (s scorecard) draw(c *canvas) {
-	low, high := 0.5, 2.0
+	scale := ratioScale{left: labelWidth, right: labelWidth + plotWidth, low: 0.5, high: 2}
 	for _, v := range s {
-		low, high = min(low, v.ratio, v.Ratio), max(high, v.ratio, v.Ratio)
+		scale.include(v.ratio, v.Ratio)
 	}
-	x := func(ratio float64) float64 { return labelWidth + plotWidth*math.Log(ratio/low)/math.Log(high/low) }
-	ticks := slices.DeleteFunc([]float64{0.01, 0.1, 0.5, 1, 2, 5, 10, 20, 50, 100, 1000}, func(t float64) bool { return t < low || t > high })
+	x, ticks := scale.x, scale.ticks()
 
 	c.nextLine(min(c.y, lineHeight)) // a gap below an earlier scorecard
 	c.text(margin, "start", "faint", fmt.Sprintf("How many times better %s is than %s. The upright mark is the target.", s.contender(), s.baselines()))

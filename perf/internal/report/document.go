@@ -6,6 +6,7 @@ import (
 	"os"
 	"path"
 	"path/filepath"
+	"slices"
 	"strings"
 )
 
@@ -84,9 +85,13 @@ func (d document) view(arguments []string) (string, error) {
 	}
 	view, source, workloads := arguments[0], arguments[1], arguments[2:]
 	results, err := Read(filepath.Join(d.dir, source))
-	if err == nil {
-		results, err = results.only(workloads)
+	if err != nil {
+		return "", err
 	}
+	if slices.Contains(publishedViews, view) {
+		return d.publishedView(view, source, results, workloads)
+	}
+	results, err = results.only(workloads)
 	if err != nil {
 		return "", err
 	}
@@ -108,7 +113,37 @@ func (d document) view(arguments []string) (string, error) {
 	case "figures-chart":
 		return d.link(source, "figures", figuresChartTitle, results.FiguresChart()), nil
 	default:
-		return "", fmt.Errorf("there is no view %q; choose among goals, figures, setup, goals-chart, figures-chart", view)
+		return "", fmt.Errorf("there is no view %q; choose among goals, figures, setup, goals-chart, figures-chart, %s",
+			view, strings.Join(publishedViews, ", "))
+	}
+}
+
+// publishedViews show nothing but one run of one commit. A row that the run lacks is shown as not measured.
+var publishedViews = []string{"overview", "overview-chart", "summary", "growth", "run"}
+
+func (d document) publishedView(view, source string, results Results, workloads []string) (string, error) {
+	if _, err := results.Run(); err != nil {
+		return "", fmt.Errorf("%s cannot be published: %w; make it with millrace-perf publish", source, err)
+	}
+	headlines := Comparisons
+	if view == "growth" {
+		headlines = Growths
+	}
+	headlines, err := choose(headlines, workloads)
+	if err != nil {
+		return "", err
+	}
+	switch view {
+	case "overview":
+		return results.overviewTable(headlines), nil
+	case "overview-chart":
+		return d.link(source, "overview", overviewChartTitle, results.overviewChart(headlines)), nil
+	case "summary":
+		return results.summaryTable(headlines), nil
+	case "growth":
+		return results.growthTable(headlines), nil
+	default:
+		return results.provenance(), nil
 	}
 }
 

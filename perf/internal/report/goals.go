@@ -106,7 +106,7 @@ func (v verdict) outcome() string {
 	case v.isNearFloor():
 		return "met by the floor (" + Number(v.floorLead) + "x its cost)"
 	case len(v.contender.Values) == 0, v.Ratio > 0 && v.ratio == 0:
-		return "not measured"
+		return notMeasured
 	case v.Ratio >= 1 && v.ratio < 1:
 		return "lost"
 	default:

@@ -46,9 +46,20 @@ func (s Series) median() float64 {
 	return (sorted[(len(sorted)-1)/2] + sorted[len(sorted)/2]) / 2
 }
 
+// Role marks the columns that goals and published pages speak of. The others have none.
+type Role string
+
+// The roles.
+const (
+	Kafka   Role = "kafka"
+	Durable Role = "durable" // millrace with its default settings
+	Caching Role = "caching" // millrace with write.caching=true
+)
+
 // Column holds the runs of one broker.
 type Column struct {
 	Name     string   `json:"name"`
+	Role     Role     `json:"role,omitempty"`
 	Floor    bool     `json:"floor,omitempty"` // it is the kernel's or the disk's own work, not a broker's
 	Note     string   `json:"note,omitempty"`  // on how it was run
 	Profiles []string `json:"profiles,omitempty"`
@@ -104,6 +115,16 @@ type Setup struct {
 	Hardware string    `json:"hardware"`
 	Versions string    `json:"versions,omitempty"`
 	Method   []string  `json:"method"`
+
+	// Only published results have these.
+	Commit  string      `json:"commit,omitempty"` // of the clean checkout that the run began on
+	Resumed *Resumption `json:"resumed,omitempty"`
+}
+
+// Resumption says when a result was added to a run that had ended. The broker's source was still the same.
+type Resumption struct {
+	At     time.Time `json:"at"`
+	Commit string    `json:"commit"`
 }
 
 // Result is one workload's columns. The first is the baseline of the ratios.
