@@ -70,8 +70,9 @@ func (a *activeController) run(ctx context.Context) {
 
 func (a *activeController) nowMs() int64 { return time.Since(a.start).Milliseconds() }
 
+// every acts at the multiples of an interval, so that jobs that are due together wake an idle process only once.
 func (a *activeController) every(ctx context.Context, interval time.Duration, act func(context.Context)) {
-	for a.leader.pause(ctx, interval) {
+	for a.leader.pause(ctx, interval-time.Since(a.start)%interval) {
 		act(ctx)
 	}
 }

@@ -99,7 +99,8 @@ func (m *Member) watchLeader() {
 			if m.shouldStand(all.voters()) {
 				m.stand()
 			}
-			tick = time.After(pollDelay(start))
+			untilSuspected := suspicion - time.Since(m.raft.LastContact()) // there is nothing to find out before
+			tick = time.After(max(untilSuspected, pollDelay(start)))
 		}
 		select {
 		case <-tick:
