@@ -14,6 +14,7 @@ import (
 	"millrace/internal/storage/datadir"
 	"millrace/internal/storage/health"
 	"millrace/internal/storage/reserve"
+	"millrace/internal/sys/nudge"
 )
 
 const (
@@ -59,10 +60,7 @@ func (e *Engine) Unfit() error {
 }
 
 func (m *diskMonitor) signal() {
-	select {
-	case m.changed <- struct{}{}:
-	default:
-	}
+	nudge.Send(m.changed)
 }
 
 // watchHealth writes to a disk only if there is a reason, so that an idle one stays idle.

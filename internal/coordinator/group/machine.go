@@ -2,7 +2,7 @@
 // consumer protocol, and the offsets that groups have committed.
 //
 // A Machine holds the groups of one partition of __consumer_offsets. Its methods take Kafka's requests
-// and run on its shard's goroutine. They copy whatever bytes of a request they keep.
+// and run in its shard's events. They copy whatever bytes of a request they keep.
 package group
 
 import (

@@ -1,7 +1,7 @@
 // Package api answers Kafka's requests. Each API has a file here, which declares its versions and the rights that it needs.
 //
 // Produce and Fetch run on the pinned thread of their connection, and do not allocate. Every other request
-// is decoded and answered on a goroutine of its own, as a call.
+// is a call, which is decoded and answered on a goroutine of its own unless its API is served by direct.
 package api
 
 import (
