@@ -15,6 +15,8 @@ const (
 	recordCost     = "broker CPU, µs/record"
 	recordSwitches = "broker context switches/record"
 
+	clientsBound = "The clients used over 90% of their core in at least one run, so part of this latency is their wait for it."
+
 	// commitInterval is that of both client libraries. A group's members commit at nearly the same moment.
 	commitInterval = 5 * time.Second
 )
@@ -177,14 +179,19 @@ func (d *deployment) stop(ctx context.Context) (err error) {
 
 // everydayFigures leads with the cost, as the rate is given.
 func everydayFigures(s load.Sample) []report.Figure {
-	records := float64(s.Batches)
+	records, generatorShare := float64(s.Batches), s.GeneratorCPU.Seconds()/s.Elapsed.Seconds()
+	latencies := []report.Figure{latencyFigure(s, 50), latencyFigure(s, 99)}
+	if generatorShare > saturated {
+		for i := range latencies {
+			latencies[i].Caveats = append(latencies[i].Caveats, clientsBound)
+		}
+	}
 	figures := slices.Concat(
 		brokerFigures(s, figure(recordCost, report.Lower, microseconds(s.BrokerCPU)/records)),
-		[]report.Figure{latencyFigure(s, 50), latencyFigure(s, 99), figure("records/s delivered", report.Neutral, perSecond(s))})
+		latencies,
+		[]report.Figure{figure("records/s delivered", report.Neutral, perSecond(s))})
 	if s.BrokerSwitches > 0 {
 		figures = append(figures, figure(recordSwitches, report.Neutral, float64(s.BrokerSwitches)/records))
 	}
-	return append(figures,
-		figure("generator busy, % of a core", report.Neutral, 100*s.GeneratorCPU.Seconds()/s.Elapsed.Seconds()),
-		generatorLag(s))
+	return append(figures, figure("generator busy, % of a core", report.Neutral, 100*generatorShare), generatorLag(s))
 }

@@ -161,7 +161,7 @@ public class Application {
 
         @Override
         public void run() {
-            try (consumer) {
+            try {
                 consumer.subscribe(List.of(topic), this);
                 while (true) {
                     var records = consumer.poll(Duration.ofMinutes(1));
@@ -171,7 +171,7 @@ public class Application {
                     }
                 }
             } catch (WakeupException closing) {
-                // This is how the thread is told to end.
+                consumer.close(); // not after a failure, which the rebalance of leaving would hide
             }
         }
 
