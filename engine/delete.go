@@ -61,7 +61,7 @@ func (e *Engine) forget(p *Partition) {
 
 // deleteFrom is a disk's chore.
 func (e *Engine) deleteFrom(d *disk, partitions []retiring, listed []metadata.PartitionID, suffix string) {
-	e.watermarks.save(d)
+	e.watermarks.forget(d, partitions)
 	asidePaths := make([]string, len(partitions))
 	err := e.inParallel(len(partitions), func(i int) error {
 		p := partitions[i]

@@ -189,7 +189,7 @@ func TestTheWatermarkSurvivesARestartButNotItsPartition(t *testing.T) {
 		t.Errorf("the watermark is %d", read.HighWatermark)
 	}
 	e.Delete(partitions, errcode.UnknownTopicOrPartition)
-	if content, err := os.ReadFile(filepath.Join(dir, logformat.WatermarksFile)); err != nil || string(content) != "0\n0\n" {
+	if content, err := os.ReadFile(filepath.Join(dir, logformat.WatermarksFile)); err != nil || string(content) != "0\n1\nt 0 0\n" {
 		t.Errorf("after the deletion the file holds %q, %v", content, err)
 	}
 }

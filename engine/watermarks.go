@@ -79,7 +79,52 @@ func (w *watermarks) saveAll() {
 	}
 }
 
-// save also runs when partitions go, so that none inherits a namesake's entry. It waits for the disk.
+// forget runs when partitions go, so that no namesake inherits an entry. It waits for the disk.
+func (w *watermarks) forget(d *disk, partitions []retiring) {
+	if !w.opened.Load() || d.hasFailed() {
+		return
+	}
+	if blanked := d.watermarks.blank(d.path, partitions); !blanked {
+		w.save(d)
+	}
+}
+
+// blank overwrites the offsets of some partitions with zeros, which count as no entry. That spares a list of all
+// the others, and a write that is torn leaves a lower offset. It reports false if the file has to be saved anew.
+func (s *savedWatermarks) blank(dir string, partitions []retiring) bool {
+	s.mu.Lock()
+	defer s.mu.Unlock()
+	if s.failing { // The file may have either content.
+		return false
+	}
+	var places []place
+	for _, p := range partitions {
+		if start, end := logformat.FindWatermark(s.content, p.topic, p.id.Partition); start < end {
+			places = append(places, place{start, end})
+		}
+	}
+	return len(places) == 0 || s.writeZeros(filepath.Join(dir, logformat.WatermarksFile), places) == nil
+}
+
+// place is where an offset stands in the file.
+type place struct{ start, end int }
+
+func (s *savedWatermarks) writeZeros(path string, places []place) error {
+	file, err := os.OpenFile(path, os.O_WRONLY, 0)
+	if err != nil {
+		return err
+	}
+	for _, at := range places {
+		digits := s.content[at.start:at.end]
+		copy(digits, bytes.Repeat([]byte("0"), len(digits)))
+		if _, err := file.WriteAt(digits, int64(at.start)); err != nil {
+			return errors.Join(err, file.Close())
+		}
+	}
+	return errors.Join(file.Sync(), file.Close())
+}
+
+// save waits for the disk.
 func (w *watermarks) save(d *disk) {
 	saved := &d.watermarks
 	saved.mu.Lock()

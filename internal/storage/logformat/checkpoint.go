@@ -1,9 +1,11 @@
 package logformat
 
 import (
+	"bytes"
 	"errors"
 	"fmt"
 	"slices"
+	"sort"
 	"strconv"
 	"strings"
 )
@@ -31,6 +33,23 @@ func FormatWatermarks(watermarks []Watermark) []byte {
 	}
 	slices.Sort(lines)
 	return fmt.Appendf(nil, "0\n%d\n%s", len(lines), strings.Join(lines, ""))
+}
+
+// FindWatermark returns where a partition's offset stands in what FormatWatermarks has returned, or 0 and 0.
+func FindWatermark(content []byte, topic string, partition int32) (start, end int) {
+	const headerLines = 2
+	parts := bytes.SplitN(content, []byte("\n"), headerLines+1)
+	lines, prefix := parts[len(parts)-1], fmt.Appendf(nil, "%s %d ", topic, partition)
+	found := sort.Search(len(lines), func(i int) bool {
+		lineStart := bytes.LastIndexByte(lines[:i], '\n') + 1
+		return bytes.Compare(lines[lineStart:], prefix) >= 0
+	})
+	rest, listed := bytes.CutPrefix(lines[found:], prefix)
+	if !listed {
+		return 0, 0
+	}
+	start = len(content) - len(rest)
+	return start, start + bytes.IndexByte(rest, '\n')
 }
 
 // ParseWatermarks returns the offsets of a WatermarksFile by FolderName. None is negative.
