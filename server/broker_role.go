@@ -128,9 +128,11 @@ func (r *brokerRole) acceptClients() {
 func (r *brokerRole) beforeSnapshot(previous, next *catalog.Snapshot) {
 	r.followerRate.Set(next.Settings.FollowerThrottleRate)
 	self := metadata.Member{ID: next.Self, Epoch: r.node.controller.Session.Epoch()}
-	sources := follower.Sources(next, r.node.logger)
+	byHandler := follower.ChangesBetween(previous, next, r.node.logger)
 	for _, p := range r.processors {
-		p.handler.Post(func() { p.fetchers.Follow(self, sources[p.handler]) })
+		if changes := byHandler[p.handler]; changes != nil {
+			p.handler.Post(func() { p.fetchers.Follow(self, changes) })
+		}
 	}
 	r.network.AllowFrames(r.apis.FollowSizeLimits(previous, next))
 }

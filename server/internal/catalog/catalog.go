@@ -15,17 +15,27 @@ import (
 	"millrace/engine"
 	"millrace/internal/auth/access"
 	"millrace/internal/config"
-	"millrace/internal/controller"
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/metadata"
+	"millrace/internal/state/replica"
 )
+
+// Engine is what a catalog needs of an *engine.Engine.
+type Engine interface {
+	Tidy(wanted []engine.PartitionSpec, accountedFor func(metadata.TopicID) bool, defaults config.Topic) error
+	UseJournals()
+	Open(specs []engine.PartitionSpec) []*engine.Partition
+	Assign(roles []engine.Role, brokers replica.Brokers, throttledBytesPerSecond int64)
+	Delete(partitions []*engine.Partition, answer errcode.Code)
+	Disown(partitions []*engine.Partition, answer errcode.Code)
+}
 
 // Options are what a catalog works with. Refresh calls the functions, one refresh at a time.
 type Options struct {
 	Settings *config.Broker
-	Metadata *controller.MetadataCache
-	Session  *controller.Session
-	Engine   *engine.Engine
+	Metadata interface{ Image() *metadata.Image } // a *controller.MetadataCache
+	Session  interface{ Epoch() int64 }           // a *controller.Session
+	Engine   Engine
 	Logger   *slog.Logger
 
 	// RulesAfter returns the rules of access under an image, and previous itself if they are the same.
@@ -97,11 +107,11 @@ func (c *Catalog) Refresh() error {
 // removeReplicas is for topics that are gone. One that was not deleted has given way to a namesake in a recovery, and keeps its files.
 func (c *Catalog) removeReplicas(replicas []*engine.Partition, image *metadata.Image) {
 	var deleted, displaced []*engine.Partition
-	for _, replica := range replicas {
-		if image.WasDeleted(replica.ID().Topic) {
-			deleted = append(deleted, replica)
+	for _, p := range replicas {
+		if image.WasDeleted(p.ID().Topic) {
+			deleted = append(deleted, p)
 		} else {
-			displaced = append(displaced, replica)
+			displaced = append(displaced, p)
 		}
 	}
 	c.options.Engine.Delete(deleted, errcode.UnknownTopicOrPartition)

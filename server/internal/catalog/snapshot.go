@@ -149,6 +149,10 @@ func (s *Snapshot) ChangesSince(earlier *Snapshot) iter.Seq2[*Topic, *Topic] {
 // DiffersBeyondTopics reports whether the rules of access, this broker's settings or the brokers have changed since
 // an earlier snapshot. If not, a request is routed as it was then, but for the topics that ChangesSince yields.
 func (s *Snapshot) DiffersBeyondTopics(earlier *Snapshot) bool {
-	return earlier == nil || s.ACLVersion != earlier.ACLVersion || s.Settings != earlier.Settings ||
-		!slices.EqualFunc(s.Image.Brokers(), earlier.Image.Brokers(), sameStatus)
+	return earlier == nil || s.ACLVersion != earlier.ACLVersion || s.Settings != earlier.Settings || s.BrokersDiffer(earlier)
+}
+
+// BrokersDiffer reports whether a broker has come, gone, restarted, or entered or left service since an earlier snapshot.
+func (s *Snapshot) BrokersDiffer(earlier *Snapshot) bool {
+	return !slices.EqualFunc(s.Image.Brokers(), earlier.Image.Brokers(), sameStatus)
 }

@@ -63,19 +63,6 @@ func (f *fetcher) nowMs() int64 { return f.set.pinned.SteadyMs() }
 
 func (f *fetcher) enter(next phase, dueMs int64) { f.phase, f.dueMs = next, dueMs }
 
-func (f *fetcher) retarget(targets []Target) {
-	wanted := make(map[key]bool, len(targets))
-	for _, target := range targets {
-		wanted[key{target.Topic, target.Index}] = true
-		f.add(target)
-	}
-	for k := range f.byKey {
-		if !wanted[k] {
-			f.remove(k.topic, k.index)
-		}
-	}
-}
-
 // add begins to copy a partition, or takes in what has changed about one that is being copied.
 func (f *fetcher) add(target Target) {
 	e := f.byKey[key{target.Topic, target.Index}]

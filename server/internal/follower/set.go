@@ -29,12 +29,6 @@ type Target struct {
 	Throttled bool
 }
 
-// Source is a leader and what to copy from it. A topic's targets stand together.
-type Source struct {
-	Address string
-	Targets []Target
-}
-
 // Set is one thread's fetchers.
 type Set struct {
 	loop     *netpoll.Loop
@@ -55,24 +49,33 @@ func NewSet(loop *netpoll.Loop, dialer transport.Dialer, pinned *engine.Thread, 
 	return &Set{loop: loop, dialling: dialling, pinned: pinned, settings: settings, rate: rate, logger: logger}
 }
 
-// Follow replaces what is being copied. The sources, by broker id, become the set's.
-func (s *Set) Follow(self metadata.Member, sources map[int32]*Source) {
+// Follow changes what is being copied. It must be given the changes of every snapshot, in order.
+func (s *Set) Follow(self metadata.Member, changes *Changes) {
 	s.self = self
-	s.fetchers = slices.DeleteFunc(s.fetchers, func(f *fetcher) bool {
-		source := sources[f.leader]
-		if source == nil || source.Address != f.address {
-			f.stop()
-			return true
-		}
-		f.retarget(source.Targets)
-		delete(sources, f.leader)
-		return false
-	})
-	for leader, source := range sources {
-		f := &fetcher{set: s, leader: leader, address: source.Address}
-		f.retarget(source.Targets)
-		s.fetchers = append(s.fetchers, f)
+	for _, ended := range changes.ended {
+		s.fetcherFor(ended.source).remove(ended.Topic, ended.Index)
 	}
+	for _, begun := range changes.begun {
+		s.fetcherFor(begun.source).add(begun.Target)
+	}
+	s.fetchers = slices.DeleteFunc(s.fetchers, func(f *fetcher) bool {
+		if f.isEmpty() {
+			f.stop()
+		}
+		return f.isEmpty()
+	})
+}
+
+// fetcherFor makes one if there is none yet.
+func (s *Set) fetcherFor(from source) *fetcher {
+	for _, f := range s.fetchers {
+		if f.leader == from.leader && f.address == from.address {
+			return f
+		}
+	}
+	f := &fetcher{set: s, leader: from.leader, address: from.address}
+	s.fetchers = append(s.fetchers, f)
+	return f
 }
 
 // Patience returns how long the thread may sleep before Tick has work.

@@ -26,7 +26,7 @@ func (w *watchlist) add(id metadata.TopicID) {
 
 // topicsIn lists what has changed up to a snapshot, and yields the listed topics as that has them.
 func (w *watchlist) topicsIn(snapshot *catalog.Snapshot) iter.Seq[*catalog.Topic] {
-	if snapshot.DiffersBeyondTopics(w.seen) {
+	if w.seen != nil && snapshot.BrokersDiffer(w.seen) {
 		w.addAll()
 	}
 	for _, after := range snapshot.ChangesSince(w.seen) {
