@@ -3,7 +3,6 @@ package bench
 import (
 	"context"
 	"errors"
-	"slices"
 	"strings"
 	"testing"
 	"time"
@@ -134,6 +133,10 @@ func TestIdlePartitionsComparesBothSizesOnARealCluster(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	figures := slices.DeleteFunc(figuresOf(results, 0).Figures, func(f report.Figure) bool { return strings.Contains(f.Measure, "busy") })
-	wantGoalsMeasured(t, w, figures, nil)
+	median := func(measure string) float64 {
+		return results[0].Columns[0].Median(report.Row{Workload: w.title, Measure: measure})
+	}
+	if usual, growth := median(recordCost), median(costGrowth); usual <= 0 || growth <= 0 || growth == 1 {
+		t.Errorf("a cost of %v grew %v times", usual, growth)
+	}
 }

@@ -175,7 +175,7 @@ func (c *goClients) play(ctx context.Context) error {
 	defer cancel()
 	defer context.AfterFunc(c.failed, cancel)()
 	if err := c.sendAll(ctx); err != nil {
-		return err
+		return cmp.Or(context.Cause(c.failed), err)
 	}
 	select {
 	case <-c.finished:
@@ -187,8 +187,8 @@ func (c *goClients) play(ctx context.Context) error {
 func (c *goClients) sendAll(ctx context.Context) error {
 	format, onAcknowledged := c.app.records, c.onAcknowledged
 	for i, send := range c.script.sends {
-		if ctx.Err() != nil {
-			break
+		if err := context.Cause(ctx); err != nil {
+			return err
 		}
 		if early := send.Due - time.Since(c.start); early > 0 {
 			if err := c.alarm.sleep(max(early, shortestNap)); err != nil {
