@@ -9,6 +9,7 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+	"unsafe"
 
 	"golang.org/x/sys/unix"
 
@@ -186,7 +187,7 @@ func (l *Loop) Wake() {
 	tally.Count(tally.WakeUp)
 	tally.Wrote(&l.wakeMu)
 	// Nobody reads the counter: both back ends watch for its edges.
-	_, _ = unix.Write(l.wakeFD, wakeIncrement[:])
+	_, _, _ = unix.RawSyscall(unix.SYS_WRITE, uintptr(l.wakeFD), uintptr(unsafe.Pointer(&wakeIncrement)), uintptr(len(wakeIncrement)))
 }
 
 // post runs a function on the loop's thread, and reports false if the loop is closed.

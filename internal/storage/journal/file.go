@@ -11,6 +11,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"millrace/internal/sys/blocking"
 	"millrace/internal/sys/durable"
 	"millrace/internal/sys/mapped"
 )
@@ -120,8 +121,8 @@ func (f *file) write(blocks []byte, position int) error {
 	if err := f.checkPath(); err != nil {
 		return err
 	}
-	if _, err := f.handle.WriteAt(blocks, int64(position)); err != nil {
-		return err
+	if err := blocking.WriteAt(int(f.handle.Fd()), blocks, int64(position)); err != nil {
+		return &os.PathError{Op: "write", Path: f.path, Err: err}
 	}
 	f.length = max(f.length, position+len(blocks))
 	return nil

@@ -21,7 +21,7 @@ import (
 
 	"millrace/internal/storage/health"
 	"millrace/internal/storage/reserve"
-	"millrace/internal/sys/bell"
+	"millrace/internal/sys/blocking"
 )
 
 const (
@@ -54,13 +54,12 @@ type Journal struct {
 
 	mu        sync.Mutex
 	submitted []*Submission
-	asleep    bool // the writer waits for the bell
 	createDue bool
 	tidyDue   bool
 	closing   bool
 
-	bell   *bell.Bell
-	closed chan error
+	workDue blocking.Signal
+	closed  chan error
 }
 
 // Submission is entries that are handed over together. From Submit until Done it is the journal's.
@@ -104,10 +103,6 @@ func Open(options Options, sources *Sources) (*Journal, error) {
 			j.damaged = true
 			w.logger.Error("the journal is damaged; replicas that needed the damaged part have lost records", "error", damage.Error())
 		}
-	}
-	var err error
-	if j.bell, err = bell.New(); err != nil {
-		return nil, errors.Join(err, w.closeFiles())
 	}
 	go func() { j.closed <- w.run() }()
 	return j, nil
@@ -157,16 +152,12 @@ func (j *Journal) Close() error {
 	j.mu.Lock()
 	j.closing = true
 	j.unlockAndWake()
-	return errors.Join(<-j.closed, j.bell.Close())
+	return <-j.closed
 }
 
 func (j *Journal) unlockAndWake() {
-	asleep := j.asleep
-	j.asleep = false
 	j.mu.Unlock()
-	if asleep {
-		j.bell.Ring()
-	}
+	j.workDue.Raise()
 }
 
 // work is what has gathered for the writer.
@@ -180,9 +171,8 @@ func (j *Journal) awaitWork(finished []*Submission) work {
 	j.mu.Lock()
 	defer j.mu.Unlock()
 	for len(j.submitted) == 0 && !j.createDue && !j.tidyDue && !j.closing {
-		j.asleep = true
 		j.mu.Unlock()
-		j.bell.Wait()
+		j.workDue.Wait()
 		j.mu.Lock()
 	}
 	gathered := work{submissions: j.submitted, create: j.createDue, tidy: j.tidyDue, closing: j.closing}
