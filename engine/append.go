@@ -123,8 +123,10 @@ func (t *Thread) Append(request *Append) {
 func (task *appendTask) deliver() {
 	// Both counts stay above zero until every part is handed out, as zero sends the task home.
 	task.unstored, task.unanswered, task.reportedStored = len(task.parts)+1, len(task.parts)+1, false
-	task.owner.onThread().waitingAppends++
+	t := task.owner.onThread()
+	t.waitingAppends++
 	for _, part := range task.parts {
+		t.lookahead.advance()
 		p := part.Partition.onThread().asLeader()
 		mustWait := p.unstored.first != nil // it may not overtake those that wait for room
 		if !mustWait {

@@ -17,14 +17,13 @@ const stallRetryMs = 1000
 // ownedPartition is what only a partition's pinned thread may touch: its log, its role and all that waits on it.
 // Its own methods keep those in step. The other jobs each have a type below, which is the same pointer under another name.
 type ownedPartition struct {
-	thread     *Thread
-	disk       *disk // as the handle's
-	spec       PartitionSpec
-	log        Log // nil if it could not be opened, and while it is being truncated
-	replica    *replica.Replica
-	logOptions commitlog.Options // as of its opening
-	slot       Slot              // nil until the first try to open it
-	role       Role              // the latest, which the replica may not have yet
+	// An append uses the fields from here to spec. They lie together for the sake of lookahead.go.
+	thread    *Thread
+	disk      *disk // as the handle's
+	log       Log   // nil if it could not be opened, and while it is being truncated
+	replica   *replica.Replica
+	slot      Slot // nil until the first try to open it
+	published published
 
 	durability
 
@@ -33,28 +32,30 @@ type ownedPartition struct {
 	inventoryDue         bool          // it is in the thread's list of that name
 	retired              errcode.Code  // what it answers once it is leaving its handler
 	detached             chan struct{} // closed when a retired partition has no more jobs
-	retiredLog           DetachedLog   // from then on, for a diskJob to close; nil if it had no log
 
 	// The leader's.
 	unstored, unsynced, uncommitted appendQueue
 	firstBatches                    producers.FirstBatches
-	isrTimer                        wheel.Timer
 
 	// The follower's.
 	copying *Copy
 	changed func() // or nil
 
 	// The storage's.
-	truncation                                          truncation
-	reopening                                           reopening
-	flushTimer, checkpointTimer, stallTimer, purgeTimer wheel.Timer
-	secureTimer                                         wheel.Timer
-	hadCheckpointTimer                                  bool
+	truncation                  truncation
+	flushTimer, checkpointTimer wheel.Timer
 
-	// The recovery's.
-	loss loss
+	spec       PartitionSpec
+	logOptions commitlog.Options // as of its opening
+	role       Role              // the latest, which the replica may not have yet
+	retiredLog DetachedLog       // once detached is closed, for a diskJob to close; nil if it had no log
 
-	published published
+	// More of the leader's, the storage's and the recovery's.
+	isrTimer                            wheel.Timer
+	reopening                           reopening
+	secureTimer, stallTimer, purgeTimer wheel.Timer
+	hadCheckpointTimer                  bool
+	loss                                loss
 }
 
 // leader takes a partition's appends, serves its followers and keeps its ISR.

@@ -27,6 +27,7 @@ type Thread struct {
 	congested bool
 
 	clock        commitlog.Clock
+	lookahead    lookahead
 	timers       wheel.Wheel
 	outboxes     []*commitlog.Outbox // for the journal of each of the engine's disks
 	caches       []*commitlog.Cache  // of the open segments on each of those disks
@@ -133,7 +134,7 @@ func (t *Thread) hasWork() bool {
 
 // servePartitions is the middle of a turn.
 func (t *Thread) servePartitions() {
-	drain(t.handler.requests)
+	t.lookahead.drain(t.handler.requests)
 	t.timers.Advance(t.clock.SteadyMs)
 	t.endTurn()
 }

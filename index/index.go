@@ -16,6 +16,7 @@ import (
 
 	"millrace/internal/sys/durable"
 	"millrace/internal/sys/mapped"
+	"millrace/internal/sys/prefetch"
 )
 
 // Kind says which of the two formats a file has. Its value is the size of an entry.
@@ -118,6 +119,13 @@ func (x *Index) Reserve(count int) error {
 		x.fileBytes.Store(to)
 	}
 	return err
+}
+
+// PrefetchEnd hints at the place of the next entry.
+func (x *Index) PrefetchEnd() {
+	if next := x.count * int(x.kind); next < len(x.memory) {
+		prefetch.Value(&x.memory[next])
+	}
 }
 
 // Append adds an entry that is above the last in both fields. Without room reserved for it, the

@@ -49,9 +49,12 @@ type Host interface {
 
 // Options describe a log.
 type Options struct {
+	// Stage is that of the log's handler and disk. Without one, the handler writes to the files itself.
+	Stage              *Stage
+	Journal            JournalOptions
+	Config             config.Topic
 	Dir                string
 	TopicID            metadata.TopicID
-	Config             config.Topic
 	ProducerExpiration time.Duration
 	MaxProducers       int
 	ProducerBudget     *producers.Budget // nil for none
@@ -59,11 +62,8 @@ type Options struct {
 	// Reserve is that of the disk, or nil. Markers may draw on it, and all batches of an Essential log.
 	Reserve   *reserve.Reserve
 	Essential bool
-	Journal   JournalOptions
 	// Cache is that of the log's handler and disk. It is nil for a log that is never attached.
 	Cache *Cache
-	// Stage is that of the log's handler and disk. Without one, the handler writes to the files itself.
-	Stage *Stage
 	// Damaged, unless it is nil, is told of a segment in which a read has met damage. Any thread may call it.
 	Damaged func(base int64)
 }
@@ -79,9 +79,9 @@ type Clock struct {
 // Its offsets stand in this order: First <= checkpointed <= Synced <= Secured <= Written <= End, and First <= Start <= End.
 // A sealed file's last batch ends where the next file begins, even after compaction.
 type Log struct {
-	options Options
-	host    Host
-	clock   *Clock
+	// An append uses the fields from here to options. They lie together for the sake of Prefetch.
+	clock *Clock
+	host  Host
 
 	files      fileList
 	start, end int64
@@ -90,23 +90,25 @@ type Log struct {
 	epochs     epochs.History
 	summary    summary
 
-	appendedBytes int64                // since it was opened
-	journalKey    logformat.JournalKey // it may not be on disk yet
+	appendedBytes int64 // since it was opened
 
 	written      mark // while something is staged; see writtenMark
 	shareOfRound int  // its place in the Stage's next round, counting from 1, or 0
-
-	producersWarnings quiet.Limiter
 
 	jobs    int
 	failure error
 
 	// The parts lie inside the Log, so that an append follows no pointer to them.
+	room    roomMaker
+	Securer Securer
+	Syncer  Syncer
+
+	options           Options
+	journalKey        logformat.JournalKey // it may not be on disk yet
+	producersWarnings quiet.Limiter
+
 	Folder    Folder
-	room      roomMaker
 	opener    opener
-	Securer   Securer
-	Syncer    Syncer
 	Retention Retention
 	Cleaner   Cleaner
 	Copier    Copier

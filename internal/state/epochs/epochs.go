@@ -7,6 +7,8 @@ import (
 	"fmt"
 	"strconv"
 	"strings"
+
+	"millrace/internal/sys/prefetch"
 )
 
 // None stands for an unknown epoch or offset.
@@ -54,6 +56,13 @@ func (h *History) Latest() int32 {
 		return None
 	}
 	return h.entries[len(h.entries)-1].epoch
+}
+
+// Prefetch hints at what Latest reads.
+func (h *History) Prefetch() {
+	if len(h.entries) > 0 {
+		prefetch.Value(&h.entries[len(h.entries)-1])
+	}
 }
 
 // At returns the epoch that an offset belongs to, or None.

@@ -8,6 +8,7 @@ import (
 	"math"
 
 	"millrace/internal/kafka/batch"
+	"millrace/internal/sys/prefetch"
 )
 
 const (
@@ -120,6 +121,13 @@ func (t *Table) touch(id int64, epoch int16, timestamp, activeMs int64) *produce
 	}
 	p.timestamp, p.activeMs = timestamp, activeMs
 	return p
+}
+
+// Prefetch hints at what Check and Record read of a batch's producer.
+func (t *Table) Prefetch(b batch.Batch) {
+	if p := t.byID[b.ProducerID()]; p != nil {
+		prefetch.Value(p)
+	}
 }
 
 // Knows reports whether the table has a producer.

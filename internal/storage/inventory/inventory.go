@@ -28,6 +28,7 @@ import (
 	"millrace/internal/storage/datadir"
 	"millrace/internal/storage/reserve"
 	"millrace/internal/sys/mapped"
+	"millrace/internal/sys/prefetch"
 )
 
 const (
@@ -264,6 +265,13 @@ func (inv *Inventory) Close() error {
 
 // Entry returns what was stored last.
 func (s *Slot) Entry() Entry { return s.entry }
+
+// Prefetch hints at the place in the file that Store writes to.
+func (s *Slot) Prefetch() {
+	if s.inventory.lagging == nil {
+		prefetch.Bytes(s.inventory.memory[s.position:][:slotBytes])
+	}
+}
 
 // Store replaces the entry. It does not allocate, and leaves the page clean if nothing has changed.
 func (s *Slot) Store(entry Entry) error {
