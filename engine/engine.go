@@ -20,7 +20,6 @@ import (
 	"context"
 	"errors"
 	"fmt"
-	"hash/fnv"
 	"log/slog"
 	"maps"
 	"math/rand/v2"
@@ -190,13 +189,6 @@ func (e *Engine) Start(newProcessor func(number int, thread *Thread) Processor) 
 		e.upkeep.Go(func() { e.monitor.watchFolder(ctx, d) })
 		e.upkeep.Go(func() { e.monitor.watchHealth(ctx, d) })
 	}
-}
-
-// handlerFor spreads a topic's partitions evenly, each topic from a start of its own.
-func (e *Engine) handlerFor(topic string, index int32) *Handler {
-	hash := fnv.New32a()
-	_, _ = hash.Write([]byte(topic))
-	return e.handlers[(int(hash.Sum32())+int(index))%len(e.handlers)]
 }
 
 func (e *Engine) allPartitions() []*Partition {

@@ -68,7 +68,7 @@ type opening struct {
 
 // planOpening makes a partition that no other goroutine knows yet, and reports whether it has a place.
 func (e *Engine) planOpening(spec PartitionSpec) (_ *opening, placed bool) {
-	handle := &Partition{handler: e.handlerFor(spec.Topic, spec.Index), id: spec.id(), topic: spec.Topic, folder: spec.folderName()}
+	handle := &Partition{handler: e.handlers[handlerNumber(&spec, len(e.handlers))], id: spec.id(), topic: spec.Topic, folder: spec.folderName()}
 	o := &opening{Partition: handle, spec: spec, foundIn: e.Find(spec), savedWatermark: e.watermarks.restored(handle.folder)}
 	p := &handle.owned
 	p.thread, p.spec = &handle.handler.thread, spec

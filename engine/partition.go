@@ -22,6 +22,8 @@ type PartitionSpec struct {
 	Essential bool
 	// CountedOn says that the cluster takes this replica to have the committed records.
 	CountedOn bool
+	// PreferredLeaders is how many brokers share the lead of the topic. It bears only on the choice of a handler.
+	PreferredLeaders int
 }
 
 func (s *PartitionSpec) folderName() string { return logformat.FolderName(s.Topic, s.Index) }

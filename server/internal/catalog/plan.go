@@ -6,6 +6,7 @@ import (
 	"maps"
 	"math"
 	"slices"
+	"sync"
 
 	"millrace/engine"
 	"millrace/internal/controller"
@@ -80,6 +81,7 @@ func (p *plan) revise(before *Topic, described *metadata.Topic) *Topic {
 		copy(t.replicas, before.replicas)
 		t.Slot = before.Slot
 	}
+	preferredLeaders := sync.OnceValue(func() int { return countPreferredLeaders(described) })
 	for index, open := range t.replicas {
 		state := &described.Partitions[index]
 		belongsHere := slices.Contains(state.Replicas, p.next.Self)
@@ -89,7 +91,7 @@ func (p *plan) revise(before *Topic, described *metadata.Topic) *Topic {
 			wentWithItsDisk := p.starting && slices.Contains(state.Failed, p.next.Self)
 			p.toOpen = append(p.toOpen, engine.PartitionSpec{
 				Topic: t.Name, TopicID: t.ID, Index: int32(index), Config: settings,
-				Offline: wentWithItsDisk, Essential: t.Internal, CountedOn: state.CountsOn(p.next.Self),
+				Offline: wentWithItsDisk, Essential: t.Internal, CountedOn: state.CountsOn(p.next.Self), PreferredLeaders: preferredLeaders(),
 			})
 		case !belongsHere && open != nil:
 			p.movedAway = append(p.movedAway, open)
