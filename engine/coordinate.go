@@ -8,6 +8,7 @@ import (
 	"millrace/internal/kafka/batch"
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/producers"
+	"millrace/internal/sys/tally"
 	"millrace/segment"
 )
 
@@ -117,9 +118,10 @@ func (h *Handler) Respond(run func()) { h.send(h.responses, run) }
 
 // send leaves it to a goroutine to wait for room, if the ring is full.
 func (h *Handler) send(r *ring.Ring[message], run func()) {
+	tally.Count(tally.Post)
 	fits := r.Push(posted(run))
 	if fits {
-		h.wake()
+		h.Wake()
 	} else {
 		go h.Post(run)
 	}

@@ -10,6 +10,7 @@ import (
 	"millrace/internal/state/metadata"
 	"millrace/internal/state/producers"
 	"millrace/internal/state/replica"
+	"millrace/internal/sys/tally"
 	"millrace/segment"
 )
 
@@ -54,6 +55,11 @@ type Fetch struct {
 	open     bool
 	tasks    tasks[fetchTask]
 	outTasks int // those that have yet to come home
+}
+
+func (request *Fetch) lock() {
+	request.mu.Lock()
+	tally.Wrote(&request.mu)
 }
 
 // FetchPart is one partition's share of a Fetch.
@@ -181,7 +187,7 @@ func (t *Thread) Fetch(request *Fetch) {
 	request.mayWait = worthWaiting && request.MaxWaitMs > 0 && request.MinBytes > 0
 	t.waitingFetches++
 
-	request.mu.Lock()
+	request.lock()
 	if request.standing != nil {
 		request.activateWoken()
 		request.open = request.mayWait
@@ -220,6 +226,7 @@ func (request *Fetch) listParts() (worthWaiting bool) {
 
 // list has a part read in the next request. None may be under way.
 func (request *Fetch) list(part *FetchPart) {
+	tally.Wrote(part)
 	owner := part.Partition.handler
 	task := request.tasks.forHandler(owner, func() *fetchTask { return &fetchTask{request: request, owner: owner} })
 	if part.task != task { // The owner of a part that watches may be reading this.
@@ -291,6 +298,7 @@ func (task *fetchTask) resume() {
 		}
 		task.warmth, task.warmErr = warmthUnknown, nil
 	}
+	tally.Wrote(&task.request.available)
 	available := task.request.available.Add(int64(task.pass.available - task.counted))
 	task.counted = task.pass.available
 	hasEnough := available >= int64(task.request.MinBytes)
@@ -312,6 +320,7 @@ func (task *fetchTask) resume() {
 
 // read fills in a part's results, unless its pages are cold and have to be brought in first.
 func (task *fetchTask) read(part *FetchPart) (cold bool) {
+	tally.Wrote(part)
 	p, pass := part.Partition.onThread(), &task.pass
 	limit, throttled := task.locate(p, part)
 	if task.isAtEnd(p, part, limit) {
@@ -473,7 +482,7 @@ func (request *Fetch) Hurry() {
 	if request.hurried {
 		return
 	}
-	request.mu.Lock()
+	request.lock()
 	request.open = false
 	request.mu.Unlock()
 	request.callBack()
@@ -515,7 +524,7 @@ func (m *fetchHurried) deliver() {
 // A task comes home only when the whole request is due, so the first one calls back the rest.
 func (task *fetchDone) deliver() {
 	request := task.request
-	request.mu.Lock()
+	request.lock()
 	request.open, task.isOut = false, false
 	request.outTasks--
 	request.mu.Unlock()

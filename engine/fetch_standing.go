@@ -112,7 +112,7 @@ func (task *fetchTask) beginStandingRequest() {
 // join has a task whose part was woken take part in the request that is open. If it cannot, the next request will call for it.
 func (task *fetchTask) join() (joined bool) {
 	request := task.request
-	request.mu.Lock()
+	request.lock()
 	defer request.mu.Unlock()
 	if !request.open || task.isOut {
 		task.awaitNextRequest()
@@ -135,7 +135,7 @@ func (task *fetchTask) awaitNextRequest() {
 // leave is for a parked task that has found no records. If the request is no longer open, its Hurry is on the way.
 func (task *fetchTask) leave() {
 	request := task.request
-	request.mu.Lock()
+	request.lock()
 	defer request.mu.Unlock()
 	if request.open {
 		task.isOut, task.isAtWork = false, false
@@ -151,7 +151,7 @@ func (task *fetchTask) keepWatching() {
 		}
 	}
 	if len(task.woken) > 0 {
-		task.request.mu.Lock()
+		task.request.lock()
 		task.awaitNextRequest()
 		task.request.mu.Unlock()
 	}

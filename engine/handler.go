@@ -6,6 +6,7 @@ import (
 
 	"millrace/engine/internal/commitlog"
 	"millrace/engine/internal/ring"
+	"millrace/internal/sys/tally"
 )
 
 const (
@@ -30,8 +31,9 @@ type Handler struct {
 	processor Processor // other threads may only wake it
 
 	requests, responses *ring.Ring[message]
+	_                   [64]byte // other threads read the fields above, which never change
 	sleeping            atomic.Bool
-	_                   [64]byte // other threads read the fields above; keep them off the busy lines below
+	_                   [64]byte // they write that one; keep it off the busy lines below
 
 	turns  atomic.Uint64 // so that the disk monitor can tell when the thread is stuck
 	thread Thread        // reach it through onThread
@@ -41,7 +43,7 @@ func newHandler(e *Engine, number, cpu, handlerCount, ringSize int) *Handler {
 	h := &Handler{engine: e, number: number, requests: ring.New[message](ringSize), responses: ring.New[message](ringSize)}
 	h.thread = Thread{engine: e, handler: h, cpu: cpu, links: make([]link, handlerCount)}
 	for _, d := range e.disks {
-		h.thread.caches = append(h.thread.caches, commitlog.NewCache(d.slots.NewHolder(handlerCount, h.wake), e.options.Share.Merged))
+		h.thread.caches = append(h.thread.caches, commitlog.NewCache(d.slots.NewHolder(handlerCount, h.Wake), e.options.Share.Merged))
 	}
 	h.thread.outboxes = h.newOutboxes()
 	if e.stagesWrites() {
@@ -71,12 +73,16 @@ func (h *Handler) onThread() *Thread {
 	return &h.thread
 }
 
-// wake may be called from any thread. Of many calls during one sleep, one reaches the kernel.
-func (h *Handler) wake() {
+// Number returns the handler's place among the engine's, from 0.
+func (h *Handler) Number() int { return h.number }
+
+// Wake has the handler call its processor's Wait anew. Any thread may call it. Of many calls during one sleep, one reaches the kernel.
+func (h *Handler) Wake() {
 	if !h.sleeping.Load() {
 		return
 	}
 	first := h.sleeping.CompareAndSwap(true, false)
+	tally.Wrote(&h.sleeping)
 	if first {
 		h.processor.Wake()
 	}
@@ -85,10 +91,11 @@ func (h *Handler) wake() {
 // Post runs a function on the handler's thread. It is for other goroutines, never for a handler,
 // as it waits while the ring is full.
 func (h *Handler) Post(run func()) {
+	tally.Count(tally.Post)
 	for !h.requests.Push(posted(run)) {
 		time.Sleep(fullRingRetry)
 	}
-	h.wake()
+	h.Wake()
 }
 
 // wait is for a goroutine that has posted something, and needs the handler to close a channel.

@@ -4,6 +4,8 @@ import (
 	"slices"
 
 	"millrace/engine/internal/ring"
+	"millrace/internal/sys/invariants"
+	"millrace/internal/sys/tally"
 )
 
 // link is one handler's way to another.
@@ -44,6 +46,14 @@ func (t *Thread) Congested() bool {
 	return t.congested
 }
 
+// countMessage is for the tally. Both the sender and the receiver write to a message.
+func (t *Thread) countMessage(to *Handler, m message) {
+	if invariants.Enabled && to != t.handler {
+		tally.Count(tally.HandOff)
+	}
+	tally.WroteThrough(m)
+}
+
 func (t *Thread) linkTo(to *Handler) *link {
 	l := &t.links[to.number]
 	if !l.touched {
@@ -54,11 +64,13 @@ func (t *Thread) linkTo(to *Handler) *link {
 }
 
 func (t *Thread) request(to *Handler, m message) {
+	t.countMessage(to, m)
 	fits := t.linkTo(to).requests.send(to.requests, m)
 	t.congested = t.congested || !fits
 }
 
 func (t *Thread) respond(to *Handler, m message) {
+	t.countMessage(to, m)
 	fits := t.linkTo(to).responses.send(to.responses, m)
 	t.congested = t.congested || !fits
 }
@@ -81,7 +93,7 @@ func (t *Thread) retryOverflow() {
 func (t *Thread) wakePeers() {
 	for _, l := range t.touched {
 		l.touched = false
-		l.to.wake()
+		l.to.Wake()
 	}
 	t.touched = t.touched[:0]
 }

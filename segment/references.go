@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 
 	"millrace/internal/sys/invariants"
+	"millrace/internal/sys/tally"
 )
 
 // A segment has two kinds of reference. Its log's own are those of Open, Create, Reopen and Retain, and end with Drop or Shelve.
@@ -37,6 +38,7 @@ func (s *Segment) lend() {
 
 // lendSlice reports false if responses keep too many other segments open.
 func (s *Segment) lendSlice() bool {
+	tally.Wrote(&s.slices)
 	isFirst, loans := s.slices.Add(1) == 1, s.options.Loans
 	if isFirst && loans != nil && !loans.Take() {
 		s.slices.Add(-1)
@@ -48,6 +50,7 @@ func (s *Segment) lendSlice() bool {
 
 // Release ends the reference of a Slice, from any goroutine.
 func (s *Segment) Release() {
+	tally.Wrote(&s.slices)
 	wasLast := s.slices.Add(-1) == 0
 	if wasLast && s.options.Loans != nil {
 		s.options.Loans.Release()

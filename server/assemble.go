@@ -56,7 +56,9 @@ func (r *brokerRole) assemble() (err error) {
 	r.scrubber = scrub.New(scrub.Options{
 		Settings: s.Scrub, Dirs: r.usableDirs(), Engine: r.engine, Catalog: r.catalog, Dialer: node.security.toBrokers, Logger: node.logger,
 	})
-	r.connections = conn.NewServer(conn.Options{Settings: s, Shares: node.shares, Catalog: r.catalog, Authorizer: node.authorizer, Tasks: r.tasks, Logger: node.logger})
+	r.connections = conn.NewServer(conn.Options{
+		Settings: s, Shares: node.shares, Threads: r.engine.HandlerCount(), Catalog: r.catalog, Authorizer: node.authorizer, Tasks: r.tasks, Logger: node.logger,
+	})
 	r.apis = api.NewService(api.Options{
 		Settings: s, ClusterID: node.controller.ClusterID(), Engine: r.engine, Catalog: r.catalog,
 		Metadata: node.controller.Metadata, Quorum: node.controller.Quorum, Admin: node.controller.Admin, ProducerIDs: node.controller.ProducerIDs,

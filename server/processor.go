@@ -25,7 +25,7 @@ func (r *brokerRole) startThreads() {
 		loop := r.network.Loop(number)
 		p := &processor{
 			Loop: loop, handler: pinned.Handler(), pinned: pinned,
-			connections: r.connections.NewThread(pinned, r.engine.HandlerCount(), r.apis.SessionsOn(pinned)),
+			connections: r.connections.NewThread(pinned, r.apis.SessionsOn(pinned)),
 			fetchers:    follower.NewSet(loop, r.node.security.toBrokers, pinned, r.node.settings, &r.followerRate, r.node.logger),
 		}
 		r.processors = append(r.processors, p)

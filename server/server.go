@@ -99,7 +99,11 @@ func StartContext(ctx context.Context, c Config) (*Broker, error) {
 	if err != nil {
 		return nil, err
 	}
-	logger, flushLog := spool.New(cmp.Or(c.Logger, slog.Default()))
+	return startWith(ctx, settings, notices, cmp.Or(c.Logger, slog.Default()))
+}
+
+func startWith(ctx context.Context, settings *config.Broker, notices []config.Notice, output *slog.Logger) (*Broker, error) {
+	logger, flushLog := spool.New(output)
 	b := &Broker{settings: settings, logger: logger, monitor: monitor.New(settings), done: make(chan struct{})}
 	b.stops.addInfallible(flushLog)
 	b.stops.addInfallible(memory.Govern(settings.MemoryBytes))

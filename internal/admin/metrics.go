@@ -95,6 +95,7 @@ func (s scrape) requests(r *Report) {
 		connections(float64(count), printable(listener))
 	}
 	s.counter("connection_faults_total", "Connections closed for a bad request, a failed login, a limit or a stall.")(float64(r.ConnectionFaults))
+	s.counter("connection_moves_total", "Connections handed from one pinned thread to another.")(float64(r.ConnectionMoves))
 }
 
 func (s scrape) handlers(handlers []Handler) {

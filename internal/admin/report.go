@@ -42,6 +42,7 @@ type Report struct {
 	Handlers         []Handler      `json:"handlers"`
 	Connections      map[string]int `json:"connections"` // by listener
 	ConnectionFaults uint64         `json:"-"`
+	ConnectionMoves  uint64         `json:"-"`
 	APIs             []API          `json:"apis"`
 	Topics           []Topic        `json:"topics"`
 	NamesHidden      bool           `json:"namesHidden"` // all topics and groups are under Others

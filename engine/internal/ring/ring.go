@@ -1,7 +1,11 @@
 // Package ring is a bounded, lock-free queue from many threads to one.
 package ring
 
-import "sync/atomic"
+import (
+	"sync/atomic"
+
+	"millrace/internal/sys/tally"
+)
 
 const cacheLineBytes = 64
 
@@ -50,6 +54,8 @@ func (r *Ring[T]) Push(value T) bool {
 		}
 		claimed := r.tail.CompareAndSwap(position, position+1)
 		if claimed {
+			tally.Wrote(&r.tail)
+			tally.Wrote(s)
 			s.value = value
 			s.sequence.Store(position + 1)
 			return true
@@ -74,6 +80,7 @@ func (r *Ring[T]) Pop() (value T, ok bool) {
 		return value, false
 	}
 	s := &r.slots[r.head&r.mask]
+	tally.Wrote(s)
 	value, s.value = s.value, value
 	s.sequence.Store(r.head + r.mask + 1)
 	r.head++

@@ -6,6 +6,8 @@ import (
 	"sync"
 	"sync/atomic"
 	"time"
+
+	"millrace/internal/sys/tally"
 )
 
 const (
@@ -87,6 +89,7 @@ func (m *Meter) Charge(bytes int, now time.Duration) (debt time.Duration) {
 			continue
 		}
 		after := min(max(time.Duration(before), now-m.ledger.burst)+cost, now+maxDebt)
+		tally.Wrote(m.account)
 		if m.account.paidUntil.CompareAndSwap(before, int64(after)) {
 			if m.account == m.fallback {
 				m.account = nil // there may be room next time

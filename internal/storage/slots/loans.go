@@ -4,6 +4,7 @@ import (
 	"sync/atomic"
 
 	"millrace/internal/sys/lending"
+	"millrace/internal/sys/tally"
 )
 
 // lentShare, as a divisor, is the most of a pool that responses may keep open.
@@ -28,6 +29,7 @@ func (l *Loans) Take() bool {
 		return false
 	}
 	l.noteBorrowing()
+	tally.Wrote(&l.lent)
 	l.lent.Add(1)
 	return true
 }
@@ -49,6 +51,7 @@ func (l *Loans) repay() {
 
 // Release undoes Take. Any goroutine may call it.
 func (l *Loans) Release() {
+	tally.Wrote(&l.lent)
 	l.lent.Add(-1)
 	othersMayNeedIt := l.borrows.Load() && l.holder.pool.loans.IsLow()
 	if othersMayNeedIt {

@@ -4,6 +4,7 @@
 package tally
 
 import (
+	"reflect"
 	"sync"
 	"sync/atomic"
 	"unsafe"
@@ -80,6 +81,15 @@ func Count(event Event) {
 func Wrote[T any](value *T) {
 	if invariants.Enabled && recording.on.Load() {
 		noteWrite(uintptr(unsafe.Pointer(value)), unsafe.Sizeof(*value))
+	}
+}
+
+// WroteThrough is Wrote for a pointer of any type. It ignores other values.
+func WroteThrough(pointer any) {
+	if invariants.Enabled && recording.on.Load() {
+		if value := reflect.ValueOf(pointer); value.Kind() == reflect.Pointer {
+			noteWrite(value.Pointer(), value.Type().Elem().Size())
+		}
 	}
 }
 

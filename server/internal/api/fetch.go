@@ -334,6 +334,7 @@ func (x *fetchExchange) reply() (firstError errcode.Code) {
 	if x.fetchSession != nil {
 		response.SessionID = x.fetchSession.ID()
 	}
+	x.noteOwners()
 	frame := response.Encode(s.scratch, x.header)
 	if err := x.send(frame); err != nil {
 		s.conn.Abort(err)

@@ -72,6 +72,7 @@ func startProduce(s *session, raw conn.Request) error {
 	s.conn.Begin(&x.Exchange, kmsg.Produce)
 	snapshot := s.Catalog.Current()
 	x.route(snapshot)
+	x.noteOwners()
 
 	// The charge comes now and not with the response, or the requests behind this one would slip through.
 	x.response.ThrottleMs = 0

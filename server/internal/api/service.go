@@ -48,6 +48,7 @@ type Service struct {
 	fetchSessions      fetchSessionCaches
 	codecs             *codecPool
 	slots              callSlots
+	threads            []*thread   // by number; each is for its own thread alone
 	warnedOfFewBrokers atomic.Bool // so that not every retry of every client is logged
 }
 
@@ -59,6 +60,7 @@ func NewService(options Options) *Service {
 		fetchSessions: newFetchSessionCaches(settings),
 		codecs:        newCodecPool(threads, settings.SocketRequestMaxBytes),
 		slots:         newCallSlots(threads),
+		threads:       make([]*thread, threads),
 	}
 }
 
@@ -76,6 +78,7 @@ type thread struct {
 // SessionsOn returns the function that makes the sessions of one pinned thread's connections.
 func (s *Service) SessionsOn(pinned *engine.Thread) func(*conn.Conn) conn.Session {
 	t := &thread{Service: s, pinned: pinned, handler: pinned.Handler()}
+	s.threads[t.handler.Number()] = t
 	return func(c *conn.Conn) conn.Session { return &session{thread: t, conn: c} }
 }
 
@@ -91,6 +94,8 @@ type session struct {
 func (s *session) Closed() { s.leaveFetchSession() }
 
 func (s *session) Supports(header wire.Header) bool { return findAPI(header) != nil }
+
+func (s *session) Moved(to *engine.Thread) { s.thread = s.threads[to.Handler().Number()] }
 
 func (s *session) Start(request conn.Request) error {
 	a := findAPI(request.Header)

@@ -2,7 +2,7 @@
 // the memory that they hold, and its pauses.
 //
 // It reads only the header of a request. What a request means is up to the connection's Session.
-// A Conn and its exchanges belong to one pinned Thread. Only Server and Listener are shared between threads.
+// A Conn and its exchanges belong to one pinned Thread at a time. Only Server and Listener are shared between threads.
 package conn
 
 import (
@@ -11,9 +11,11 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
+	"millrace/engine"
 	"millrace/internal/kafka/errcode"
 	"millrace/netpoll"
 	"millrace/server/internal/authz"
+	"millrace/server/internal/placement"
 	"millrace/server/internal/wire"
 )
 
@@ -35,6 +37,8 @@ type Session interface {
 	// Start takes over a request that is supported, or is ApiVersions of any version. It calls Conn.Begin or
 	// Conn.AnswerAtOnce. After an error the caller still owns the request, and closes the connection.
 	Start(Request) error
+	// Moved says that the connection now belongs to another thread, on which it is called. No request is in flight.
+	Moved(*engine.Thread)
 	// Closed is called once, at the connection's end. Requests may still be in flight.
 	Closed()
 }
@@ -98,6 +102,9 @@ type Conn struct {
 	postponed      Request // waits for those in flight, if hasPostponed
 	hasPostponed   bool
 	postponeBuffer []byte
+
+	trail       placement.Trail
+	destination *Thread // nil unless it is about to move
 
 	heldBytes int
 	evicted   bool // it no longer counts toward the thread's memory
@@ -253,9 +260,12 @@ func (c *Conn) Regulate() {
 	if c.ending {
 		c.windDown()
 	}
+	if c.destination != nil {
+		c.moveWhenQuiet()
+	}
 	blocked := c.blocker != nil && !c.blocker.yields || c.hasPostponed
 	pipelineFull := c.inFlight >= maxPipelined || c.partsInFlight >= maxPipelinedParts
-	pause := blocked || pipelineFull || c.congested || c.isOverQuota() || c.ending
+	pause := blocked || pipelineFull || c.congested || c.isOverQuota() || c.ending || c.drainsForMove()
 	switch {
 	case pause && !c.paused:
 		c.Socket.Pause()

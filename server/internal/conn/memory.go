@@ -6,16 +6,11 @@ import (
 	"millrace/internal/sys/invariants"
 )
 
-// The node's memory over requestMemoryShare is for requests that have left their frames behind.
+// The node's memory over requestMemoryShare is for requests that have left their frames behind. Such a request
+// may wait for long, so it cannot be made to wait for memory. Whoever holds the most is thrown out instead.
 const requestMemoryShare = 16
 
 var errHoldsTooMuch = errors.New("requests in progress are out of memory, and its own take the most")
-
-// requestMemory bounds the memory of one thread's requests that have left their frames behind. Such a request
-// may wait for long, so it cannot be made to wait for memory. Whoever holds the most is thrown out instead.
-type requestMemory struct {
-	limitBytes, usedBytes int64
-}
 
 // Hold charges a request's connection for memory, until the response. That may close this connection or another.
 func (e *Exchange) Hold(bytes int) {
@@ -27,11 +22,15 @@ func (c *Conn) hold(bytes int) {
 	if c.evicted {
 		return
 	}
-	memory := &c.thread.memory
 	c.heldBytes += bytes
-	memory.usedBytes += int64(bytes)
-	for memory.usedBytes > memory.limitBytes {
-		c.thread.largestHolder(c).evict(errHoldsTooMuch)
+	c.thread.memory.Add(int64(bytes))
+	c.thread.keepWithinMemory(c)
+}
+
+// keepWithinMemory takes the connection that has just asked for more, if there is one.
+func (t *Thread) keepWithinMemory(asking *Conn) {
+	for t.memory.Excess() > 0 {
+		t.largestHolder(asking).evict(errHoldsTooMuch)
 	}
 }
 
@@ -39,7 +38,7 @@ func (c *Conn) hold(bytes int) {
 func (t *Thread) largestHolder(asking *Conn) *Conn {
 	largest := asking
 	for other := range t.conns {
-		if other.heldBytes > largest.heldBytes {
+		if largest == nil || other.heldBytes > largest.heldBytes {
 			largest = other
 		}
 	}
@@ -49,7 +48,7 @@ func (t *Thread) largestHolder(asking *Conn) *Conn {
 func (c *Conn) release(bytes int) {
 	if !c.evicted {
 		c.heldBytes -= bytes
-		c.thread.memory.usedBytes -= int64(bytes)
+		c.thread.memory.Add(-int64(bytes))
 	}
 }
 
@@ -82,5 +81,5 @@ func (t *Thread) checkMemory() {
 		invariants.Check(requestBytes == c.heldBytes, "a connection holds %d bytes, and its requests %d", c.heldBytes, requestBytes)
 		totalBytes += int64(c.heldBytes)
 	}
-	invariants.Check(totalBytes == t.memory.usedBytes, "a thread has granted %d bytes, and its connections hold %d", t.memory.usedBytes, totalBytes)
+	invariants.Check(totalBytes == t.memory.Used(), "a thread has granted %d bytes, and its connections hold %d", t.memory.Used(), totalBytes)
 }

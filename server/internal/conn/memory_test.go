@@ -1,6 +1,10 @@
 package conn
 
-import "testing"
+import (
+	"testing"
+
+	"millrace/internal/sys/lending"
+)
 
 func TestMemoryThatDoesNotAddUpIsNoticed(t *testing.T) {
 	for name, test := range map[string]struct {
@@ -11,7 +15,7 @@ func TestMemoryThatDoesNotAddUpIsNoticed(t *testing.T) {
 		"released before its answer": {func(c *Conn, e *Exchange) { c.release(e.heldBytes) }, true},
 		"a connection that vanished": {func(c *Conn, _ *Exchange) { delete(c.thread.conns, c) }, true},
 	} {
-		thread := &Thread{memory: requestMemory{limitBytes: 1000}}
+		thread := &Thread{memory: lending.NewPool(1000, 1).NewShare(nil)}
 		c := &Conn{thread: thread}
 		c.first, thread.conns = &Exchange{conn: c}, map[*Conn]struct{}{c: {}}
 		c.first.Hold(100)

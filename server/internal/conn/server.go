@@ -8,8 +8,10 @@ import (
 	"millrace/internal/auth/sasl"
 	"millrace/internal/config"
 	"millrace/internal/sys/capacity"
+	"millrace/internal/sys/lending"
 	"millrace/server/internal/authz"
 	"millrace/server/internal/catalog"
+	"millrace/server/internal/placement"
 	"millrace/server/internal/tasks"
 )
 
@@ -17,6 +19,7 @@ import (
 type Options struct {
 	Settings   *config.Broker
 	Shares     capacity.Shares
+	Threads    int // how many pinned ones there are
 	Catalog    *catalog.Catalog
 	Authorizer *authz.Authorizer
 	Tasks      *tasks.Group
@@ -29,6 +32,9 @@ type Server struct {
 	Listeners []*Listener // as Settings.Listeners
 	admission *admission
 	ledger    *quota.Ledger
+	memory    *lending.Pool // see Thread.memory
+	board     *placement.Board
+	threads   []*Thread // by number. Of another's, a thread may use only the handler.
 }
 
 // Listener is the terms on which one port takes clients. It never changes.
@@ -41,6 +47,8 @@ type Listener struct {
 // NewServer returns a server without connections.
 func NewServer(options Options) *Server {
 	s := &Server{Options: options, admission: newAdmission(options.Settings, options.Shares), ledger: quota.NewLedger(options.Settings.QuotaWindow.Burst())}
+	s.memory = lending.NewPool(options.Settings.MemoryBytes/requestMemoryShare, options.Threads)
+	s.board, s.threads = placement.NewBoard(options.Threads), make([]*Thread, options.Threads)
 	for _, settings := range s.Settings.Listeners {
 		stored := func() sasl.Store { return s.Authorizer.StoredCredentials(s.Catalog.Current(), settings) }
 		s.Listeners = append(s.Listeners, &Listener{Listener: settings, link: s.Authorizer.LinkOf(settings), logins: authz.SASLServer(settings.Logins, stored)})

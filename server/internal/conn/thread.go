@@ -8,12 +8,14 @@ import (
 	"millrace/internal/admin"
 	"millrace/internal/auth/acl"
 	"millrace/internal/sys/invariants"
+	"millrace/internal/sys/lending"
 	"millrace/internal/sys/quiet"
 	"millrace/internal/transport/certs"
 	"millrace/netpoll"
 	"millrace/server/internal/authz"
 	"millrace/server/internal/catalog"
 	"millrace/server/internal/monitor"
+	"millrace/server/internal/placement"
 )
 
 // maxCheckedConns keeps the invariants from slowing the tests that have thousands of connections.
@@ -28,19 +30,24 @@ type Thread struct {
 	newSession func(*Conn) Session
 
 	conns     map[*Conn]struct{} // those that were admitted
-	memory    requestMemory
-	congested []*Conn // paused until the rings have room
+	placement placement.Thread
+	memory    *lending.Share // for its requests that have left their frames behind
+	congested []*Conn        // paused until the rings have room
 	overQuota pausedConns
 
 	closeWarnings quiet.Limiter
 }
 
-// NewThread returns the connections of a handler's thread, which is one of several. Each gets a session from newSession.
-func (s *Server) NewThread(pinned *engine.Thread, threads int, newSession func(*Conn) Session) *Thread {
-	return &Thread{
+// NewThread returns the connections of a handler's thread. Each gets a session from newSession.
+// It must be called for all threads before any runs.
+func (s *Server) NewThread(pinned *engine.Thread, newSession func(*Conn) Session) *Thread {
+	handler := pinned.Handler()
+	t := &Thread{
 		server: s, pinned: pinned, newSession: newSession, conns: make(map[*Conn]struct{}),
-		memory: requestMemory{limitBytes: s.Settings.MemoryBytes / requestMemoryShare / int64(threads)},
+		placement: s.board.Thread(handler.Number()), memory: s.memory.NewShare(handler.Wake),
 	}
+	s.threads[handler.Number()] = t
+	return t
 }
 
 // Accept begins a connection, or closes it if it is one too many.
@@ -57,6 +64,7 @@ func (t *Thread) Accept(l *Listener, socket *netpoll.Conn) *Conn {
 	}
 	c.admitted = true
 	t.conns[c] = struct{}{}
+	t.placement.Open(&c.trail)
 	if l.logins != nil {
 		c.demandLogin()
 	}
@@ -66,6 +74,7 @@ func (t *Thread) Accept(l *Listener, socket *netpoll.Conn) *Conn {
 func (t *Thread) remove(c *Conn) {
 	t.server.admission.leave(c.Listener, c.Access.Identity.Host)
 	delete(t.conns, c)
+	t.placement.Close(&c.trail)
 	c.releaseAll()
 }
 
@@ -80,11 +89,15 @@ func (t *Thread) BeginTurn() {
 		t.congested = t.congested[:0]
 	}
 	t.endQuotaPauses()
+	if t.placement.HasPeers() {
+		t.measureLoad()
+	}
 }
 
 // EndTurn returns how long the thread may sleep, up to a limit.
 func (t *Thread) EndTurn(limit time.Duration) time.Duration {
 	t.Counters.EndTurn(t.pinned.Handler())
+	t.keepWithinMemory(nil) // Another thread may need what this one has borrowed.
 	if invariants.Enabled && len(t.conns) <= maxCheckedConns {
 		t.checkMemory()
 	}

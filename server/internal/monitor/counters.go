@@ -20,6 +20,7 @@ type Counters struct {
 	failures  map[failure]uint64
 	traffic   []slotTraffic // by catalog.TrafficSlot.Index
 	faults    uint64        // connections closed with a complaint
+	moves     uint64        // connections that have come from another thread
 
 	answered []answeredRequest // in this turn
 }
@@ -48,6 +49,9 @@ func (c *Counters) CountAnswer(key kmsg.Key, began time.Duration, code errcode.C
 // CountFault notes a connection that is closed with a complaint.
 func (c *Counters) CountFault() { c.faults++ }
 
+// CountMove notes a connection that has come from another thread.
+func (c *Counters) CountMove() { c.moves++ }
+
 // EndTurn takes the latencies of a turn's responses, with one reading of the handler's clock.
 func (c *Counters) EndTurn(handler *engine.Handler) {
 	if len(c.answered) > 0 {
@@ -63,7 +67,7 @@ func (c *Counters) timeAnswers(now time.Duration) {
 }
 
 func (c *Counters) clone() Counters {
-	return Counters{latencies: slices.Clone(c.latencies), failures: maps.Clone(c.failures), traffic: slices.Clone(c.traffic), faults: c.faults}
+	return Counters{latencies: slices.Clone(c.latencies), failures: maps.Clone(c.failures), traffic: slices.Clone(c.traffic), faults: c.faults, moves: c.moves}
 }
 
 // entryAt lengthens a list as far as needed.

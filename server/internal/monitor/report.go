@@ -56,6 +56,7 @@ func (b *broker) report(r *admin.Report) {
 		h.RequestRing, h.ResponseRing = b.Threads[i].Handler.RingDepths()
 		r.Handlers = append(r.Handlers, h)
 		r.ConnectionFaults += sample.faults
+		r.ConnectionMoves += sample.moves
 	}
 }
 
