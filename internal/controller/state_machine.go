@@ -15,7 +15,7 @@ import (
 )
 
 const (
-	// entriesPerSnapshot bounds the replay at a start, where each entry copies the table of topics.
+	// entriesPerSnapshot bounds the replay at a start, where an entry about a broker visits every partition.
 	entriesPerSnapshot = 128
 	// A broker-only node that is further behind than these gets a snapshot.
 	maxRecentEntries = 128

@@ -49,19 +49,21 @@ func (c *Shared) NewMachine(shard *coordinator.Shard) *Machine {
 
 // Refresh brings the machine up to the newest metadata.
 func (m *Machine) Refresh() {
+	previous := m.image
 	m.image = m.latest.Load()
 	if !m.shard.Writable() { // it becomes so with new metadata
 		return
 	}
-	if m.handled.topicDeletions != m.image.topicDeletions {
-		m.dropOffsetsOfDeletedTopics()
-	}
-	m.handled.topicDeletions = m.image.topicDeletions
-	if m.handled.topicChanges == m.image.topicChanges {
+	if m.handled.topicChanges == m.image.topicChanges { // A deletion is a change too.
 		return
 	}
+	changes := m.changesSince(previous)
+	if m.handled.topicDeletions != m.image.topicDeletions {
+		m.dropOffsetsOfDeletedTopics(changes)
+	}
+	m.handled.topicDeletions = m.image.topicDeletions
 	for _, g := range m.groups {
-		if consumers, ok := g.members.(*consumerGroup); ok {
+		if consumers, ok := g.members.(*consumerGroup); ok && changes.concern(consumers) {
 			if err := m.checkBudget(memberBytes, 1); err != nil { // more topics take more memory
 				return
 			}

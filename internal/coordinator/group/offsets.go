@@ -123,9 +123,9 @@ func (m *Machine) endTransaction(marker *batch.Marker) {
 }
 
 // dropOffsetsOfDeletedTopics spares a partition that has a commit for a new topic of the same name.
-func (m *Machine) dropOffsetsOfDeletedTopics() {
+func (m *Machine) dropOffsetsOfDeletedTopics(changes topicChanges) {
 	for _, g := range m.groups {
-		check := func(p topicPartition) {
+		changes.eachSuspect(g, func(p topicPartition) {
 			t := m.image.Topic(p.topic)
 			o, live := g.offsets[p]
 			live = live && o.isOf(t)
@@ -135,13 +135,7 @@ func (m *Machine) dropOffsetsOfDeletedTopics() {
 			if !live {
 				m.deleteOffset(g, p)
 			}
-		}
-		for p := range g.offsets {
-			check(p)
-		}
-		for p := range g.pending {
-			check(p)
-		}
+		})
 	}
 }
 

@@ -12,7 +12,6 @@ import (
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
-	"millrace/internal/auth/access"
 	"millrace/internal/auth/acl"
 	"millrace/internal/config"
 	"millrace/internal/coordinator"
@@ -73,7 +72,7 @@ func (r *rig) apply(command metadata.Command) {
 			r.Fatal(err)
 		}
 	}
-	r.SetImage(image, &access.Rules{})
+	r.SetImage(image, r.latest.Load().rules)
 	r.Each((*Machine).Refresh)
 }
 
