@@ -15,6 +15,9 @@ import (
 // Above this size, a write costs less than a store into the mapping.
 const maxStoredBytes = 8 << 10
 
+// ErrExtending says that nothing was appended, and that the append can be tried again once Reserve has returned.
+var ErrExtending = errors.New("the segment is being extended")
+
 // Fits reports whether the segment could hold a batch, given enough reserved room.
 func (s *Segment) Fits(b []byte) bool { return s.FitsAfter(Run{NextOffset: s.next}, b) }
 
@@ -36,13 +39,13 @@ func (s *Segment) FitsAfter(run Run, b []byte) bool {
 }
 
 // Append adds valid batches that fit, lie within Reserved and do not begin below NextOffset, in one write or
-// store. nowMs is a reading of any steady clock. After an error the segment must take no more appends.
+// store. nowMs is a reading of any steady clock. After an error other than ErrExtending, the segment must take no more appends.
 func (s *Segment) Append(b []byte, nowMs int64) (err error) {
 	defer mapped.Catch(mapped.Guard(), &err)
 	s.warmth.beforeAppend(s, nowMs)
 	reserved, end := s.memory[:s.allocated.Load()], s.size+len(b)
 	if len(b) > maxStoredBytes || s.options.Synced || s.options.Staged {
-		if err := s.WriteAt(b, s.size); err != nil {
+		if err := s.writeUnlessExtending(b); err != nil {
 			return err
 		}
 	} else {
@@ -58,6 +61,15 @@ func (s *Segment) Append(b []byte, nowMs int64) (err error) {
 		return s.WriteEntries()
 	}
 	return err
+}
+
+// writeUnlessExtending refuses a write that would wait in the kernel, and with it every other partition of the owner's thread.
+func (s *Segment) writeUnlessExtending(b []byte) error {
+	if mayWrite := s.extending.TryLock(); !mayWrite {
+		return ErrExtending
+	}
+	defer s.extending.Unlock()
+	return s.WriteAt(b, s.size)
 }
 
 // prepareStore makes the mapping writable up to a position. The cheaper way has a write, which would wait while the file is extended.

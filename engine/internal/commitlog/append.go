@@ -8,6 +8,7 @@ import (
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/producers"
 	"millrace/internal/storage/reserve"
+	"millrace/segment"
 )
 
 // ErrNotYet says that room is being made. The append is to be tried again after Host.Progressed.
@@ -106,14 +107,21 @@ func (f *logFile) tooOld(firstTimestamp int64, b batch.Batch, settings *config.T
 	return ageMs > limit-int64(f.jitter*float64(min(settings.SegmentJitterMs, limit/2)))
 }
 
-// store writes batches that f has room for, and moves the log's end.
+// store writes batches that f has room for, and moves the log's end. It may return ErrNotYet.
 func (l *Log) store(f *logFile, batches []byte) error {
 	if f.segment.Size() == 0 {
 		f.firstWriteMs = l.clock.WallMs
 	}
+	var err error
 	if l.options.Stage != nil {
 		l.stage(f, batches)
-	} else if err := f.segment.Append(batches, l.clock.SteadyMs); err != nil {
+	} else {
+		err = f.segment.Append(batches, l.clock.SteadyMs)
+	}
+	if errors.Is(err, segment.ErrExtending) {
+		return ErrNotYet
+	}
+	if err != nil {
 		l.fail(err)
 		return err
 	}
