@@ -10,6 +10,7 @@ import (
 	"github.com/spf13/cobra"
 
 	"millrace/cmd/millrace/internal/cli"
+	"millrace/internal/sys/memory"
 	"millrace/server"
 )
 
@@ -41,6 +42,9 @@ the earlier. With none, the broker listens on 127.0.0.1:9092 and keeps its data 
 			stopping, restoreSignals := untilSignal(command.Context())
 			defer restoreSignals()
 			surviveHangUps(func() { logger.Info(hangUpNotice) })
+			if err := memory.LockProgram(); err != nil {
+				logger.Info("cannot lock the program in memory; raise the limit on locked memory to avoid rare pauses under heavy writes", "error", err.Error())
+			}
 			ready := func() {
 				notifySystemd(logger, daemon.SdNotifyReady)
 				context.AfterFunc(stopping, func() { notifySystemd(logger, daemon.SdNotifyStopping) })
