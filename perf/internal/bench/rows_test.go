@@ -8,6 +8,7 @@ import (
 	"os"
 	"path/filepath"
 	"slices"
+	"strings"
 	"testing"
 	"time"
 
@@ -75,7 +76,8 @@ func wantGoalsMeasured(t *testing.T, w Workload, figures []report.Figure, err er
 		t.Fatal(err)
 	}
 	for _, figure := range figures {
-		if valid := figure.Value > 0 || figure.Value == 0 && figure.Measure == idleCPU; !valid || math.IsInf(figure.Value, 0) {
+		mayBeZero := figure.Measure == idleCPU || strings.HasPrefix(figure.Measure, worstPart) && strings.HasSuffix(figure.Measure, "%")
+		if valid := figure.Value > 0 || figure.Value == 0 && mayBeZero; !valid || math.IsInf(figure.Value, 0) {
 			t.Errorf("%s is %v", figure.Measure, figure.Value)
 		}
 	}
@@ -172,6 +174,7 @@ func TestDriftAndGrowthCompareTheRightParts(t *testing.T) {
 	var whole load.Sample
 	for i := range int64(6) {
 		part := load.Sample{Batches: 1, BrokerCPU: time.Duration(1 + 2*(i%2)), Memory: 10 + i, Latency: hdrhistogram.New(1, 1000, 3)}
+		part.Stalls.Blocked = float64(i) / 10
 		if err := part.Latency.RecordValue(100 * (i + 1)); err != nil {
 			t.Fatal(err)
 		}
@@ -182,7 +185,9 @@ func TestDriftAndGrowthCompareTheRightParts(t *testing.T) {
 	for _, figure := range append(soakFigures(whole), tenfoldFigures(whole)...) {
 		got[figure.Measure] = figure.Value
 	}
-	for measure, want := range map[string]float64{p99Drift: 3, memoryDrift: 15.0 / 11, costGrowth: 3} {
+	for measure, want := range map[string]float64{
+		p99Drift: 3, memoryDrift: 15.0 / 11, costGrowth: 3, worstPart + "busiest thread blocked, %": 50,
+	} {
 		if math.Abs(got[measure]-want) > 1e-9 {
 			t.Errorf("%s is %v, want %v", measure, got[measure], want)
 		}

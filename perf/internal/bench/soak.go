@@ -1,13 +1,16 @@
 package bench
 
 import (
+	"cmp"
 	"context"
 	"errors"
 	"fmt"
 	"slices"
 	"strconv"
+	"strings"
 	"time"
 
+	"millrace/perf/internal/host"
 	"millrace/perf/internal/load"
 	"millrace/perf/internal/report"
 	"millrace/perf/internal/wire"
@@ -22,6 +25,7 @@ const (
 
 	p99Drift    = "p99, last third over first"
 	memoryDrift = "memory, last third over first"
+	worstPart   = "worst 10 s: "
 )
 
 // soak keeps so many bytes in each partition. At 1 GiB they come to twice the memory limit.
@@ -96,11 +100,13 @@ func (s soaker) run(ctx context.Context, duration time.Duration) (whole load.Sam
 	parts := max(1, duration/soakPart)
 	for range parts {
 		var part load.Sample
+		finishWatch := host.WatchStalls(s.target.PIDs)
 		part.Memory, err = s.peakMemory(func() error {
 			sample, err := probe.Run(ctx, s.probed, s.window(duration/parts))
 			part.Add(sample)
 			return err
 		})
+		part.Stalls = finishWatch()
 		if err == nil {
 			_, err = s.checkRetention(ctx)
 		}
@@ -111,8 +117,8 @@ func (s soaker) run(ctx context.Context, duration time.Duration) (whole load.Sam
 		whole.Add(part)
 		whole.Parts = append(whole.Parts, part)
 		if parts > 1 {
-			s.plan.progress(s.label, "%v of %v: %.0f MiB/s; p99 %.0f µs; %.0f MiB of memory",
-				whole.Elapsed.Round(time.Second), duration, byteThroughput(part).Value, p99Of(part), mebibytes(part.Memory))
+			s.plan.progress(s.label, "%v of %v: %.0f MiB/s; p99 %.0f µs; %.0f MiB of memory; %s",
+				whole.Elapsed.Round(time.Second), duration, byteThroughput(part).Value, p99Of(part), mebibytes(part.Memory), describeStalls(part))
 		}
 	}
 	return whole, nil
@@ -133,5 +139,50 @@ func soakFigures(s load.Sample) []report.Figure {
 			figure(p99Drift, report.Neutral, p99Of(late)/p99Of(early)),
 			figure("process memory, MiB", report.Lower, mebibytes(s.Memory)),
 			figure(memoryDrift, report.Neutral, float64(late.Memory)/float64(early.Memory)),
-		})
+		},
+		worstPartFigures(s.Parts))
+}
+
+// worstPartFigures say what went on in the part with the highest p99, so that a result names the cause of a bad spell.
+func worstPartFigures(parts []load.Sample) []report.Figure {
+	worst := slices.MaxFunc(parts, func(a, b load.Sample) int { return cmp.Compare(p99Of(a), p99Of(b)) })
+	figures := []report.Figure{figure(worstPart+p99, report.Neutral, p99Of(worst))}
+	for _, cause := range stallsOf(worst) {
+		explaining := figure(worstPart+cause.name+", %", report.Neutral, 100*cause.share)
+		if cause.place != "" {
+			explaining.Caveats = []string{"That thread was most often blocked in the kernel's `" + cause.place + "`."}
+		}
+		figures = append(figures, explaining)
+	}
+	return figures
+}
+
+// stall is one thing that can hold up a broker, with its share of a part's time.
+type stall struct {
+	name  string
+	share float64
+	place string // in the kernel, if that is known
+}
+
+func stallsOf(part load.Sample) []stall {
+	return []stall{
+		{name: "stolen by the host", share: part.StolenCPU.Seconds() / part.Elapsed.Seconds()},
+		{name: "disk busy", share: part.DiskBusy.Seconds() / part.Elapsed.Seconds()},
+		{name: "CPU pressure", share: part.Stalls.CPU},
+		{name: "I/O pressure", share: part.Stalls.IO},
+		{name: "memory pressure", share: part.Stalls.Memory},
+		{name: "busiest thread blocked", share: part.Stalls.Blocked, place: part.Stalls.BlockedIn},
+	}
+}
+
+func describeStalls(part load.Sample) string {
+	var all []string
+	for _, cause := range stallsOf(part) {
+		text := fmt.Sprintf("%s %.0f%%", cause.name, 100*cause.share)
+		if cause.place != "" {
+			text += ", most often in " + cause.place
+		}
+		all = append(all, text)
+	}
+	return strings.Join(all, "; ")
 }

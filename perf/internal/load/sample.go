@@ -35,8 +35,9 @@ type Sample struct {
 
 	ToolTime time.Duration // the part of Elapsed that one of Kafka's tools counts in its rate
 
-	Memory int64    // the most that the brokers' processes held, where a workload watches that
-	Parts  []Sample // where a workload compares the parts of its rounds
+	Memory int64       // the most that the brokers' processes held, where a workload watches that
+	Parts  []Sample    // where a workload compares the parts of its rounds
+	Stalls host.Stalls // of one part, where a workload watches them; Add leaves them out
 
 	// Transactions have these, and a Latency from their first Produce to the reply to EndTxn.
 	EndLatency *hdrhistogram.Histogram // of EndTxn alone
