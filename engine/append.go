@@ -7,6 +7,7 @@ import (
 	"millrace/engine/internal/wheel"
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/state/producers"
+	"millrace/internal/sys/tally"
 )
 
 // This file is the engine's part of a Produce, in the order in which it happens:
@@ -31,10 +32,12 @@ type Append struct {
 	// Stored is called when the batches' memory is no longer needed, and Done when the parts have
 	// their results. Both run on the thread that made the request.
 	Stored, Done func()
+	// StoredMayWait lets Stored come only just before Done, which saves a message and a wake-up for each other handler.
+	StoredMayWait bool
 
 	leaderLog                      *LeaderLog // set for a coordinator, which writes under one epoch and outlasts a small ISR
 	origin                         *Handler
-	tasks                          tasks[appendTask]
+	tasks                          []*appendTask // kept for its next use, for whichever handlers that goes to
 	unstoredTasks, unansweredTasks int
 }
 
@@ -72,10 +75,14 @@ type appendTask struct {
 	timer                wheel.Timer
 }
 
-func newAppendTask(request *Append, owner *Handler) *appendTask {
-	task := &appendTask{request: request, owner: owner}
-	task.timer.Expire = task.timeOut
-	return task
+// task returns the request's task with that number, and makes it if it is the first to need so many.
+func (request *Append) task(number int) *appendTask {
+	if number == len(request.tasks) {
+		task := &appendTask{request: request}
+		task.timer.Expire = task.timeOut
+		request.tasks = append(request.tasks, task)
+	}
+	return request.tasks[number]
 }
 
 // The messages that a task sends home.
@@ -94,24 +101,28 @@ func (part *AppendPart) Records() int64 { return part.nextOffset - part.BaseOffs
 func (t *Thread) Append(request *Append) {
 	t.checkOwner()
 	request.origin = t.handler
-	set := &request.tasks
+	taskCount := 0
 	for i := range request.Parts {
 		part := &request.Parts[i]
 		if part.Partition == nil {
 			continue
 		}
 		owner := part.Partition.handler
-		part.task = set.forHandler(owner, func() *appendTask { return newAppendTask(request, owner) })
-		if len(part.task.parts) == 0 {
-			set.active = append(set.active, part.task)
+		way := &t.links[owner.number]
+		if way.gathering == nil {
+			way.gathering = request.task(taskCount)
+			way.gathering.owner = owner
+			taskCount++
 		}
+		tally.Wrote(part)
+		part.task = way.gathering
 		part.task.parts = append(part.task.parts, part)
 	}
-	request.unstoredTasks, request.unansweredTasks = len(set.active), len(set.active)
-	for _, task := range set.active {
+	request.unstoredTasks, request.unansweredTasks = taskCount, taskCount
+	for _, task := range request.tasks[:taskCount] {
+		t.links[task.owner.number].gathering = nil
 		t.request(task.owner, task)
 	}
-	set.active = set.active[:0]
 	if request.unansweredTasks == 0 {
 		request.Stored()
 		request.Done()
@@ -127,6 +138,7 @@ func (task *appendTask) deliver() {
 	t.waitingAppends++
 	for _, part := range task.parts {
 		t.lookahead.advance()
+		tally.Wrote(part)
 		p := part.Partition.onThread().asLeader()
 		mustWait := p.unstored.first != nil // it may not overtake those that wait for room
 		if !mustWait {
@@ -339,12 +351,13 @@ func (task *appendTask) count(stored, answered int) {
 	t := task.owner.onThread()
 	task.unstored -= stored
 	task.unanswered -= answered
+	storedWaits := task.request.StoredMayWait && task.owner != task.request.origin
 	switch {
 	case task.unanswered == 0:
 		t.waitingAppends--
 		t.timers.Stop(&task.timer)
 		t.respond(task.request.origin, (*appendDone)(task))
-	case task.unstored == 0 && !task.reportedStored:
+	case task.unstored == 0 && !task.reportedStored && !storedWaits:
 		task.reportedStored = true
 		t.respond(task.request.origin, (*appendStored)(task))
 	}

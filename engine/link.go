@@ -15,7 +15,8 @@ import (
 type link struct {
 	to                  *Handler
 	requests, responses overflow
-	touched             bool // something was sent since the last wakePeers
+	gathering           *appendTask // within Thread.Append, the task for that handler
+	touched             bool        // something was sent since the last wakePeers
 }
 
 type overflow []message

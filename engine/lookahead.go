@@ -5,6 +5,7 @@ import (
 	"millrace/engine/internal/ring"
 	"millrace/internal/storage/inventory"
 	"millrace/internal/sys/prefetch"
+	"millrace/internal/sys/tally"
 )
 
 // An append goes through some forty cache lines of its partition, along a chain of pointers. With many partitions, or after
@@ -27,6 +28,7 @@ func (l *lookahead) drain(r *ring.Ring[message]) {
 	for delivered := 0; delivered < ringCapacity && r.Ready(); {
 		l.take(r)
 		for _, m := range l.messages {
+			tally.WroteThrough(m)
 			m.deliver()
 		}
 		delivered += len(l.messages)

@@ -34,6 +34,9 @@ func (e *Engine) Assign(roles []Role, brokers replica.Brokers, throttledBytesPer
 	}
 	taken := make([]chan struct{}, len(byHandler))
 	for number, share := range byHandler {
+		if len(share) == 0 {
+			continue
+		}
 		taken[number] = make(chan struct{})
 		e.handlers[number].Post(func() {
 			defer close(taken[number])
@@ -45,7 +48,9 @@ func (e *Engine) Assign(roles []Role, brokers replica.Brokers, throttledBytesPer
 		})
 	}
 	for number, h := range e.handlers {
-		h.wait(taken[number])
+		if taken[number] != nil {
+			h.wait(taken[number])
+		}
 	}
 }
 

@@ -12,6 +12,7 @@ import (
 	"millrace/engine/internal/ring"
 	"millrace/engine/internal/wheel"
 	"millrace/internal/sys/invariants"
+	"millrace/internal/sys/tally"
 )
 
 // Thread is what a handler's pinned thread alone may use: its clock, its timers and its way to the partitions.
@@ -117,6 +118,7 @@ func (t *Thread) sleep() {
 	if t.congested {
 		timeout = min(timeout, fullRingRetry)
 	}
+	tally.Wrote(&t.handler.sleeping)
 	t.handler.sleeping.Store(true)
 	if t.hasWork() {
 		timeout = 0
@@ -146,6 +148,7 @@ func drain(r *ring.Ring[message]) {
 		if !ok {
 			return
 		}
+		tally.WroteThrough(m)
 		m.deliver()
 	}
 }

@@ -22,6 +22,7 @@ import (
 	"millrace/internal/storage/health"
 	"millrace/internal/storage/reserve"
 	"millrace/internal/sys/blocking"
+	"millrace/internal/sys/tally"
 )
 
 const (
@@ -136,6 +137,7 @@ func (j *Journal) MaxPartBytes() int { return min(maxEntryBytes, j.fileBytes/2) 
 // Submit has the parts written with the next round. It does not allocate once the journal is warm.
 func (j *Journal) Submit(s *Submission) {
 	j.mu.Lock()
+	tally.Wrote(&j.mu)
 	j.submitted = append(j.submitted, s)
 	j.unlockAndWake()
 }
@@ -175,6 +177,7 @@ func (j *Journal) awaitWork(finished []*Submission) work {
 		j.workDue.Wait()
 		j.mu.Lock()
 	}
+	tally.Wrote(&j.mu)
 	gathered := work{submissions: j.submitted, create: j.createDue, tidy: j.tidyDue, closing: j.closing}
 	j.submitted, j.createDue, j.tidyDue = finished[:0], false, false
 	return gathered

@@ -36,6 +36,9 @@ const (
 	maxPinnedRequestBytes = 2 << 20
 	maxPinnedInflateBytes = 256 << 10
 
+	// A larger request gives its frame back as soon as it is stored, as its buffer is worth more than a message.
+	maxLingeringBytes = 64 << 10
+
 	// maxRecordErrors keeps a request of tiny bad records from earning a huge response.
 	maxRecordErrors = 1000
 )
@@ -67,7 +70,7 @@ func startProduce(s *session, raw conn.Request) error {
 		return err
 	}
 	x.session, x.header, x.frame = s, raw.Header, raw.Frame
-	x.validated, x.recordErrors = 0, 0
+	x.validated, x.recordErrors, x.work.StoredMayWait = 0, 0, false
 	x.work.AcksAll, x.work.TimeoutMs = x.request.Acks == -1, int64(x.request.TimeoutMs)
 	s.conn.Begin(&x.Exchange, kmsg.Produce)
 	snapshot := s.Catalog.Current()
@@ -175,6 +178,9 @@ func (x *produceExchange) validate() {
 			return
 		}
 		x.settleNext(refusal)
+	}
+	if len(x.frame.Bytes()) <= maxLingeringBytes {
+		x.work.StoredMayWait = x.frame.Linger()
 	}
 	x.submit()
 }
