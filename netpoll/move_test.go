@@ -40,7 +40,7 @@ func mixedFrames() []byte {
 
 func TestAStreamSurvivesAMoveAfterEveryFrame(t *testing.T) {
 	for _, budget := range []int64{256 << 10, 256 << 20} {
-		eachBackend(t, Options{Loops: 3, BudgetBytes: budget}, func(t *testing.T, h *harness) {
+		eachBackend(t, Options{Loops: 3, BudgetBytes: budget}, func(_ *testing.T, h *harness) {
 			p, s := h.connect()
 			n := newNomad(s)
 			s.onFrame = n.moveOn
