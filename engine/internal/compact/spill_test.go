@@ -56,7 +56,7 @@ func (r *rig) wantNoLeftovers() {
 	r.Helper()
 	names, err := filepath.Glob(filepath.Join(r.options.Dir, logformat.DraftPrefix+"*"))
 	r.must(err)
-	if left := append(names, r.scratchFiles()...); len(left) > 0 {
+	if left := slices.Concat(names, r.scratchFiles()); len(left) > 0 {
 		r.Fatalf("the round has left %v", left)
 	}
 }
