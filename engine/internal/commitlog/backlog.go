@@ -1,6 +1,9 @@
 package commitlog
 
-import "math"
+import (
+	"math"
+	"slices"
+)
 
 const (
 	// earlyDirtyRatio is the share of a log that must be new for old timestamps alone to bring on a compaction.
@@ -34,8 +37,21 @@ type Backlog struct {
 	repairs int // the Cleaner's, when it made the backlog
 }
 
-// RepairedSince reports whether a repair has changed any of the log's records since a backlog was made.
-func (c *Cleaner) RepairedSince(b *Backlog) bool { return c.repairs != b.repairs }
+// Outdated reports whether the work on a backlog must stop: the topic is no longer to be compacted, or a
+// repair may have brought records which that work has not seen.
+func (c *Cleaner) Outdated(b *Backlog) bool {
+	wasRepaired := c.repairs != b.repairs
+	return wasRepaired || !c.log.options.Config.Compacts
+}
+
+// DropDeleted takes the files that now lie below the log's start out of a backlog. It returns ErrOvertaken if that is all.
+func (c *Cleaner) DropDeleted(b *Backlog) error {
+	if b.end() <= c.log.start {
+		return ErrOvertaken
+	}
+	b.Files = slices.DeleteFunc(b.Files, func(file Extent) bool { return file.End <= c.log.start })
+	return nil
+}
 
 // Cleaned returns the offset below which every key is unique.
 func (c *Cleaner) Cleaned() int64 { return max(c.cleaned, c.log.start) }

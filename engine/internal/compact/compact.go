@@ -85,6 +85,9 @@ func (r *Round) compact(keys overrides, below int64) (err error) {
 	if err := r.step(r.Log.Cleaner.AllowGaps); err != nil {
 		return err
 	}
+	if err := r.dropDeletedFiles(); err != nil {
+		return err
+	}
 	s := newSieve(keys, below, r)
 	for _, group := range r.Backlog.Groups(below, r.Settings.SegmentBytes) {
 		if err := r.compactGroup(s, group); err != nil {
@@ -94,15 +97,21 @@ func (r *Round) compact(keys overrides, below int64) (err error) {
 	return r.step(func(done func(error)) { r.Log.Cleaner.SetCleaned(below, s.nextHorizonMs, done) })
 }
 
-// step is OnHandler, but ends the round after a repair. That may have brought records which the round has not seen.
+// step is OnHandler, but ends a round whose backlog is outdated.
 func (r *Round) step(run func(done func(error))) error {
 	return r.OnHandler(func(done func(error)) {
-		if r.Log.Cleaner.RepairedSince(r.Backlog) {
+		if r.Log.Cleaner.Outdated(r.Backlog) {
 			done(commitlog.ErrOvertaken)
 		} else {
 			run(done)
 		}
 	})
+}
+
+// dropDeletedFiles comes before each pass over the log. A pass can take longer than retention takes
+// to delete its next file, and then no round would get to its last.
+func (r *Round) dropDeletedFiles() error {
+	return r.step(func(done func(error)) { done(r.Log.Cleaner.DropDeleted(r.Backlog)) })
 }
 
 // read lends visit a file's batches, from the one that holds an offset. It first sets aborted to the file's.
@@ -123,6 +132,9 @@ func (r *Round) read(file commitlog.Extent, from int64, aborted *abortedByProduc
 
 // eachKey lends visit the keys from an offset on, but for those of markers and of aborted transactions.
 func (r *Round) eachKey(from int64, visit func(key []byte, offset int64) error) error {
+	if err := r.dropDeletedFiles(); err != nil {
+		return err
+	}
 	var aborted abortedByProducer
 	reader := batch.Reader{MaxBytes: math.MaxInt32}
 	visitBatch := func(b batch.Batch) error {

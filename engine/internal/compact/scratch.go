@@ -5,17 +5,19 @@ import (
 	"errors"
 	"hash/crc32"
 	"io"
+	"math/rand/v2"
 
 	"millrace/engine/internal/commitlog"
 )
 
 // A scratch file holds many chains of blocks, which grow side by side. A block is, in little-endian order:
 //
-//	4 bytes   a CRC-32C of the rest, begun from the block's number
+//	4 bytes   a CRC-32C of the rest, begun from the block's number and the file's salt
 //	8 bytes   the number of the chain's next block
 //	          entries; only the last block of a chain is not full
 //
-// A wrong entry could remove a live record, so the checksum also catches a block that is sound but out of place.
+// A wrong entry could remove a live record, so the checksum also catches a block that is sound but out of place,
+// or is left on the disk from an earlier file.
 const (
 	checksumBytes    = 4
 	blockHeaderBytes = checksumBytes + 8
@@ -30,6 +32,7 @@ var (
 type scratch struct {
 	file       *commitlog.Scratch
 	pace       func(bytes int) error
+	salt       uint32
 	blockBytes int
 	blocks     int64 // that have been given to chains
 }
@@ -39,7 +42,7 @@ func (r *Round) newScratch(blockBytes int) (*scratch, error) {
 	if err != nil {
 		return nil, err
 	}
-	return &scratch{file: file, pace: r.Pace, blockBytes: blockBytes}, nil
+	return &scratch{file: file, pace: r.Pace, salt: rand.Uint32(), blockBytes: blockBytes}, nil
 }
 
 func (s *scratch) close() error { return s.file.Close() }
@@ -49,13 +52,13 @@ func (s *scratch) takeBlock() int64 {
 	return s.blocks - 1
 }
 
-func checksum(block []byte, number int64) uint32 {
-	return crc32.Update(uint32(number), castagnoli, block[checksumBytes:])
+func (s *scratch) checksum(block []byte, number int64) uint32 {
+	return crc32.Update(s.salt+uint32(number), castagnoli, block[checksumBytes:])
 }
 
 func (s *scratch) writeBlock(block []byte, number, next int64) error {
 	binary.LittleEndian.PutUint64(block[checksumBytes:], uint64(next))
-	binary.LittleEndian.PutUint32(block, checksum(block, number))
+	binary.LittleEndian.PutUint32(block, s.checksum(block, number))
 	if err := s.pace(len(block)); err != nil {
 		return err
 	}
@@ -69,7 +72,7 @@ func (s *scratch) readBlock(block []byte, number int64) (next int64, err error) 
 	if err := s.file.Read(block, number*int64(s.blockBytes)); err != nil {
 		return 0, err
 	}
-	if binary.LittleEndian.Uint32(block) != checksum(block, number) {
+	if binary.LittleEndian.Uint32(block) != s.checksum(block, number) {
 		return 0, errScratchDamaged
 	}
 	return int64(binary.LittleEndian.Uint64(block[checksumBytes:])), nil

@@ -3,6 +3,7 @@ package compact
 import (
 	"errors"
 	"fmt"
+	"io"
 	"maps"
 	"math/rand/v2"
 	"os"
@@ -81,22 +82,28 @@ func (r *rig) writeAtRandom(random *rand.Rand, keys int) {
 	r.end(3, false)
 }
 
+// latestFrom returns each key's latest record or tombstone, if that is not below an offset, in the log's order.
+func (r *rig) latestFrom(start int64) []record {
+	byKey := map[string]record{}
+	for _, each := range r.committed {
+		if each.offset >= start {
+			byKey[each.key] = each
+		}
+	}
+	return slices.SortedFunc(maps.Values(byKey), func(a, b record) int { return int(a.offset - b.offset) })
+}
+
 func TestOneRoundLeavesExactlyEachKeysLatestRecordThoughTheKeysDoNotFit(t *testing.T) {
 	const keys, mapBytes = 500, 220 * slotBytes
 	for seed := range uint64(4) {
 		random := rand.New(rand.NewPCG(seed, 0))
 		r := newRig(t, t.TempDir())
 		r.setSegmentBytes(8 << 10)
-		model := map[string]record{}
 		for generation := range 3 { // The later ones override records in the compacted part.
 			r.writeAtRandom(random, keys)
 			r.seal()
 			r.must(r.dueRound(mapBytes, new(int)).Run())
-			for _, each := range r.committed {
-				model[each.key] = each
-			}
-			want := slices.SortedFunc(maps.Values(model), func(a, b record) int { return int(a.offset - b.offset) })
-			r.want(fmt.Sprintf("with seed %d, after round %d", seed, generation), want...)
+			r.want(fmt.Sprintf("with seed %d, after round %d", seed, generation), r.latestFrom(0)...)
 			r.wantNoLeftovers()
 		}
 		r.close()
@@ -136,21 +143,17 @@ func TestWrongBytesFromAScratchFileRemoveNothing(t *testing.T) {
 			defer r.close()
 			r.setSegmentBytes(1 << 20)
 			r.fill(keys, 1)
-			round, injured := r.dueRound(mapBytes, new(int)), false
+			round := r.dueRound(mapBytes, new(int))
 			_, blockBytes := round.planBuckets()
-			round.Pace = func(int) error {
-				if files := r.scratchFiles(); len(files) == 2 && !injured { // The buckets are about to be read.
-					for _, path := range files {
-						content, err := os.ReadFile(path)
-						if r.must(err); len(content) > 0 {
-							injure(content, blockBytes)
-							r.must(os.WriteFile(path, content, 0))
-						}
+			r.afterKeysAreRead(round, func() {
+				for _, path := range r.scratchFiles() {
+					content, err := os.ReadFile(path)
+					if r.must(err); len(content) > 0 {
+						injure(content, blockBytes)
+						r.must(os.WriteFile(path, content, 0))
 					}
-					injured = true
 				}
-				return nil
-			}
+			})
 			if err := round.Run(); !errors.Is(err, errScratchDamaged) || r.countRecords() != 2*keys {
 				t.Fatalf("the round ended with %v, and left %d records", err, r.countRecords())
 			}
@@ -203,4 +206,88 @@ func TestADiskWithoutRoomForScratchFilesIsCompactedInSeveralRounds(t *testing.T)
 	if left := r.countRecords(); left != keys || rounds < 2 {
 		t.Fatalf("%d rounds have left %d records", rounds, left)
 	}
+}
+
+// afterKeysAreRead has a round call a function once, when it has filled its buckets and is about to read them.
+func (r *rig) afterKeysAreRead(round *Round, act func()) {
+	acted := false
+	round.Pace = func(int) error {
+		if !acted && len(r.scratchFiles()) == 2 {
+			acted = true
+			act()
+		}
+		return nil
+	}
+}
+
+// Reading a large log can take longer than retention takes to delete its next file, so no round would ever end.
+func TestARoundGoesOnThoughRetentionHasDeletedFilesWhileItReadTheKeys(t *testing.T) {
+	r := newRig(t, t.TempDir())
+	defer r.close()
+	r.setSegmentBytes(8 << 10)
+	r.writeAtRandom(rand.New(rand.NewPCG(1, 0)), 500)
+	r.seal()
+	round := r.dueRound(220*slotBytes, new(int))
+	start := round.Backlog.Files[0].End
+	r.afterKeysAreRead(round, func() {
+		r.log.Retention.RaiseStart(start)
+		r.drain()
+	})
+	r.must(round.Run())
+	r.want("after the round", r.latestFrom(start)...)
+}
+
+func TestARoundRemovesNothingOnceItsTopicIsNoLongerCompacted(t *testing.T) {
+	const keys, mapBytes = 1000, 400 * slotBytes
+	r := newRig(t, t.TempDir())
+	defer r.close()
+	r.setSegmentBytes(1 << 20)
+	r.fill(keys, 1)
+	round := r.dueRound(mapBytes, new(int))
+	r.afterKeysAreRead(round, func() {
+		r.options.Config.Compacts = false
+		r.log.Configure(r.options.Config)
+	})
+	if err := round.Run(); !errors.Is(err, commitlog.ErrOvertaken) || r.countRecords() != 2*keys {
+		t.Fatalf("the round ended with %v, and left %d records", err, r.countRecords())
+	}
+	r.wantNoLeftovers()
+}
+
+// A new scratch file tends to get the room of the last, so a write that the disk has lost leaves a sound block of that one.
+func TestABlockOfAnEarlierScratchFileIsRefused(t *testing.T) {
+	const blockBytes = blockHeaderBytes + entryBytes
+	r := newRig(t, t.TempDir())
+	defer r.close()
+	round := &Round{Access: Access{Log: r.log, Pace: func(int) error { return nil }}}
+	earlier, err := round.newScratch(blockBytes)
+	r.must(err)
+	block := make([]byte, blockBytes)
+	r.must(errors.Join(earlier.writeBlock(block, 0, 0), earlier.close()))
+
+	later, err := round.newScratch(blockBytes)
+	r.must(err)
+	r.must(later.file.Write(block, 0))
+	if _, err := later.readBlock(block, 0); !errors.Is(err, errScratchDamaged) {
+		t.Errorf("reading the block gave %v", err)
+	}
+	r.must(later.close())
+}
+
+func TestAScratchFileThatIsCutShortRemovesNothing(t *testing.T) {
+	const keys, mapBytes = 1000, 400 * slotBytes
+	r := newRig(t, t.TempDir())
+	defer r.close()
+	r.setSegmentBytes(1 << 20)
+	r.fill(keys, 1)
+	round := r.dueRound(mapBytes, new(int))
+	r.afterKeysAreRead(round, func() {
+		for _, path := range r.scratchFiles() {
+			r.must(os.Truncate(path, 0))
+		}
+	})
+	if err := round.Run(); !errors.Is(err, io.ErrUnexpectedEOF) || r.countRecords() != 2*keys {
+		t.Fatalf("the round ended with %v, and left %d records", err, r.countRecords())
+	}
+	r.wantNoLeftovers()
 }
