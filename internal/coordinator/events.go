@@ -30,6 +30,7 @@ type mailbox struct {
 
 	handedOver chan struct{} // makes the shard's goroutine the holder
 	due        []event       // the holder's; they come before those that are posted
+	isBorrowed bool          // the holder's; it must not wait
 }
 
 // Post runs a function on the shard's goroutine, unless the machine is thrown away first.
@@ -61,17 +62,26 @@ func alwaysBrief() bool { return true }
 
 // serveBorrowed never waits. Like serveOnOwnGoroutine it is for the holder, who holds the shard no longer afterwards.
 func (s *Shard) serveBorrowed() {
-	s.runEvents(func(e event) bool { return len(s.due) <= maxBorrowedEvents && e.isBrief != nil && e.isBrief() })
+	s.isBorrowed = true
+	s.runEvents()
 	s.passOn()
 }
 
 func (s *Shard) serveOnOwnGoroutine() {
-	s.runEvents(func(event) bool { return true })
+	s.isBorrowed = false
+	s.runEvents()
 	s.passOn()
 }
 
+func (s *Shard) mayRun(e event) bool {
+	if !s.isBorrowed {
+		return true
+	}
+	return len(s.due) <= maxBorrowedEvents && e.isBrief != nil && e.isBrief()
+}
+
 // runEvents stops at the first event that may not run here, and when a full batch waits to be stored.
-func (s *Shard) runEvents(mayRun func(event) bool) {
+func (s *Shard) runEvents() {
 	defer s.endOnPanic()
 	s.mu.Lock()
 	s.due = append(s.due, s.posted...)
@@ -79,7 +89,7 @@ func (s *Shard) runEvents(mayRun func(event) bool) {
 	s.mu.Unlock()
 	ran := 0
 	for _, e := range s.due {
-		if s.ctx.Err() != nil || len(s.sealed) > 0 || !mayRun(e) {
+		if s.ctx.Err() != nil || len(s.sealed) > 0 || !s.mayRun(e) {
 			break
 		}
 		e.run()

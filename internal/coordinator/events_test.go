@@ -152,3 +152,23 @@ func TestEventsOfManyThreadsRunOneAtATimeAndInTheirOrder(t *testing.T) {
 		}
 	})
 }
+
+// The tombstones of a group each repeat its id, so together they can be hundreds of times as large as the group.
+func TestALongEventKeepsOnlyOneBatchInMemory(t *testing.T) {
+	run(t, func(t *testing.T, r rig) {
+		synctest.Wait()
+		r.start(t.Context(), true, appending("a")) // so that the last holder is a borrower
+		code := <-r.start(t.Context(), false, func(m *table) (code errcode.Code) {
+			for range 8 {
+				code = cmp.Or(code, errcode.Of(m.shard.Write(coordinator.Record{Key: []byte("k"), Value: make([]byte, 300<<10)})))
+				if unstored := int(m.shard.NextOffset()) - len(r.Records()); unstored > 1 {
+					t.Errorf("%d full batches wait in memory", unstored)
+				}
+			}
+			return code
+		})
+		if code != errcode.None {
+			t.Error(code)
+		}
+	})
+}

@@ -61,7 +61,7 @@ func (s *Shard) Write(records ...Record) error {
 	case len(records) == 0:
 		return nil
 	case s.builder.Len()+size > min(fullBatchBytes, s.lead.MaxBatchBytes):
-		s.seal()
+		s.endFullBatch()
 	}
 	if !s.gathering {
 		s.gathering, s.latest = true, new(commit)
@@ -70,6 +70,16 @@ func (s *Shard) Write(records ...Record) error {
 	s.add(s.next, records)
 	s.next += int64(len(records))
 	return nil
+}
+
+// endFullBatch waits for the log where it may. A long event can write far more than the machine holds, as each
+// of a group's records repeats its id, so its batches must not pile up. A brief event writes little.
+func (s *Shard) endFullBatch() {
+	if s.isBorrowed {
+		s.seal()
+	} else {
+		s.flush()
+	}
 }
 
 func (s *Shard) begin(header batch.Header) {

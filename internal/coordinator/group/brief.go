@@ -3,11 +3,14 @@ package group
 // This file says which requests take only microseconds, and so may run on a pinned thread. Those are the ones that
 // a settled group sends all day. Whatever might run the assignor, or go through all groups, is not among them.
 
-// maxBriefPartitions bounds the assignment of a member whose heartbeats are brief, as each of them goes through it.
-const maxBriefPartitions = 256
+// These bound the assignment and the subscription of a member whose heartbeats are brief, as each of them goes through both.
+const (
+	maxBriefPartitions = 256
+	maxBriefTopicNames = 256
+)
 
 // IsCommitBrief is for a small Commit outside a transaction.
-func (m *Machine) IsCommitBrief() bool { return m.image == m.latest.Load() }
+func (m *Machine) IsCommitBrief(c *Commit) bool { return m.knowsTopicsOf(c) }
 
 // IsHeartbeatBrief is for a classic member's Heartbeat.
 func (m *Machine) IsHeartbeatBrief(groupID string) bool {
@@ -26,7 +29,7 @@ func (m *Machine) IsConsumerHeartbeatBrief(h *ConsumerHeartbeat) bool {
 		return false
 	}
 	member := g.members[h.who.memberID]
-	if member == nil || len(member.assigned) > maxBriefPartitions {
+	if member == nil || len(member.assigned) > maxBriefPartitions || len(member.names) > maxBriefTopicNames {
 		return false
 	}
 	epoch := h.request.MemberEpoch

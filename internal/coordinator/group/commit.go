@@ -3,6 +3,7 @@ package group
 import (
 	"cmp"
 	"math"
+	"slices"
 
 	"millrace/internal/coordinator"
 	"millrace/internal/kafka/errcode"
@@ -95,13 +96,16 @@ func (m *Machine) Commit(c *Commit) errcode.Code {
 	return errcode.None
 }
 
+func (m *Machine) knowsTopicsOf(c *Commit) bool {
+	return !slices.ContainsFunc(c.Offsets, func(o CommitOffset) bool { return m.image.TopicByID(o.Topic.ID) == nil })
+}
+
 func (m *Machine) admit(c *Commit) errcode.Code {
-	// The topics were looked up on another goroutine, in metadata that may be newer or older than ours.
-	if m.image != m.latest.Load() {
+	// The topics were looked up on another thread, in metadata that may be newer or older than ours. A brief
+	// commit must not refresh. If one of its topics has just been deleted, the next Refresh drops the offset.
+	if !m.knowsTopicsOf(c) {
 		m.Refresh()
-	}
-	for _, o := range c.Offsets {
-		if m.image.TopicByID(o.Topic.ID) == nil {
+		if !m.knowsTopicsOf(c) {
 			return errcode.UnknownTopicOrPartition
 		}
 	}

@@ -38,8 +38,9 @@ func beginOffsetCommit(c *call, request *kmsg.OffsetCommitRequest, respond func(
 		respond(response)
 		return
 	}
+	isBrief := func(m *group.Machine) bool { return m.IsCommitBrief(plan.Commit) }
 	store := func(m *group.Machine) errcode.Code { return m.Commit(plan.Commit) }
-	startGroup(c, request.Group, (*group.Machine).IsCommitBrief, store, func(refusal, code errcode.Code) {
+	startGroup(c, request.Group, isBrief, store, func(refusal, code errcode.Code) {
 		plan.answer(cmp.Or(code, refusal))
 		respond(response)
 	})
