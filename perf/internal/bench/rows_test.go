@@ -27,8 +27,11 @@ func embeddedSession(t *testing.T) *session {
 	t.Helper()
 	dir := t.TempDir()
 	broker, err := server.Start(server.Config{
-		Settings: map[string]string{"listeners": "PLAINTEXT://127.0.0.1:0", "log.dirs": dir, "admin.listener": "", "log.retention.check.interval.ms": "20"},
-		Logger:   slog.New(slog.DiscardHandler),
+		Settings: map[string]string{
+			"listeners": "PLAINTEXT://127.0.0.1:0", "log.dirs": dir, "admin.listener": "", "log.retention.check.interval.ms": "20",
+			rebalanceDelay: "200",
+		},
+		Logger: slog.New(slog.DiscardHandler),
 	})
 	if err != nil {
 		t.Fatal(err)
