@@ -130,8 +130,27 @@ func TestTenTimesTheKeysTakeTenTimesTheBytes(t *testing.T) {
 	}
 }
 
-func TestWrongBytesFromAScratchFileRemoveNothing(t *testing.T) {
+// newSpillingRound is due on a log whose keys do not fit in memory, and half of whose records are overridden.
+func newSpillingRound(t *testing.T) (*rig, *Round) {
 	const keys, mapBytes = 1000, 400 * slotBytes
+	r := newRig(t, t.TempDir())
+	t.Cleanup(r.close)
+	r.setSegmentBytes(1 << 20)
+	r.fill(keys, 1)
+	return r, r.dueRound(mapBytes, new(int))
+}
+
+// wantNoEffect runs a round that must end with an error before it has removed anything.
+func (r *rig) wantNoEffect(round *Round, want error) {
+	r.Helper()
+	before := r.countRecords()
+	if err := round.Run(); !errors.Is(err, want) || r.countRecords() != before {
+		r.Fatalf("the round ended with %v, and left %d of %d records", err, r.countRecords(), before)
+	}
+	r.wantNoLeftovers()
+}
+
+func TestWrongBytesFromAScratchFileRemoveNothing(t *testing.T) {
 	injuries := map[string]func(content []byte, blockBytes int){
 		"a flipped bit":         func(content []byte, _ int) { content[blockHeaderBytes] ^= 1 },
 		"a lost write":          func(content []byte, blockBytes int) { clear(content[:min(blockBytes, len(content))]) },
@@ -139,11 +158,7 @@ func TestWrongBytesFromAScratchFileRemoveNothing(t *testing.T) {
 	}
 	for name, injure := range injuries {
 		t.Run(name, func(t *testing.T) {
-			r := newRig(t, t.TempDir())
-			defer r.close()
-			r.setSegmentBytes(1 << 20)
-			r.fill(keys, 1)
-			round := r.dueRound(mapBytes, new(int))
+			r, round := newSpillingRound(t)
 			_, blockBytes := round.planBuckets()
 			r.afterKeysAreRead(round, func() {
 				for _, path := range r.scratchFiles() {
@@ -154,10 +169,7 @@ func TestWrongBytesFromAScratchFileRemoveNothing(t *testing.T) {
 					}
 				}
 			})
-			if err := round.Run(); !errors.Is(err, errScratchDamaged) || r.countRecords() != 2*keys {
-				t.Fatalf("the round ended with %v, and left %d records", err, r.countRecords())
-			}
-			r.wantNoLeftovers()
+			r.wantNoEffect(round, errScratchDamaged)
 		})
 	}
 }
@@ -238,20 +250,12 @@ func TestARoundGoesOnThoughRetentionHasDeletedFilesWhileItReadTheKeys(t *testing
 }
 
 func TestARoundRemovesNothingOnceItsTopicIsNoLongerCompacted(t *testing.T) {
-	const keys, mapBytes = 1000, 400 * slotBytes
-	r := newRig(t, t.TempDir())
-	defer r.close()
-	r.setSegmentBytes(1 << 20)
-	r.fill(keys, 1)
-	round := r.dueRound(mapBytes, new(int))
+	r, round := newSpillingRound(t)
 	r.afterKeysAreRead(round, func() {
 		r.options.Config.Compacts = false
 		r.log.Configure(r.options.Config)
 	})
-	if err := round.Run(); !errors.Is(err, commitlog.ErrOvertaken) || r.countRecords() != 2*keys {
-		t.Fatalf("the round ended with %v, and left %d records", err, r.countRecords())
-	}
-	r.wantNoLeftovers()
+	r.wantNoEffect(round, commitlog.ErrOvertaken)
 }
 
 // A new scratch file tends to get the room of the last, so a write that the disk has lost leaves a sound block of that one.
@@ -275,19 +279,11 @@ func TestABlockOfAnEarlierScratchFileIsRefused(t *testing.T) {
 }
 
 func TestAScratchFileThatIsCutShortRemovesNothing(t *testing.T) {
-	const keys, mapBytes = 1000, 400 * slotBytes
-	r := newRig(t, t.TempDir())
-	defer r.close()
-	r.setSegmentBytes(1 << 20)
-	r.fill(keys, 1)
-	round := r.dueRound(mapBytes, new(int))
+	r, round := newSpillingRound(t)
 	r.afterKeysAreRead(round, func() {
 		for _, path := range r.scratchFiles() {
 			r.must(os.Truncate(path, 0))
 		}
 	})
-	if err := round.Run(); !errors.Is(err, io.ErrUnexpectedEOF) || r.countRecords() != 2*keys {
-		t.Fatalf("the round ended with %v, and left %d records", err, r.countRecords())
-	}
-	r.wantNoLeftovers()
+	r.wantNoEffect(round, io.ErrUnexpectedEOF)
 }
