@@ -26,7 +26,8 @@ func (x *fetchExchange) noteOwners() {
 	}
 	var owners conn.Owners
 	for i, part := range x.answered {
-		if x.response.Partitions[i].RecordBytes > 0 {
+		isRouted := part.Partition != nil // A conversion that reads on lets go of the partitions that it is done with.
+		if isRouted && x.response.Partitions[i].RecordBytes > 0 {
 			owners.Add(part.Partition.Handler())
 		}
 	}
