@@ -375,7 +375,7 @@ func (task *fetchTask) isAtEnd(p *ownedPartition, part *FetchPart, limit int64) 
 		return false
 	}
 	follower := task.request.Follower
-	return follower == nil || p.asLeader().needsNoNewsOf(follower.ID, part)
+	return follower == nil || p.asLeader().needsNoNewsOf(follower, part)
 }
 
 // noRecords is a limit below every offset.

@@ -14,15 +14,19 @@ func (p leader) followerFetched(follower *metadata.Member, part *FetchPart) {
 	if p.unavailable() != errcode.None {
 		return
 	}
-	fetch := replica.Fetch{
-		Follower: follower.ID, BrokerEpoch: follower.Epoch, LogStart: part.FollowerStart, Unsynced: part.Unsynced, Full: part.FollowerIsFull,
-		Position: replica.Position{LeaderEpoch: part.CurrentLeaderEpoch, Offset: part.Offset, LastFetchedEpoch: part.LastFetchedEpoch},
-	}
+	fetch := part.asReportOf(follower)
 	p.replica.SetFull(p.disk.medium.Full(), p.earlyEnd)
 	_, code := p.replica.ServeFollower(p.logFor(fetch.Offset), fetch, p.thread.clock.SteadyMs)
 	if code == errcode.None {
 		p.advance()
 		p.propose()
+	}
+}
+
+func (part *FetchPart) asReportOf(follower *metadata.Member) replica.Fetch {
+	return replica.Fetch{
+		Follower: follower.ID, BrokerEpoch: follower.Epoch, LogStart: part.FollowerStart, Unsynced: part.Unsynced, Full: part.FollowerIsFull,
+		Position: replica.Position{LeaderEpoch: part.CurrentLeaderEpoch, Offset: part.Offset, LastFetchedEpoch: part.LastFetchedEpoch},
 	}
 }
 
@@ -60,10 +64,11 @@ func (p leader) limitForFollower(follower int32, part *FetchPart, pass *readPass
 }
 
 // needsNoNewsOf reports whether further fetches of a follower from the same position would tell nothing but that it is alive.
-func (p leader) needsNoNewsOf(follower int32, part *FetchPart) bool {
+// A read that succeeds does not show that: the report counts only as the request arrives, and may have been of no use then.
+func (p leader) needsNoNewsOf(follower *metadata.Member, part *FetchPart) bool {
 	hasAll := part.Offset == p.log.End() && part.Unsynced == 0
 	someDiskIsFull := part.FollowerIsFull || p.disk.medium.Full()
-	return hasAll && !someDiskIsFull && p.replica.InSync(follower)
+	return hasAll && !someDiskIsFull && p.replica.HasNoted(part.asReportOf(follower))
 }
 
 // creditFollower makes up for the requests in which a follower's quiet part was left alone.

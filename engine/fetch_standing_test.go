@@ -8,8 +8,10 @@ import (
 	"testing"
 	"time"
 
+	"millrace/internal/kafka/errcode"
 	"millrace/internal/kafkatest"
 	"millrace/internal/state/metadata"
+	"millrace/internal/state/replica"
 )
 
 // subscriber reads partitions from their beginning, by a standing fetch.
@@ -161,5 +163,37 @@ func TestAnIdleFollowerLagsOnlyFromItsLastRequest(t *testing.T) {
 	}
 	if proposalsAfter(4*forEver) == 0 {
 		t.Error("a follower that has stopped stays in the ISR")
+	}
+}
+
+// A leader may have to ignore a follower's report, and then find the same report sound while the request waits.
+func TestAFollowerIsLeftAloneOnlyOnceItsReportIsTaken(t *testing.T) {
+	p := startEngine(t, t.TempDir(), time.Hour).Open(specs("t", 1, nil))[0]
+	assign(p, self, 0, self, peer)
+	written := startWrite(t, p, forEver)
+	fetchAsPeer(t, p, replica.Position{Offset: 1})
+	receive(t, written)
+
+	// Its log is empty and begins above the leader's, so nothing shows that the two agree.
+	s := newSubscriber(t, []*Partition{p})
+	s.request.Follower = &metadata.Member{ID: peer, Epoch: 1}
+	s.parts[0].CurrentLeaderEpoch, s.parts[0].Offset, s.parts[0].FollowerStart = 0, 1, 1
+	waiting := s.start(p.handler, forEver)
+	kafkatest.Eventually(t, "the request waits", func() bool { return inspect(p, func() bool { return p.owned.followers.first != nil }) })
+	if _, code := p.DeleteBefore(1); code != errcode.None {
+		t.Fatalf("the deletion got code %d", code)
+	}
+	kafkatest.Eventually(t, "the request has seen the new start", func() bool {
+		return inspect(p, func() bool { return s.parts[0].LogStartOffset == 1 })
+	})
+	p.handler.Post(s.request.Hurry)
+	receive(t, waiting)
+
+	receive(t, s.start(p.handler, 0))
+	if lowest := inspect(p, func() int64 { return p.owned.replica.LowWatermark(1) }); lowest != 1 {
+		t.Errorf("the follower begins at 1, and the deletion waits for one that begins at %d", lowest)
+	}
+	if looked := receive(t, s.start(p.handler, 0)); len(looked) > 0 {
+		t.Error("the follower is not left alone in the end")
 	}
 }

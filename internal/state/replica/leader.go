@@ -192,6 +192,15 @@ func (f *follower) moveTo(fetch Fetch, logEnd, nowMs int64) {
 	f.end, f.start, f.full = end, fetch.LogStart, fetch.Full
 }
 
+// HasNoted reports whether a fetch comes from a member of the ISR, and says only what an earlier one has made known.
+func (r *Replica) HasNoted(fetch Fetch) bool {
+	f := r.follower(fetch.Follower)
+	if f == nil || !f.inISR || f.brokerEpoch != fetch.BrokerEpoch {
+		return false
+	}
+	return f.end == fetch.secured() && f.start == fetch.LogStart && f.full == fetch.Full
+}
+
 // Idled says that a member of the ISR went on fetching from an offset until a time, while the log ended there.
 // It stands for all those calls of ServeFollower.
 func (r *Replica) Idled(member metadata.Member, offset, untilMs int64) {
