@@ -316,7 +316,7 @@ var brokerSettings = []setting{
 	},
 	{
 		name: "max.incremental.fetch.session.cache.slots", kind: int32From(0, ""), byDefault: "1000",
-		doc:   "How many fetch sessions are kept.",
+		doc:   "How many fetch sessions of consumers are kept. Those of followers do not count.",
 		store: func(b *Broker, v value) { b.FetchSessionSlots = int(v.number) },
 	},
 

@@ -16,7 +16,8 @@ const (
 	evictableAfterMs = 120_000
 	// maxCachedPartitions bounds the memory of all sessions together.
 	maxCachedPartitions = 1_000_000
-	entryBytes          = 512
+	// entryBytes covers an Entry, its engine.FetchPart, and their places in a map and in lists.
+	entryBytes = 640
 )
 
 // Cache holds a broker's sessions. It is safe for concurrent use, and a request that continues its
@@ -28,6 +29,8 @@ type Cache struct {
 	mu         sync.Mutex
 	byID       map[int32]*Session
 	partitions int
+	// No session has been silent since before oldestUseMs. A client that is refused asks again with each Fetch, and this spares the search.
+	oldestUseMs int64
 }
 
 // NewCache returns a cache for the given number of sessions, in about the given memory.
@@ -53,12 +56,19 @@ func (c *Cache) Create(t *engine.Thread, owner acl.Client, usesIDs bool, nowMs i
 }
 
 func (c *Cache) evict(t *engine.Thread, nowMs int64) bool {
+	if nowMs-c.oldestUseMs <= evictableAfterMs {
+		return false
+	}
+	oldestUseMs := nowMs
 	for _, s := range c.byID {
-		if nowMs-s.lastUsedMs.Load() > evictableAfterMs {
+		usedMs := s.lastUsedMs.Load()
+		if nowMs-usedMs > evictableAfterMs {
 			c.remove(t, s)
 			return true
 		}
+		oldestUseMs = min(oldestUseMs, usedMs)
 	}
+	c.oldestUseMs = oldestUseMs
 	return false
 }
 
@@ -76,12 +86,16 @@ func (c *Cache) Acquire(t *engine.Thread, likely *Session, owner acl.Client, id,
 	case !s.busy.CompareAndSwap(false, true):
 		return nil, errcode.InvalidFetchSessionEpoch // the client cannot know the next epoch yet
 	}
-	code := errcode.InvalidFetchSessionEpoch
-	if s.epoch == epoch {
-		if s.usesIDs == usesIDs {
-			return s, errcode.None
-		}
+	var code errcode.Code
+	switch {
+	case s.removed.Load(): // since the lookup; nothing would suspend it again
+		code = errcode.FetchSessionIDNotFound
+	case s.epoch != epoch:
+		code = errcode.InvalidFetchSessionEpoch
+	case s.usesIDs != usesIDs:
 		code = errcode.FetchSessionTopicIDError
+	default:
+		return s, errcode.None
 	}
 	s.letGo(t)
 	return nil, code

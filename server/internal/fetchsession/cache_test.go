@@ -65,3 +65,41 @@ func TestServedPartitionsMoveToTheBackAndTheEpochWraps(t *testing.T) {
 		t.Errorf("the order is %v and the epoch %d", order, s.epoch)
 	}
 }
+
+// Nothing would end the watches of a session that is routed after its removal.
+func TestASessionThatEndsDuringItsLookupIsNotAcquired(t *testing.T) {
+	cache := NewCache(1, 1<<30)
+	s := create(t, cache, 0, 0)
+	s.removed.Store(true) // as another thread may do just after the lookup
+	if _, code := cache.Acquire(nil, nil, acl.Client{}, s.ID(), 1, false); code != errcode.FetchSessionIDNotFound {
+		t.Errorf("it gives code %d", code)
+	}
+}
+
+// A follower that has moved on to a new epoch drops the answer to what it asked under the old one.
+func TestAFollowerHearsTheWatermarkAgainInANewEpoch(t *testing.T) {
+	for who, ownStart := range map[string]int64{"follower": 0, "consumer": -1} {
+		s := create(t, NewCache(1, 1<<30), 0, 0)
+		isNewsIn := func(leaderEpoch int32) bool {
+			entry := s.Want(Topic{Name: "t"}, wire.FetchPartition{CurrentLeaderEpoch: leaderEpoch, Offset: 5, LogStartOffset: ownStart})
+			entry.Part = new(engine.FetchPart)
+			return s.Report(entry, &wire.FetchResult{HighWatermark: 5, LastStableOffset: 5, DivergingEpoch: -1, PreferredReplica: -1}, true)
+		}
+		got := []bool{isNewsIn(0), isNewsIn(0), isNewsIn(1), isNewsIn(1)}
+		if want := []bool{true, false, who == "follower", false}; !slices.Equal(got, want) {
+			t.Errorf("a %s is told %v, want %v", who, got, want)
+		}
+	}
+}
+
+// A client that is refused a session asks for one with each Fetch.
+func BenchmarkRefusingASession(b *testing.B) {
+	cache := NewCache(1000, 1<<30)
+	const nowMs = 10 * evictableAfterMs
+	for range cache.slots {
+		cache.Create(nil, acl.Client{}, false, nowMs)
+	}
+	for b.Loop() {
+		cache.Create(nil, acl.Client{}, false, nowMs)
+	}
+}

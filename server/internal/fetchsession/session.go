@@ -74,6 +74,10 @@ func (s *Session) Want(topic Topic, wanted wire.FetchPartition) *Entry {
 		s.byKey[key{topic, wanted.Index}] = entry
 		s.largest = max(s.largest, len(s.byKey))
 	}
+	isFollower := wanted.LogStartOffset >= 0
+	if isFollower && wanted.CurrentLeaderEpoch != entry.CurrentLeaderEpoch {
+		entry.highWatermark = -1 // It drops an answer from an earlier epoch, so it may not have heard the last.
+	}
 	entry.FetchPartition = wanted
 	return entry
 }
