@@ -92,3 +92,6 @@ func prefetchAppends(parts []*AppendPart) {
 		cold[i].slot.Prefetch()
 	}
 }
+
+// Prefetch hints at what Thread.Append reads of a partition, so that it arrives while the batch is validated. Any thread may call it.
+func (p *Partition) Prefetch() { prefetch.Value(&p.handler) }

@@ -186,7 +186,7 @@ func (l *Loop) Wake() {
 	defer l.wakeMu.RUnlock()
 	tally.Count(tally.WakeUp)
 	tally.Wrote(&l.wakeMu)
-	// Nobody reads the counter: both back ends watch for its edges.
+	// Nobody reads the counter: both back ends watch for its edges. The write never waits, so Go's scheduler is not told of it.
 	_, _, _ = unix.RawSyscall(unix.SYS_WRITE, uintptr(l.wakeFD), uintptr(unsafe.Pointer(&wakeIncrement)), uintptr(len(wakeIncrement)))
 }
 

@@ -142,6 +142,7 @@ func (x *produceExchange) admit(i int, byID bool) {
 	case partition == nil:
 		x.refuse(i, code, "")
 	default:
+		partition.Prefetch()
 		x.work.Parts[i] = engine.AppendPart{Partition: partition, Batch: b}
 	}
 }
