@@ -61,35 +61,54 @@ func (l *lookahead) advance() {
 
 // prefetchAppends leaves out the partitions that this turn has used already.
 func prefetchAppends(parts []*AppendPart) {
+	var room [lookaheadParts]chain
+	cold := room[:0]
 	for _, part := range parts {
 		p := part.Partition.onThread()
-		prefetch.Fields(&p.thread, &p.spec.Config.TimestampBeforeMaxMs)
-	}
-	var cold [lookaheadParts]struct {
-		log   *commitlog.Log
-		slot  *inventory.Slot
-		batch []byte
-	}
-	count := 0
-	for _, part := range parts {
-		p := part.Partition.onThread()
-		slot, hasSlot := p.slot.(*inventory.Slot)
-		isCached := p.isChanged || p.inventoryDue
-		if isCached || !hasSlot || p.files() == nil {
-			continue
+		if isCached := p.isChanged || p.inventoryDue; !isCached {
+			cold = append(cold, chain{partition: p, batch: part.Batch})
 		}
-		prefetch.Value(p.replica)
-		prefetch.Value(slot)
-		cold[count].log, cold[count].slot, cold[count].batch = p.files(), slot, part.Batch
-		count++
+	}
+	prefetchChains(cold)
+}
+
+// prefetchChanged is for the end of a turn that has changed more partitions than the cache holds, as a round of the journal may.
+func prefetchChanged(changed []*ownedPartition) {
+	var room [lookaheadParts]chain
+	cold := room[:0]
+	for _, p := range changed[:min(len(changed), lookaheadParts)] {
+		cold = append(cold, chain{partition: p})
+	}
+	prefetchChains(cold)
+}
+
+// chain is the way from a partition to the end of its log.
+type chain struct {
+	partition *ownedPartition
+	batch     []byte // that is to be appended, or nil
+}
+
+func prefetchChains(chains []chain) {
+	for _, c := range chains {
+		prefetch.Fields(&c.partition.thread, &c.partition.spec.Config.TimestampBeforeMaxMs)
+	}
+	for _, c := range chains {
+		prefetch.Value(c.partition.replica)
+		if slot, hasSlot := c.partition.slot.(*inventory.Slot); hasSlot {
+			prefetch.Value(slot)
+		}
 	}
 	for step := range commitlog.PrefetchSteps {
-		for i := range count {
-			cold[i].log.Prefetch(step, cold[i].batch)
+		for _, c := range chains {
+			if log := c.partition.files(); log != nil {
+				log.Prefetch(step, c.batch)
+			}
 		}
 	}
-	for i := range count {
-		cold[i].slot.Prefetch()
+	for _, c := range chains {
+		if slot, hasSlot := c.partition.slot.(*inventory.Slot); hasSlot {
+			slot.Prefetch()
+		}
 	}
 }
 

@@ -156,6 +156,9 @@ func drain(r *ring.Ring[message]) {
 // endTurn does once for each partition what would be wasteful to do for each append.
 func (t *Thread) endTurn() {
 	for i := 0; i < len(t.changed); i++ { // settling may add to the list
+		if i%lookaheadParts == 0 && len(t.changed) > lookaheadParts {
+			prefetchChanged(t.changed[i:])
+		}
 		p := t.changed[i]
 		p.settle()
 		t.changed[i], p.isChanged = nil, false // only now, so that no partition can queue itself for ever

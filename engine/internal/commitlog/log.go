@@ -99,20 +99,20 @@ type Log struct {
 	failure error
 
 	// The parts lie inside the Log, so that an append follows no pointer to them.
-	room    roomMaker
-	Securer Securer
-	Syncer  Syncer
+	room      roomMaker
+	Securer   Securer
+	Syncer    Syncer
+	Retention Retention
 
 	options           Options
 	journalKey        logformat.JournalKey // it may not be on disk yet
 	producersWarnings quiet.Limiter
 
-	Folder    Folder
-	opener    opener
-	Retention Retention
-	Cleaner   Cleaner
-	Copier    Copier
-	Aborts    AbortIndex
+	Folder  Folder
+	opener  opener
+	Cleaner Cleaner
+	Copier  Copier
+	Aborts  AbortIndex
 }
 
 func newLog(options Options) *Log {

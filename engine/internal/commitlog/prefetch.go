@@ -19,14 +19,14 @@ const (
 	PrefetchSteps
 )
 
-// Prefetch hints at one link for the append of a batch, and reads only the links before it. It changes nothing.
+// Prefetch hints at one link for the append of a batch, which may be nil, and reads only the links before it. It changes nothing.
 func (l *Log) Prefetch(step PrefetchStep, b batch.Batch) {
 	if step == prefetchLog {
 		prefetch.Fields(&l.clock, &l.options.Config.RetentionMs)
 		prefetch.Fields(&l.Folder.reserve, &l.Folder.journal)
 		return
 	}
-	if len(l.files) == 0 || len(b) == 0 {
+	if len(l.files) == 0 {
 		return
 	}
 	active := &l.files[len(l.files)-1]
@@ -36,10 +36,13 @@ func (l *Log) Prefetch(step PrefetchStep, b batch.Batch) {
 		l.epochs.Prefetch()
 	case step == prefetchFile:
 		prefetch.Value(*active)
-		l.producers.Prefetch(b)
+		if len(b) > 0 {
+			l.producers.Prefetch(b)
+		}
 	case (*active).segment == nil:
 	case step == prefetchSegment:
 		(*active).segment.PrefetchState()
+	case len(b) == 0:
 	case step == prefetchIndexes:
 		(*active).segment.PrefetchIndexes()
 	case step == prefetchEnds:
