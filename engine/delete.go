@@ -78,7 +78,7 @@ func (e *Engine) deleteFrom(d *disk, partitions []retiring, listed []metadata.Pa
 	})
 	err = errors.Join(err, d.removeEntries(listed), e.purge(d, asidePaths))
 	if err != nil {
-		e.options.Logger.Error("cannot remove a partition's folder; the next start tries again", "error", err.Error())
+		e.options.Logger.Error("cannot remove a partition's folder; it is tried again by the next start at the latest", "error", err.Error())
 	}
 	for _, p := range partitions {
 		e.sources.Release(p.id)

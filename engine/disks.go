@@ -51,10 +51,13 @@ type disk struct {
 
 	reserve     *reserve.Reserve
 	hasUnopened atomic.Bool // some partition waits for another try
+	purgeIsDue  atomic.Bool // so do the unpurged folders
 
 	// Engine.mu guards these two, which go by the folder's name.
 	replicas map[string]metadata.TopicID // zero where the id is unreadable
 	leaving  map[string]*Partition       // deleted, though their folders still have their names
+	// It also guards the paths that a purge has had to leave.
+	unpurged []string
 
 	watermarks savedWatermarks
 	writers    *writers // nil unless writes are staged

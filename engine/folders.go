@@ -12,7 +12,6 @@ import (
 	"millrace/internal/config"
 	"millrace/internal/state/metadata"
 	"millrace/internal/storage/logformat"
-	"millrace/internal/sys/durable"
 )
 
 // scanDisks lists the partitions' folders. It changes nothing.
@@ -159,32 +158,4 @@ func (d *disk) list() (paths []string, err error) {
 		paths = append(paths, filepath.Join(d.path, entry.Name()))
 	}
 	return paths, err
-}
-
-// purge makes the renames durable, so that no deleted folder comes back under a name in use, and
-// then removes the deleted folders among some paths in the background.
-func (e *Engine) purge(d *disk, paths []string) error {
-	if d.hasFailed() {
-		return nil
-	}
-	if err := durable.Sync(d.path); err != nil {
-		d.health.Suspect()
-		return err
-	}
-	e.jobs.Go(func() { e.removeDeleted(d, paths) })
-	return nil
-}
-
-func (e *Engine) removeDeleted(d *disk, paths []string) {
-	d.purging.Lock()
-	defer d.purging.Unlock()
-	var err error
-	for _, path := range paths {
-		if logformat.IsDeletedFolder(filepath.Base(path)) {
-			err = errors.Join(err, os.RemoveAll(path))
-		}
-	}
-	if err != nil {
-		e.options.Logger.Warn("cannot remove the files of a deleted topic; the next start tries again", "error", err.Error())
-	}
 }

@@ -23,8 +23,9 @@ func (r *reopening) watermarkOf(log DetachedLog) int64 {
 	return min(max(r.watermark, log.Start()), log.End())
 }
 
-// relieveShortage frees what room a full disk's partitions can, and tries again to open those that wait.
+// relieveShortage frees what room a full disk's partitions can, and tries again to open or remove those that wait.
 func (m *diskMonitor) relieveShortage(ctx context.Context, d *disk) {
+	m.engine.retryPurge(d)
 	full := d.reserve.Full()
 	waiting := d.hasUnopened.Swap(false)
 	if !waiting && !full {
