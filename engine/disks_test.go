@@ -9,6 +9,7 @@ import (
 
 	"golang.org/x/sys/unix"
 
+	"millrace/internal/kafka/errcode"
 	"millrace/internal/kafkatest"
 	"millrace/internal/state/replica"
 	"millrace/internal/storage/logformat"
@@ -49,5 +50,21 @@ func TestEachDiskKeepsTheWatermarksOfItsOwnPartitions(t *testing.T) {
 		if content, err := os.ReadFile(filepath.Join(p.Dir(), logformat.WatermarksFile)); string(content) != fmt.Sprintf("0\n1\nt %d 1\n", i) {
 			t.Errorf("the file beside partition %d holds %q, %v", i, content, err)
 		}
+	}
+}
+
+func TestADeletionClearsAWatermarkThatAFailedSaveHasLeft(t *testing.T) {
+	dir := t.TempDir()
+	e := startEngine(t, dir, time.Hour)
+	partitions := e.Open(specs("t", 1, nil))
+	// This is how a save ends that has replaced the file, and then cannot sync the folder.
+	path := filepath.Join(dir, logformat.WatermarksFile)
+	if err := os.WriteFile(path, logformat.FormatWatermarks([]logformat.Watermark{{Topic: "t", Offset: 5}}), 0o600); err != nil {
+		t.Fatal(err)
+	}
+	e.disks[0].watermarks.failing = true
+	e.Delete(partitions, errcode.UnknownTopicOrPartition)
+	if content, err := os.ReadFile(path); string(content) != "0\n0\n" {
+		t.Errorf("after the deletion the file holds %q, %v", content, err)
 	}
 }

@@ -136,7 +136,8 @@ func (w *watermarks) save(d *disk) {
 		}
 	}
 	content := logformat.FormatWatermarks(lines)
-	if !w.opened.Load() || d.hasFailed() || bytes.Equal(content, saved.content) {
+	isSaved := !saved.failing && bytes.Equal(content, saved.content) // A save can fail after it has replaced the file.
+	if !w.opened.Load() || d.hasFailed() || isSaved {
 		return
 	}
 	defer d.health.Jobs.Begin().End()
