@@ -63,12 +63,18 @@ func (m *Machine) Refresh() {
 	}
 	m.handled.topicDeletions = m.image.topicDeletions
 	for _, g := range m.groups {
-		if consumers, ok := g.members.(*consumerGroup); ok && changes.concern(consumers) {
-			if err := m.checkBudget(memberBytes, 1); err != nil { // more topics take more memory
-				return
-			}
-			consumers.followTopics()
+		consumers, ok := g.members.(*consumerGroup)
+		if !ok {
+			continue
 		}
+		if !changes.concern(consumers) {
+			consumers.passOverChanges()
+			continue
+		}
+		if err := m.checkBudget(memberBytes, 1); err != nil { // more topics take more memory
+			return
+		}
+		consumers.followTopics()
 	}
 	m.handled.topicChanges = m.image.topicChanges
 }
@@ -87,6 +93,8 @@ type group struct {
 	members membership
 	offsets map[topicPartition]offset
 	pending map[topicPartition]map[int64]offset // by producer
+	// highestIndex is the highest index of a partition for which it has had an offset.
+	highestIndex int32
 	// topicsRead is as of the last noteTopicsRead.
 	topicsRead topicSet
 }

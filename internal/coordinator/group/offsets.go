@@ -59,6 +59,7 @@ func (g *group) heldWeight(p topicPartition, producerID int64) int {
 
 func (m *Machine) putOffset(g *group, p topicPartition, producerID int64, o offset) {
 	m.account.add(offsetBytes, o.weight(p, producerID)-g.heldWeight(p, producerID))
+	g.highestIndex = max(g.highestIndex, p.index)
 	if producerID == coordinator.NoProducer {
 		put(&g.offsets, p, o)
 		return
