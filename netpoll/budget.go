@@ -4,6 +4,7 @@ import (
 	"cmp"
 	"math"
 	"slices"
+	"sync/atomic"
 
 	"millrace/internal/sys/lending"
 	"millrace/netpoll/internal/bufpool"
@@ -24,6 +25,8 @@ type pools struct {
 	output, idleBuffers            *lending.Pool
 
 	accountBytesPerLoop int64 // of small, reserve or backlog
+
+	stalls atomic.Uint32 // how often a loop has found senders that stall
 }
 
 func newPools(budgetBytes, outputBytes int64, loops int) *pools {
@@ -57,7 +60,7 @@ func (p *pools) newBudget(wake func()) budget {
 	lingering := p.accountBytesPerLoop / lingeringShare
 	return budget{
 		small:   account{Share: p.small.NewShare(wake), maxLingering: lingering},
-		large:   account{Share: p.large.NewShare(wake), maxLingering: 5 * lingering},
+		large:   account{Share: p.large.NewShare(wake), maxLingering: 5 * lingering, stalls: &p.stalls},
 		reserve: account{Share: p.reserve.NewShare(wake)},
 		backlog: p.backlog.NewShare(wake),
 	}
@@ -86,6 +89,7 @@ func (b *budget) request(c *Conn) {
 
 // balance takes what other loops have freed for this one, and repays what they need. It comes before each sleep.
 func (b *budget) balance() {
+	b.large.heedStalls()
 	for _, a := range [...]*account{&b.small, &b.large, &b.reserve} {
 		a.admit()
 		a.Repay()
@@ -114,13 +118,26 @@ type account struct {
 	// lingering is the part of Used that frames keep by Frame.Linger. It fits the share's own, so no other loop waits for it.
 	lingering, maxLingering int64
 	lent                    int64 // the part of Used that delivered frames hold; counted only under the tag "invariants"
+
+	stalls     *atomic.Uint32 // the pools', for the account of large frames
+	stallsSeen uint32
 }
 
 func (a *account) contended() bool { return len(a.waiting) > 0 }
 
 // favourNewest is for when a sender has been found to stall. More of its kind may be waiting, and
-// each would take a grace period to find out.
+// each would take a grace period to find out. It holds for every loop, as they all wait for the same memory.
 func (a *account) favourNewest() {
+	a.stalls.Add(1)
+	a.heedStalls()
+}
+
+func (a *account) heedStalls() {
+	stalls := a.stalls.Load()
+	if stalls == a.stallsSeen {
+		return
+	}
+	a.stallsSeen = stalls
 	slices.SortStableFunc(a.waiting, func(x, y *Conn) int { return y.in.queuedAt.Compare(x.in.queuedAt) })
 }
 

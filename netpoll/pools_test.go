@@ -4,6 +4,7 @@ import (
 	"errors"
 	"slices"
 	"testing"
+	"time"
 )
 
 // manyLoops would each have a tenth of bulkyFrame, if tightBudget were split evenly.
@@ -44,6 +45,35 @@ func TestAStalledSenderIsThrownOutForAnotherLoop(t *testing.T) {
 			h.expect(p, stream)
 		})
 	}
+}
+
+func TestAFrameThatWaitsHoldsUpNoOtherLoopWhileThereIsRoom(t *testing.T) {
+	eachBackend(t, Options{Loops: 3, BudgetBytes: tightBudget}, func(t *testing.T, h *harness) {
+		p, holder := h.connect()
+		holder.holds = true
+		h.echo(p, framesOf(bulkyFrame))
+		large, _, stream := h.queueUp(bulkyFrame)
+		newcomer, _ := h.connect()
+		h.echo(newcomer, framesOf(50<<10))
+		holder.releaseHeld()
+		h.expect(large, stream)
+	})
+}
+
+func TestStalledSendersOnEveryLoopCostANewcomerOneGracePeriod(t *testing.T) {
+	eachBackend(t, Options{Loops: manyLoops, BudgetBytes: tightBudget}, func(t *testing.T, h *harness) {
+		h.stall(bulkyFrame)
+		for range 2*manyLoops - 2 {
+			p, s := h.connect()
+			p.send(framesOf(bulkyFrame)[:2*smallFrameBytes])
+			h.until("a wait for memory", func() bool { return s.conn.in.grant == grantAwaited })
+		}
+		_, newcomer, _ := h.queueUp(50 << 10)
+		h.advance(sweepInterval)
+		h.advance(2 * frameGrace)
+		h.until("the newcomer's frame", func() bool { return newcomer.frames == 1 || time.Since(newcomer.conn.in.queuedAt) > frameGrace })
+		equal(t, "frames of the newcomer", newcomer.frames, 1)
+	})
 }
 
 func TestALoopShedsBorrowedOutputWhenAnotherNeedsItsPart(t *testing.T) {

@@ -81,6 +81,34 @@ func TestTheExcessFallsOnThoseWithMoreThanAnEvenPart(t *testing.T) {
 	}
 }
 
+func TestSharesPassOneThatWaitsButCannotStarveIt(t *testing.T) {
+	const large, small = total / 8 * 5, total / 64
+	shares, wakeUps := newShares()
+	slow, waiter, others := shares[0], shares[1], shares[2:]
+	if !slow.Take(total/8*3) || waiter.TakeInTurn(large, true) {
+		t.Fatal("only the first should fit")
+	}
+	passed := 0
+	for passed < len(others) && others[passed].TakeInTurn(small, true) {
+		passed++
+	}
+	if passed*small < total/4 {
+		t.Fatalf("only %d have passed", passed)
+	}
+
+	others[0].Add(-small)
+	others[0].Repay()
+	if wakeUps[2+passed] == 0 || !others[passed].TakeInTurn(small, true) {
+		t.Error("the next was not woken to pass, or could not")
+	}
+
+	slow.Add(-slow.Used())
+	slow.Repay()
+	if wakeUps[1] == 0 || !waiter.TakeInTurn(large, true) {
+		t.Error("those that have passed hold up the one that came before them")
+	}
+}
+
 // Each thread sleeps until it is woken, so a lost wake-up hangs the test.
 func TestThreadsThatTakeTurnsStayWithinTheBudget(t *testing.T) {
 	const threads, oversized = 8, 2 * total

@@ -90,12 +90,30 @@ func (p *Pool) unlock(changer *Share) {
 	if len(p.queue) == 0 {
 		return
 	}
-	next := p.queue[0]
-	mayGoOn := next.missing <= p.free || p.lendsOnlyTo(next)
-	if mayGoOn && !next.woken && next != changer {
-		next.woken = true
-		next.wake()
+	next, room := p.queue[0], p.roomToPass()
+	for _, s := range p.queue {
+		mayGoOn := s.canPass(s.missing, room)
+		if s == next {
+			mayGoOn = s.missing <= p.free || p.lendsOnlyTo(s)
+		}
+		if mayGoOn && !s.woken && s != changer {
+			s.woken = true
+			s.wake()
+		}
 	}
+}
+
+// roomToPass returns how much more may be lent ahead of the first in the queue. That one still fits once the shares that came
+// before it have repaid, so those that pass cannot starve it. Without them, one slow borrower would hold up every thread.
+func (p *Pool) roomToPass() int64 {
+	next := p.queue[0]
+	room := p.free + p.borrowed - (next.debt() + next.missing)
+	for _, s := range p.shares {
+		if s.hasPassed && s != next {
+			room -= s.debt()
+		}
+	}
+	return room
 }
 
 // currentSupply leaves a gap between low and plenty, so that recalls are rare.
@@ -119,7 +137,7 @@ func (p *Pool) recall(except *Share) {
 	}
 }
 
-func (p *Pool) lendsOnlyTo(s *Share) bool { return p.borrowed == s.held-s.own }
+func (p *Pool) lendsOnlyTo(s *Share) bool { return p.borrowed == s.debt() }
 
 // setHeld lends to a share, or takes back.
 func (p *Pool) setHeld(s *Share, held int64) {

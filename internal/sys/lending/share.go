@@ -8,10 +8,11 @@ type Share struct {
 	used int64
 
 	// The thread changes these only under the pool's lock, and others read them only so.
-	held    int64 // its own and what it has borrowed
-	missing int64 // what it waits for
-	queued  bool
-	woken   bool // for its turn in the queue; the pool sets it
+	held      int64 // its own and what it has borrowed
+	missing   int64 // what it waits for
+	queued    bool
+	hasPassed bool // it last borrowed ahead of one that waited
+	woken     bool // for its turn in the queue; the pool sets it
 }
 
 // Used returns what has been taken or added.
@@ -22,6 +23,8 @@ func (s *Share) Own() int64 { return s.own }
 
 // Borrows reports whether the share has more than its own.
 func (s *Share) Borrows() bool { return s.held > s.own }
+
+func (s *Share) debt() int64 { return s.held - s.own }
 
 // Wanted reports whether any thread waits for the budget.
 func (s *Share) Wanted() bool { return s.pool.wanted.Load() }
@@ -83,14 +86,28 @@ func (s *Share) borrow(amount int64, mayOverdraw bool) bool {
 	isNext := len(p.queue) == 0 || p.queue[0] == s
 	switch {
 	case needed <= s.held:
+		return true
 	case isNext && needed <= available:
 		p.setHeld(s, min(needed+s.spare(), available))
 	case isNext && mayOverdraw && p.lendsOnlyTo(s):
 		p.setHeld(s, needed)
+	case !isNext && s.canPass(needed-s.held, p.roomToPass()):
+		p.setHeld(s, needed)
 	default:
 		return false
 	}
+	s.hasPassed = !isNext
 	return true
+}
+
+// canPass reports whether the share may borrow so much more out of turn. All of its debt then counts against the room, as
+// a busy thread could otherwise renew for ever what it had borrowed in turn.
+func (s *Share) canPass(more, room int64) bool {
+	uncounted := more
+	if !s.hasPassed {
+		uncounted += s.debt()
+	}
+	return more <= s.pool.free && uncounted <= room
 }
 
 // spare is what a share borrows beyond its need, so that it does not come back for each request.
