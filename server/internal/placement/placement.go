@@ -28,6 +28,8 @@ const (
 
 	// MeasureIntervalMs is how often a thread that is awake should call Measure.
 	MeasureIntervalMs = 250
+	// Even an idle thread wakes once a second, so one that has not measured for this long is stuck.
+	stuckAfterMs = 3000
 )
 
 // load is a thread's use of its CPU, in thousandths.
@@ -48,6 +50,8 @@ type Board struct{ threads []standing }
 type standing struct {
 	conns atomic.Int32 // with those that are on their way to it
 	load  atomic.Int32 // with what those are expected to add
+
+	measuredMs atomic.Int64
 }
 
 // NewBoard returns one for so many threads.
@@ -165,13 +169,16 @@ func (t *Thread) Measure(usedCPU time.Duration, nowMs int64) {
 	ownLoad := load(min((usedCPU-t.usedCPU)*fullLoad/elapsed, fullLoad))
 	t.measuredMs, t.usedCPU, t.shedsTo = nowMs, usedCPU, t.number
 	t.board.threads[t.number].load.Store(ownLoad)
+	t.board.threads[t.number].measuredMs.Store(nowMs)
 	if ownLoad <= overload {
 		return
 	}
 	least := load(calmLoad)
 	for number := range t.board.threads {
-		if other := t.board.threads[number].load.Load(); other < least {
-			t.shedsTo, least = number, other
+		other := &t.board.threads[number]
+		isStuck := nowMs-other.measuredMs.Load() > stuckAfterMs
+		if itsLoad := other.load.Load(); itsLoad < least && !isStuck {
+			t.shedsTo, least = number, itsLoad
 		}
 	}
 }

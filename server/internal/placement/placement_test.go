@@ -143,3 +143,16 @@ func TestAnOverloadedThreadSendsGuestsAwayOneByOne(t *testing.T) {
 		t.Error("the guest came straight back")
 	}
 }
+
+func TestNoGuestIsSentToAThreadThatIsStuck(t *testing.T) {
+	r := newRig(3)
+	guest := r.connect(1)
+	r.request(guest, 0, 100)
+	r.work(100, 400, 0)
+	for range 2 {
+		r.work(1000, 400) // The third has stopped measuring.
+	}
+	if r.request(guest, 0, 1); guest.at != 1 {
+		t.Errorf("the guest is at %d", guest.at)
+	}
+}
