@@ -105,6 +105,7 @@ type Conn struct {
 
 	trail       placement.Trail
 	destination *Thread // nil unless it is about to move
+	isLeaving   bool    // its socket has begun that move, so its thread must not take it into any list
 
 	heldBytes int
 	evicted   bool // it no longer counts toward the thread's memory

@@ -2,6 +2,7 @@ package conn
 
 import (
 	"millrace/engine"
+	"millrace/internal/sys/invariants"
 	"millrace/server/internal/placement"
 )
 
@@ -39,14 +40,17 @@ func (c *Conn) NoteOwners(owners Owners) {
 	}
 }
 
+func (c *Conn) isQuiet() bool {
+	return c.inFlight == 0 && !c.hasPostponed && !c.congested && !c.isOverQuota()
+}
+
 // moveWhenQuiet is for a connection with a destination.
 func (c *Conn) moveWhenQuiet() {
-	isQuiet := c.inFlight == 0 && !c.hasPostponed && !c.congested && !c.isOverQuota()
-	if c.ending || !isQuiet {
+	if c.ending || c.isLeaving || !c.isQuiet() {
 		return
 	}
-	accepted := c.Socket.MoveTo(c.destination.pinned.Handler().Number(), (*traveller)(c))
-	if !accepted {
+	c.isLeaving = c.Socket.MoveTo(c.destination.pinned.Handler().Number(), (*traveller)(c))
+	if !c.isLeaving {
 		c.destination = nil
 		c.thread.placement.Settle(&c.trail)
 	}
@@ -61,13 +65,14 @@ type traveller Conn
 
 func (moving *traveller) Left() {
 	c := (*Conn)(moving)
+	invariants.Check(c.isQuiet(), "a connection leaves a thread that still refers to it")
 	delete(c.thread.conns, c)
 }
 
 func (moving *traveller) Arrived(number int) {
 	c := (*Conn)(moving)
 	t := c.thread.server.threads[number]
-	c.thread, c.destination = t, nil
+	c.thread, c.destination, c.isLeaving = t, nil, false
 	t.conns[c] = struct{}{}
 	t.placement.Settle(&c.trail)
 	t.Counters.CountMove()

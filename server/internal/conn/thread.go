@@ -106,7 +106,7 @@ func (t *Thread) EndTurn(limit time.Duration) time.Duration {
 
 // noteIfCongested has a connection pause if its request has found a ring full.
 func (t *Thread) noteIfCongested(c *Conn) {
-	if t.pinned.Congested() && !c.congested {
+	if t.pinned.Congested() && !c.congested && !c.isLeaving {
 		c.congested = true
 		t.congested = append(t.congested, c)
 	}
