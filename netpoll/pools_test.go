@@ -48,7 +48,7 @@ func TestAStalledSenderIsThrownOutForAnotherLoop(t *testing.T) {
 }
 
 func TestAFrameThatWaitsHoldsUpNoOtherLoopWhileThereIsRoom(t *testing.T) {
-	eachBackend(t, Options{Loops: 3, BudgetBytes: tightBudget}, func(t *testing.T, h *harness) {
+	eachBackend(t, Options{Loops: 3, BudgetBytes: tightBudget}, func(_ *testing.T, h *harness) {
 		p, holder := h.connect()
 		holder.holds = true
 		h.echo(p, framesOf(bulkyFrame))

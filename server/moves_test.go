@@ -2,6 +2,7 @@ package server_test
 
 import (
 	"fmt"
+	"math/rand/v2"
 	"os"
 	"strings"
 	"testing"
@@ -105,4 +106,47 @@ func TestAMoveIsNoWayRoundAQuota(t *testing.T) {
 			requireWait(t, "a response", began, time.Duration(i+1)*cost)
 		}
 	})
+}
+
+// The broker's invariants and the race detector judge this one too. The last clients are still moving when it stops.
+func TestClientsComeAndGoInMidMove(t *testing.T) {
+	const handlers, rounds, clientsEach = 4, 10, 8
+	for _, backend := range backends {
+		t.Run(backend, func(t *testing.T) {
+			broker, random := startWithHandlers(t, handlers, "network.backend="+backend), rand.New(rand.NewPCG(5, 6))
+			admin := kafkatest.Dial(t, broker.Addr())
+			topic := admin.CreateTopic("t", handlers)
+			setOff := func() (conns []*kafkatest.Conn) {
+				for range clientsEach {
+					conn, partition := kafkatest.Dial(t, broker.Addr()), random.Int32N(handlers)
+					for range enoughToMove {
+						conn.Send(kafkatest.ProduceRequest(9, topic, partition, kafkatest.Sized(100+random.IntN(10_000)).Bytes()))
+					}
+					conns = append(conns, conn)
+				}
+				return conns
+			}
+			for round := 0; round < rounds || movesOf(t, broker) == 0; round++ { // A thread that seems busy takes no connection.
+				if round == 100*rounds {
+					t.Fatal("no connection has moved")
+				}
+				for _, conn := range setOff() {
+					last := int64(-1)
+					for range enoughToMove/4 + random.IntN(enoughToMove/2) {
+						got := produced(conn.Receive())
+						if got.ErrorCode != 0 || got.BaseOffset <= last {
+							t.Fatalf("after offset %d came %+v", last, got)
+						}
+						last = got.BaseOffset
+					}
+					conn.Close()
+				}
+			}
+			kafkatest.Eventually(t, "only one connection is left", func() bool {
+				open, _ := scrape(t, broker).sum("connections{")
+				return open == 1
+			})
+			setOff()
+		})
+	}
 }
