@@ -1,8 +1,11 @@
 package engine
 
 import (
+	"slices"
+
 	"millrace/engine/internal/commitlog"
 	"millrace/engine/internal/ring"
+	"millrace/internal/kafka/errcode"
 	"millrace/internal/storage/inventory"
 	"millrace/internal/sys/prefetch"
 	"millrace/internal/sys/tally"
@@ -88,10 +91,16 @@ type chain struct {
 	batch     []byte // that is to be appended, or nil
 }
 
+// mayBeWithJob reports whether a disk job may be closing or opening the log and its slot. Then not even a hint may follow their pointers.
+func (c chain) mayBeWithJob() bool {
+	return c.partition.retired != errcode.None || c.partition.log == nil
+}
+
 func prefetchChains(chains []chain) {
 	for _, c := range chains {
 		prefetch.Fields(&c.partition.thread, &c.partition.spec.Config.TimestampBeforeMaxMs)
 	}
+	chains = slices.DeleteFunc(chains, chain.mayBeWithJob)
 	for _, c := range chains {
 		prefetch.Value(c.partition.replica)
 		if slot, hasSlot := c.partition.slot.(*inventory.Slot); hasSlot {
