@@ -43,16 +43,11 @@ func (s *Segment) FitsAfter(run Run, b []byte) bool {
 func (s *Segment) Append(b []byte, nowMs int64) (err error) {
 	defer mapped.Catch(mapped.Guard(), &err)
 	s.warmth.beforeAppend(s, nowMs)
-	reserved, end := s.memory[:s.allocated.Load()], s.size+len(b)
+	end := s.size + len(b)
 	if len(b) > maxStoredBytes || s.options.Synced || s.options.Staged {
-		if err := s.writeUnlessExtending(b); err != nil {
-			return err
-		}
+		err = s.writeUnlessExtending(b)
 	} else {
-		if err := s.prepareStore(reserved, end, nowMs); err != nil {
-			return s.appendError(err)
-		}
-		copy(reserved[s.size:end], b)
+		err = s.putSmall(b, nowMs)
 	}
 	for start := s.size; s.size < end && err == nil; {
 		err = s.advance(b[s.size-start:], nowMs)
@@ -72,16 +67,40 @@ func (s *Segment) writeUnlessExtending(b []byte) error {
 	return s.WriteAt(b, s.size)
 }
 
+// putSmall stores batches into the mapping, unless the window says that a write is better.
+func (s *Segment) putSmall(b []byte, nowMs int64) error {
+	if s.justSynced.Load() {
+		s.justSynced.Store(false)
+		s.window.Close()
+	}
+	reserved, end := s.memory[:s.allocated.Load()], s.size+len(b)
+	if !s.window.Covers(end, nowMs) {
+		if s.window.FavorsWrite(s.fd, reserved, s.size, nowMs) {
+			return s.writeUnlessExtending(b)
+		}
+		if err := s.prepareStore(reserved, end, nowMs); err != nil {
+			return err
+		}
+	}
+	copy(reserved[s.size:end], b)
+	return nil
+}
+
 // prepareStore makes the mapping writable up to a position. The cheaper way has a write, which would wait while the file is extended.
-func (s *Segment) prepareStore(reserved []byte, end int, nowMs int64) error {
-	if s.window.Covers(end, nowMs) {
-		return nil
+func (s *Segment) prepareStore(reserved []byte, end int, nowMs int64) (err error) {
+	switch mayWrite := s.extending.TryLock(); {
+	case mayWrite:
+		defer s.extending.Unlock()
+		err = s.window.PrepareUnused(s.fd, reserved, s.size, end, nowMs)
+	case s.faultsMayWait:
+		return ErrExtending
+	default:
+		err = s.window.Prepare(reserved, s.size, end, nowMs)
 	}
-	if mayWrite := s.extending.TryLock(); !mayWrite {
-		return s.window.Prepare(reserved, s.size, end, nowMs)
+	if err != nil {
+		return s.appendError(err)
 	}
-	defer s.extending.Unlock()
-	return s.window.PrepareUnused(s.fd, reserved, s.size, end, nowMs)
+	return nil
 }
 
 func (s *Segment) appendError(err error) error {

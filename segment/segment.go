@@ -59,11 +59,14 @@ type Segment struct {
 	times   *index.Index
 	// readsMayWait says that another thread may hold the file locked while it waits for the disk.
 	readsMayWait bool
+	// faultsMayWait says that a page cannot be made writable while the file is extended.
+	faultsMayWait bool
 
 	references    atomic.Int32
 	slices, views atomic.Int32 // the references that are lent
 	allocated     atomic.Int64
 	gaps          atomic.Bool
+	justSynced    atomic.Bool // the window's pages are no longer writable, and the owner has yet to hear of it
 
 	size           int
 	next           int64
@@ -99,6 +102,7 @@ func openFiles(dir string, base int64, options Options, flags int) (_ *Segment, 
 	}()
 	s.fd = int(s.file.Fd())
 	s.readsMayWait = options.Staged && options.MaxBytes > 0 && mapped.ReadsWaitForWrites(s.file)
+	s.faultsMayWait = !options.Staged && options.MaxBytes > 0 && mapped.FaultsWaitForAllocate(s.file)
 	info, err := s.file.Stat()
 	if err != nil {
 		return nil, err
@@ -258,6 +262,7 @@ func (s *Segment) Trim() error {
 func (s *Segment) Sync() error {
 	return s.withFile(func(file *os.File, isOwn bool) error {
 		syncErr := mapped.SyncData(file)
+		s.justSynced.Store(true)
 		return errors.Join(syncErr, s.askWitness(isOwn), s.checkLength(file))
 	})
 }

@@ -103,7 +103,8 @@ func (s *Segment) mapAgain() (err error) {
 	if err != nil {
 		return err
 	}
-	s.fd, s.window = int(s.file.Fd()), mapped.Window{}
+	s.fd = int(s.file.Fd())
+	s.window.Close()
 	if err := s.checkLength(s.file); err != nil {
 		return errors.Join(err, ErrChanged)
 	}

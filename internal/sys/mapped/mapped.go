@@ -32,7 +32,12 @@ func OpenFile(path string, flags int) (*os.File, error) {
 
 // ReadsWaitForWrites reports whether read and sendfile take a lock of the file that a write holds while it waits for the disk.
 // A read of the mapping does not.
-func ReadsWaitForWrites(file *os.File) bool {
+func ReadsWaitForWrites(file *os.File) bool { return isOnXFS(file) }
+
+// FaultsWaitForAllocate reports whether making a mapped page writable takes a lock of the file that Allocate holds.
+func FaultsWaitForAllocate(file *os.File) bool { return isOnXFS(file) }
+
+func isOnXFS(file *os.File) bool {
 	var filesystem unix.Statfs_t
 	return unix.Fstatfs(int(file.Fd()), &filesystem) == nil && filesystem.Type == unix.XFS_SUPER_MAGIC
 }

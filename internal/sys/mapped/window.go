@@ -3,7 +3,7 @@ package mapped
 import "golang.org/x/sys/unix"
 
 const (
-	// A wider window costs hardly less for each page, and a store after a sync would dirty all of it again.
+	// A wider window costs hardly less for each page, and leaves more zeros to be written back.
 	maxWindowBytes = 64 << 10
 	// Write-back makes pages read-only again, so a window is not trusted for long.
 	windowLifeMs = 1000
@@ -19,6 +19,7 @@ type Window struct {
 	expiresMs int64
 	step      int // a power of two; the window ends at a multiple of it
 	zeroedEnd int
+	wideEnd   int // below it, a page may share its folio with others
 }
 
 // Prepare makes allocated[from:to] writable without a fault.
@@ -44,12 +45,25 @@ func (w *Window) PrepareUnused(fd int, allocated []byte, from, to int, nowMs int
 		count := min(w.end-firstNew, len(zeros))
 		_, _ = unix.Pwrite(fd, zeros[:count], int64(firstNew)) // If it fails, populate does its work or meets the same error.
 		w.zeroedEnd = w.end
+		if count > pageBytes {
+			w.wideEnd = w.end
+		}
 	}
 	return populate(allocated[from:w.end], unix.MADV_POPULATE_WRITE)
 }
 
 // Covers reports whether an append that ends at a position needs no preparing.
 func (w *Window) Covers(to int, nowMs int64) bool { return to <= w.end && nowMs < w.expiresMs }
+
+// Close is for a file that has been synced or mapped again, so that no page is writable. The next window is a narrow one.
+func (w *Window) Close() { w.end, w.expiresMs, w.step = 0, 0, 0 }
+
+// FavorsWrite reports whether an append at a position had better be written than stored. That is so in what is left of a wide
+// window after a sync or a pause: a store would send the whole folio to the disk again, and a write only the blocks that it changes.
+func (w *Window) FavorsWrite(fd int, allocated []byte, from int, nowMs int64) bool {
+	lapsed := w.step == 0 || nowMs >= w.expiresMs+windowLifeMs
+	return lapsed && from < w.wideEnd && reaches(fd, len(allocated))
+}
 
 // move puts the window's end beyond an append, and returns from where its pages are not known to be writable.
 func (w *Window) move(from, to, limit int, nowMs int64) int {
