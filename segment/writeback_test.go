@@ -4,6 +4,7 @@ import (
 	"bytes"
 	"fmt"
 	"os"
+	"path/filepath"
 	"strconv"
 	"strings"
 	"testing"
@@ -42,8 +43,8 @@ func TestATrickleAfterABurstSendsOnlyItsOwnPagesToTheDisk(t *testing.T) {
 			{"the kernel's write-back", 30_000, func(s *Segment) error { return unix.Fdatasync(s.Fd()) }},
 		} {
 			t.Run(fmt.Sprintf("%s on %s", c.name, filesystem), func(t *testing.T) {
-				dir, err := os.MkdirTemp(disk.Path, "")
-				must(t, err)
+				dir := filepath.Join(disk.Path, c.name)
+				must(t, os.Mkdir(dir, 0o755))
 				s := create(t, dir)
 				must(t, s.Reserve(2*burstBytes))
 				var appended []byte
