@@ -170,7 +170,7 @@ func TestFlushMsCoversRecordsThatCameAsWriteCachingBegan(t *testing.T) {
 	p.await(func(owned *ownedPartition, done func()) {
 		defer done()
 		owned.thread.Append(newAppend(p, kafkatest.Values("v").Bytes(), make(chan AppendPart, 1)))
-		if task, queued := p.handler.requests.Pop(); queued {
+		if task, queued := owned.thread.ownRequests.Pop(); queued {
 			task.deliver()
 		}
 		release()

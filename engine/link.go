@@ -40,6 +40,36 @@ func (o *overflow) retry(r *ring.Ring[message]) (empty bool) {
 	return len(*o) == 0
 }
 
+// inbox is a ring or an ownQueue.
+type inbox interface {
+	Ready() bool
+	Pop() (message, bool)
+}
+
+// ownQueue has the messages that a thread sends to itself, which need none of a ring's atomic operations.
+// It has no bound, since each turn empties it.
+type ownQueue struct {
+	messages []message
+	next     int
+}
+
+func (q *ownQueue) push(m message) { q.messages = append(q.messages, m) }
+
+func (q *ownQueue) Ready() bool { return q.next < len(q.messages) }
+
+func (q *ownQueue) Pop() (message, bool) {
+	if !q.Ready() {
+		return nil, false
+	}
+	m := q.messages[q.next]
+	q.messages[q.next] = nil
+	q.next++
+	if q.next == len(q.messages) {
+		q.messages, q.next = q.messages[:0], 0
+	}
+	return m, true
+}
+
 // Congested reports whether a ring was too full for something that this handler sent. The processor
 // should hold back further requests until a later Dispatch finds it false.
 func (t *Thread) Congested() bool {
@@ -66,12 +96,20 @@ func (t *Thread) linkTo(to *Handler) *link {
 
 func (t *Thread) request(to *Handler, m message) {
 	t.countMessage(to, m)
+	if to == t.handler {
+		t.ownRequests.push(m)
+		return
+	}
 	fits := t.linkTo(to).requests.send(to.requests, m)
 	t.congested = t.congested || !fits
 }
 
 func (t *Thread) respond(to *Handler, m message) {
 	t.countMessage(to, m)
+	if to == t.handler {
+		t.ownResponses.push(m)
+		return
+	}
 	fits := t.linkTo(to).responses.send(to.responses, m)
 	t.congested = t.congested || !fits
 }

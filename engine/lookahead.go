@@ -4,7 +4,6 @@ import (
 	"slices"
 
 	"millrace/engine/internal/commitlog"
-	"millrace/engine/internal/ring"
 	"millrace/internal/kafka/errcode"
 	"millrace/internal/storage/inventory"
 	"millrace/internal/sys/prefetch"
@@ -26,8 +25,8 @@ type lookahead struct {
 	next     int           // the part that is stored next
 }
 
-// drain is the function of that name, for a ring that brings appends.
-func (l *lookahead) drain(r *ring.Ring[message]) {
+// drain is the function of that name, for an inbox that brings appends.
+func (l *lookahead) drain(r inbox) {
 	for delivered := 0; delivered < ringCapacity && r.Ready(); {
 		l.take(r)
 		for _, m := range l.messages {
@@ -41,7 +40,7 @@ func (l *lookahead) drain(r *ring.Ring[message]) {
 	}
 }
 
-func (l *lookahead) take(r *ring.Ring[message]) {
+func (l *lookahead) take(r inbox) {
 	for max(len(l.messages), len(l.parts)) < lookaheadParts {
 		m, ok := r.Pop()
 		if !ok {

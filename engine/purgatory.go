@@ -32,10 +32,14 @@ func (w *watchers) all(yield func(*FetchPart) bool) {
 
 // wake acts at once, so that a fetch which follows an acknowledgement finds the records, from whichever thread it comes.
 func (w *watchers) wake() {
-	for part := w.first; part != nil; part = w.first {
-		part.stopWatching()
-		part.task.wake(part)
+	for w.first != nil {
+		w.first.wake()
 	}
+}
+
+func (part *FetchPart) wake() {
+	part.stopWatching()
+	part.task.wake(part)
 }
 
 func (p *ownedPartition) wakeWatchers() {

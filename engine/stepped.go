@@ -69,7 +69,7 @@ func (s *Stepped) Turn() {
 	for due := true; due; due = t.hasWork() || t.congested {
 		t.retryOverflow()
 		t.servePartitions()
-		drain(t.handler.responses)
+		t.takeResponses()
 	}
 }
 

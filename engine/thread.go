@@ -9,7 +9,6 @@ import (
 
 	"millrace/engine/internal/commitlog"
 	"millrace/engine/internal/cpus"
-	"millrace/engine/internal/ring"
 	"millrace/engine/internal/wheel"
 	"millrace/internal/sys/invariants"
 	"millrace/internal/sys/tally"
@@ -26,6 +25,8 @@ type Thread struct {
 	links     []link // toward each handler, this one included
 	touched   []*link
 	congested bool
+
+	ownRequests, ownResponses ownQueue
 
 	clock        commitlog.Clock
 	lookahead    lookahead
@@ -89,7 +90,7 @@ func (t *Thread) run() {
 		t.wakePeers()
 
 		pprof.SetGoroutineLabels(network)
-		drain(t.handler.responses)
+		t.takeResponses()
 		t.wakePeers()
 	}
 	if invariants.Enabled {
@@ -129,7 +130,7 @@ func (t *Thread) sleep() {
 
 // hasWork reports whether another turn is due at once.
 func (t *Thread) hasWork() bool {
-	hasMessages := t.handler.requests.Ready() || t.handler.responses.Ready()
+	hasMessages := t.handler.requests.Ready() || t.handler.responses.Ready() || t.ownRequests.Ready() || t.ownResponses.Ready()
 	hasLeftovers := len(t.changed) > 0 || len(t.recheck) > 0 || len(t.inventoryDue) > 0
 	return hasMessages || hasLeftovers || slices.ContainsFunc(t.caches, (*commitlog.Cache).Due)
 }
@@ -137,12 +138,23 @@ func (t *Thread) hasWork() bool {
 // servePartitions is the middle of a turn.
 func (t *Thread) servePartitions() {
 	t.lookahead.drain(t.handler.requests)
+	for t.ownRequests.Ready() {
+		t.lookahead.drain(&t.ownRequests)
+	}
 	t.timers.Advance(t.clock.SteadyMs)
 	t.endTurn()
 }
 
+// takeResponses is the end of a turn.
+func (t *Thread) takeResponses() {
+	drain(t.handler.responses)
+	for t.ownResponses.Ready() {
+		drain(&t.ownResponses)
+	}
+}
+
 // drain stops after one ringful, so that busy senders cannot keep the thread from its sockets.
-func drain(r *ring.Ring[message]) {
+func drain(r inbox) {
 	for range ringCapacity {
 		m, ok := r.Pop()
 		if !ok {
