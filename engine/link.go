@@ -136,21 +136,3 @@ func (t *Thread) wakePeers() {
 	}
 	t.touched = t.touched[:0]
 }
-
-// tasks split a request that names many partitions into one message for each handler.
-// They are kept with the request and used again.
-type tasks[L any] struct {
-	byHandler []*L
-	active    []*L
-}
-
-// forHandler returns the task toward a handler, making it the first time.
-func (set *tasks[L]) forHandler(to *Handler, create func() *L) *L {
-	if set.byHandler == nil {
-		set.byHandler = make([]*L, len(to.engine.handlers))
-	}
-	if set.byHandler[to.number] == nil {
-		set.byHandler[to.number] = create()
-	}
-	return set.byHandler[to.number]
-}
