@@ -11,6 +11,7 @@ import (
 	"strings"
 	"sync"
 	"testing"
+	"time"
 
 	"github.com/twmb/franz-go/pkg/kmsg"
 
@@ -53,7 +54,11 @@ func countRequests(t *testing.T, name string, maxHandOffs, parts int, request fu
 		})
 		each := func(count int) float64 { return float64(count) / countedRequests }
 		c = costs{each(counts.Events[tally.HandOff]), each(counts.Events[tally.Post]), each(counts.Events[tally.WakeUp]), each(counts.SharedLines)}
-		return counts.Events[tally.Move] == 0 && c.handOffs <= float64(maxHandOffs)+chores
+		hasMoved, isWithinLimit := counts.Events[tally.Move] > 0, c.handOffs <= float64(maxHandOffs)+chores
+		if !hasMoved && !isWithinLimit {
+			time.Sleep(time.Second) // The rounds themselves can keep the threads too busy.
+		}
+		return !hasMoved && isWithinLimit
 	})
 	messages := c.handOffs + c.posts
 	if c.wakeUps > messages+chores {
