@@ -38,7 +38,10 @@ func (w *world) cutAllPower(ms int64, cut func(*broker)) {
 // replica may then be elected as the last resort, after which no other can be shown to have the committed records.
 func (l *ledger) actAsOperator() bool {
 	w, state := l.world, l.state()
-	allHaveOffered := state.Recovery != nil && len(state.Recovery.Offers) == len(state.Replicas)
+	hasNotOffered := func(id int32) bool { // The offers may include those of replicas that a reassignment has removed since.
+		return !slices.ContainsFunc(state.Recovery.Offers, func(o metadata.Offer) bool { return o.ID == id })
+	}
+	allHaveOffered := state.Recovery != nil && !slices.ContainsFunc(state.Replicas, hasNotOffered)
 	awaitsNoOffers := w.quorum.image.Level() < metadata.Level2
 	if w.storm == nil && w.quorum.image.NeedsRecovery(state) && (allHaveOffered || awaitsNoOffers) {
 		w.note(operatorElected, "partition %d", l.index)
