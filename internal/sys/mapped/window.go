@@ -7,6 +7,8 @@ const (
 	maxWindowBytes = 64 << 10
 	// Write-back makes pages read-only again, so a window is not trusted for long.
 	windowLifeMs = 1000
+	// More appends than this, with no sync or pause between them, are no trickle. Stores are then worth the whole folio.
+	maxTrickleWrites = 8
 )
 
 var zeros [maxWindowBytes]byte
@@ -20,6 +22,9 @@ type Window struct {
 	step      int // a power of two; the window ends at a multiple of it
 	zeroedEnd int
 	wideEnd   int // below it, a page may share its folio with others
+
+	writes    int // that FavorsWrite has allowed since the last sync or pause
+	writtenMs int64
 }
 
 // Prepare makes allocated[from:to] writable without a fault.
@@ -56,13 +61,20 @@ func (w *Window) PrepareUnused(fd int, allocated []byte, from, to int, nowMs int
 func (w *Window) Covers(to int, nowMs int64) bool { return to <= w.end && nowMs < w.expiresMs }
 
 // Close is for a file that has been synced or mapped again, so that no page is writable. The next window is a narrow one.
-func (w *Window) Close() { w.end, w.expiresMs, w.step = 0, 0, 0 }
+func (w *Window) Close() { w.end, w.expiresMs, w.step, w.writes = 0, 0, 0, 0 }
 
-// FavorsWrite reports whether an append at a position had better be written than stored. That is so in what is left of a wide
+// FavorsWrite reports whether an append at a position had better be written than stored. That is so for a trickle into what is left of a wide
 // window after a sync or a pause: a store would send the whole folio to the disk again, and a write only the blocks that it changes.
 func (w *Window) FavorsWrite(fd int, allocated []byte, from int, nowMs int64) bool {
 	lapsed := w.step == 0 || nowMs >= w.expiresMs+windowLifeMs
-	return lapsed && from < w.wideEnd && reaches(fd, len(allocated))
+	if !lapsed || from >= w.wideEnd {
+		return false
+	}
+	if paused := nowMs >= w.writtenMs+windowLifeMs; paused {
+		w.writes = 0
+	}
+	w.writes, w.writtenMs = w.writes+1, nowMs
+	return w.writes <= maxTrickleWrites && reaches(fd, len(allocated))
 }
 
 // move puts the window's end beyond an append, and returns from where its pages are not known to be writable.
