@@ -11,7 +11,7 @@ func TestOnlyATrickleIsWrittenAfterASync(t *testing.T) {
 	if err != nil {
 		t.Fatal(err)
 	}
-	defer file.Close()
+	t.Cleanup(func() { _ = file.Close() })
 	w := Window{wideEnd: maxWindowBytes}
 	writesAmong := func(appends int, nowMs int64) (writes int) {
 		for range appends {
