@@ -1,9 +1,6 @@
 package engine
 
-import (
-	"millrace/internal/kafka/errcode"
-	"millrace/internal/sys/invariants"
-)
+import "millrace/internal/sys/invariants"
 
 // The purgatory is no place of its own. A fetch waits among the watchers of its partitions, and an append in an appendQueue.
 
@@ -97,10 +94,10 @@ func (s *seenOffsets) note(part *FetchPart) {
 	*s = seenOffsets{part.HighWatermark, part.LastStableOffset}
 }
 
-// checkWatchers finds a change that has failed to wake a quiet part.
+// checkWatchers finds a change that has failed to wake a quiet part. The partition must be available.
 func (p *ownedPartition) checkWatchers() {
 	startIsAnnounced := p.log.Start() == p.published.startOffset.Load()
-	if p.unavailable() != errcode.None || !startIsAnnounced {
+	if !startIsAnnounced {
 		return
 	}
 	watermark := p.replica.HighWatermark()

@@ -102,9 +102,6 @@ func TestARunIsResumedUntilTheBrokerChanges(t *testing.T) {
 }
 
 func TestThePagesGiveTheSavedFigures(t *testing.T) {
-	if _, err := os.Stat(filepath.Join("..", publishedResults)); err != nil {
-		t.Skip("nothing is published")
-	}
 	dir := t.TempDir()
 	writeFile(t, filepath.Join(dir, publishedResults), readFile(t, filepath.Join("..", publishedResults)))
 	for _, page := range publishedPages {

@@ -3,7 +3,6 @@ package server_test
 import (
 	"fmt"
 	"math/rand/v2"
-	"os"
 	"strings"
 	"testing"
 	"time"
@@ -15,14 +14,7 @@ import (
 func startWithHandlers(t *testing.T, handlers int, settings ...string) *server.Broker {
 	t.Helper()
 	broker, err := server.StartWithHandlers(t.Context(), configure(t, append(settings, withAdmin, "admin.token="+adminToken)...), handlers)
-	if err != nil && strings.Contains(err.Error(), "io_uring cannot start") && os.Getenv("CI") != "true" {
-		t.Skip(err)
-	}
-	if err != nil {
-		t.Fatal(err)
-	}
-	t.Cleanup(func() { stop(t, broker) })
-	return broker
+	return keepRunning(t, broker, err)
 }
 
 func movesOf(t *testing.T, broker *server.Broker) float64 {

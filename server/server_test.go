@@ -34,6 +34,12 @@ func configure(t testing.TB, settings ...string) server.Config {
 func start(t testing.TB, settings ...string) *server.Broker {
 	t.Helper()
 	broker, err := server.Start(configure(t, settings...))
+	return keepRunning(t, broker, err)
+}
+
+// keepRunning takes the outcome of a start, and stops the broker when the test ends.
+func keepRunning(t testing.TB, broker *server.Broker, err error) *server.Broker {
+	t.Helper()
 	if err != nil && strings.Contains(err.Error(), "io_uring cannot start") && os.Getenv("CI") != "true" {
 		t.Skip(err)
 	}

@@ -105,7 +105,7 @@ func (p *plan) revise(before *Topic, described *metadata.Topic) *Topic {
 // or of all if something has changed that bears on each.
 func (p *plan) roles() (roles []engine.Role) {
 	image, topics := p.next.Image, p.changed
-	brokersChanged := !slices.EqualFunc(p.previous.Image.Brokers(), image.Brokers(), sameStatus)
+	brokersChanged := p.next.BrokersDiffer(p.previous)
 	if brokersChanged {
 		topics = slices.Collect(p.next.Topics)
 	}
